@@ -49,7 +49,7 @@ def stand_in(names: Iterable[str], count: int, ids: Any, accept: bool) -> Column
 
 
 def join(parts: Sequence[Columns], rows: Sequence[np.ndarray]) -> Columns:
-    """The parts in the order of the rows that they answer. With late labels among those, in the order of the parts."""
+    """The parts in the order of the rows that they answer. If some row has no answer, in the order of the parts."""
     answered = [part for part in parts if part]
     if len(answered) <= 1:
         return answered[0] if answered else {}

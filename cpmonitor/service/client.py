@@ -3,25 +3,28 @@
 - Each event gets exactly one answer. A request is repeated until the daemon replies, and the daemon decides it once,
   also across its restarts. An event that timed out was decided once or not at all, and is never sent again.
 - One client's events reach each shard in the order given.
-- There is no thread: the work happens inside the calls, and only time spent in them counts towards a timeout.
+- It starts no Python thread: the work happens inside the calls, and only time spent in them counts towards a timeout.
+- Threads share the sockets. A forked child opens its own, and leaves the parent's sockets and requests alone.
 """
 
-import math
-import time
+import os
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import zmq
 
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.formats import wire
 from cpmonitor.formats.outgoing import payloads, plain_columns, take
 from cpmonitor.service import answers, routing
-from cpmonitor.service.link import Link, Request, open_socket
+from cpmonitor.service.dial import read_keys
+from cpmonitor.service.exchange import Exchange
+from cpmonitor.service.link import Request
 
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5556"
 
@@ -29,20 +32,33 @@ _CHOICES = {"format": ("json", "msgpack", "arrow"), "on_timeout": ("raise", "ope
 
 
 @dataclass(slots=True)
-class _Call:
-    """One batch of the user's, and for each of its requests the shard and the rows."""
+class _Process:
+    """What a client holds in one process."""
 
-    requests: list[tuple[int, np.ndarray, Request]]
+    exchange: Exchange
+    unclaimed: deque["_Call"] = field(default_factory=deque)  # what `send` was given
+    lock: threading.Lock = field(default_factory=threading.Lock)  # for `unclaimed` and the count of timeouts
+
+
+@dataclass(slots=True)
+class _Call:
+    """One batch of the user's."""
+
+    process: _Process
+    requests: list[Request]
+    rows: list[np.ndarray]  # for each request, the rows that expect a decision
     ids: Any
     as_rows: bool
 
-    @property
-    def done(self) -> bool:
-        return all(request.done for _, _, request in self.requests)
+    def is_sent(self) -> bool:
+        return all(request.sent or request.done for request in self.requests)
+
+    def is_done(self) -> bool:
+        return all(request.done for request in self.requests)
 
 
 class Client:
-    """Decisions from one daemon, or from several shards. Use a client in one thread only.
+    """Decisions from one daemon, or from several shards. Threads and forked children may share a client.
 
         with Client("tcp://127.0.0.1:5556", timeout_s=0.05, on_timeout="open") as client:
             client.decide_one({"id": 1, "score": 0.3})["flag"]
@@ -84,26 +100,25 @@ class Client:
         self.timeouts = 0
         names = dict(columns or {})
         self._id, self._label = names.get("id", "id"), names.get("label", "label")
+        self._beside_label = [names.get(name, name) for name in ("id", "time", "calibrate")]
         self._group_by = [names.get(name, name) for name in ([group_by] if isinstance(group_by, str) else group_by)]
-        self._monitor, self._route, self._timeout_s, self._on_timeout = monitor, route, timeout_s, on_timeout
+        self._monitor = monitor
+        self._route = route
+        self._timeout_s = timeout_s
+        self._on_timeout = on_timeout
         self._codec = wire.codec(format)
         self._outputs: Iterable[str] = answers.OUTPUTS  # until a reply tells which this monitor has
-        self._clock = 0.0
-        self._unclaimed: deque[_Call] = deque()
-        self._context = zmq.Context()
-        try:
-            sockets = [open_socket(self._context, zmq.DEALER, each, secret_key, server_key) for each in self.addresses]
-        except ConfigError:
-            self._context.destroy()
-            raise
-        self._links = [Link(socket, monitor, timeout_s) for socket in sockets]
+        self._connect = partial(Exchange, self.addresses, read_keys(secret_key, server_key), monitor, timeout_s)
+        self._processes = {os.getpid(): _Process(self._connect())}
+        self._closed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure:
-            self._unclaimed.clear()
+        if failure and (process := self._processes.get(os.getpid())):
+            with process.lock:
+                process.unclaimed.clear()
         self.close()
 
     def decide_one(self, event: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,20 +134,21 @@ class Client:
         calls: deque[_Call] = deque()
         for events in batches:
             calls.append(self._submit(events))
-            self._exchange(wait=False)
-            while calls and (len(calls) >= depth or calls[0].done):
+            calls[-1].process.exchange.advance()
+            while calls and (len(calls) >= depth or calls[0].is_done()):
                 yield self._result(calls.popleft())
         while calls:
             yield self._result(calls.popleft())
 
     def send(self, events: Any) -> None:
         """Hand over events or late labels, and do not wait for the answer. A later `send` or `flush` may raise."""
-        self._unclaimed.append(self._submit(events))
-        self._exchange(wait=False)
-        while any(link.backlog for link in self._links):
-            self._exchange()
-        while self._unclaimed and self._unclaimed[0].done:
-            self._settle(self._unclaimed.popleft())
+        call = self._submit(events)
+        process = call.process
+        with process.lock:
+            process.unclaimed.append(call)
+        process.exchange.advance()
+        process.exchange.wait(call.is_sent)
+        self._claim(process)
 
     def label(self, ids: Any, labels: Any, group: Mapping[str, Any] | None = None) -> None:
         """Late labels, or one label. This returns once they are stored.
@@ -145,85 +161,109 @@ class Client:
         events = {self._id: ids, self._label: labels}
         for name, value in (group or {}).items():
             events[name] = value if np.ndim(value) else [value] * len(ids)
-        self._settle(self._submit(events, everywhere=group is None and self._route == "group" and bool(self._group_by)))
+        self._finish(self._submit(events))
 
     def flush(self) -> None:
-        """Wait until all that `send` was given is stored."""
-        while self._unclaimed:
-            self._settle(self._unclaimed.popleft())
+        """Wait until all that `send` has been given, by any thread of this process, is stored."""
+        if process := self._processes.get(os.getpid()):
+            with process.lock:
+                calls = list(process.unclaimed)
+            for call in calls:
+                process.exchange.wait(call.is_done)
+                self._claim(process)
 
     def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
         try:
             self.flush()
         finally:
-            self._context.destroy()
+            if process := self._processes.get(os.getpid()):
+                process.exchange.close()
 
-    def _submit(self, events: Any, everywhere: bool = False) -> _Call:
-        if self._context.closed:
+    def _process(self) -> _Process:
+        """A fork is told by the process id, since servers that fork in C run none of Python's hooks."""
+        if self._closed:
             raise ValueError("the client is closed")
+        pid = os.getpid()
+        if pid not in self._processes:
+            fresh = _Process(self._connect())
+            if self._processes.setdefault(pid, fresh) is not fresh:  # another thread was quicker
+                fresh.exchange.close()
+            self._processes = {pid: self._processes[pid]}
+        return self._processes[pid]
+
+    def _submit(self, events: Any) -> _Call:
+        process = self._process()
         columns, count = plain_columns(events)
-        if everywhere or len(self._links) == 1:
-            shares = [np.arange(count)] * len(self._links)
+        call = _Call(process, [], [], columns.get(self._id), isinstance(events, Sequence))
+        if len(self.addresses) == 1:
+            shares, is_label = [np.arange(count)], None
         else:
-            shards = self._shards(columns, count)
-            shares = [np.flatnonzero(shards == shard) for shard in range(len(self._links))]
-        requests = [
-            (shard, rows, Request(payload, len(rows), self._clock + self._timeout_s))
-            for shard, share in enumerate(shares)
-            for rows, payload in payloads(self._codec, columns, share)
-        ]
-        for shard, _, request in requests:
-            self._links[shard].add(request)
-        return _Call(requests, columns.get(self._id), isinstance(events, Sequence))
+            is_label = routing.late_labels(columns, count, self._label, [*self._beside_label, *self._group_by])
+            shares = self._shares(columns, count, is_label)
+        for shard, share in enumerate(shares):
+            for rows, payload in payloads(self._codec, columns, share):
+                call.requests.append(Request(shard, payload, len(rows)))
+                call.rows.append(rows if is_label is None else rows[~is_label[rows]])
+        process.exchange.add(call.requests)
+        return call
 
-    def _shards(self, columns: Mapping[str, Any], count: int) -> np.ndarray:
+    def _shares(self, columns: Mapping[str, Any], count: int, is_label: np.ndarray) -> list[np.ndarray]:
+        """Each shard's rows. A late label that does not name its whole group goes to every shard."""
+        shards = len(self.addresses)
+        everywhere = np.zeros(count, bool)
         if self._route == "group":
-            return routing.by_group(self._monitor, [*map(columns.get, self._group_by)], count, len(self._links))
-        if self._id not in columns:
+            groups = [columns.get(name) for name in self._group_by]
+            owners = routing.by_group(self._monitor, groups, count, shards)
+            if is_label.any():
+                for values in groups:
+                    everywhere |= is_label & routing.missing(values, count)
+        elif self._id in columns:
+            owners = routing.by_id(columns[self._id], shards)
+        else:
             raise InputError(f"route='id' needs the column {self._id!r}; give each event an id")
-        return routing.by_id(columns[self._id], len(self._links))
+        return [np.flatnonzero((owners == shard) | everywhere) for shard in range(shards)]
 
-    def _exchange(self, wait: bool = True) -> None:
-        """Send what can be sent, wait for something to happen, and take the replies."""
-        started = time.monotonic()
-        busy = [link for link in self._links if link.open]
-        for link in busy:
-            link.transmit()
-        if wait and busy:
-            wait_s = min(min(link.retry_at - started, link.open[0].deadline - self._clock) for link in busy)
-            zmq.zmq_poll([(link.socket, link.awaited) for link in busy], max(math.ceil(wait_s * 1000), 0))
-        self._clock += time.monotonic() - started
-        for link in busy:
-            link.receive(self._clock)
+    def _claim(self, process: _Process) -> None:
+        """Check the oldest of what `send` was given, as far as it is done."""
+        with process.lock:
+            while process.unclaimed and process.unclaimed[0].is_done():
+                self._check(process.unclaimed.popleft())
 
-    def _settle(self, call: _Call) -> None:
-        for _, _, request in call.requests:
-            while not request.done:
-                self._exchange()
-        late = [(shard, r.rows) for shard, _, r in call.requests if r.reply is None and r.refusal is None]
-        self.timeouts += sum(rows for _, rows in late)
-        for shard, _, request in call.requests:
+    def _finish(self, call: _Call) -> None:
+        call.process.exchange.wait(call.is_done)
+        with call.process.lock:
+            self._check(call)
+
+    def _check(self, call: _Call) -> None:
+        late = [request for request in call.requests if request.reply is None and request.refusal is None]
+        self.timeouts += sum(request.rows for request in late)
+        for request in call.requests:
             if request.refusal is not None:
-                raise InputError(f"{self.addresses[shard]} refused the request: {request.refusal}")
+                raise InputError(f"{self.addresses[request.shard]} refused the request: {request.refusal}")
         if late and self._on_timeout == "raise":
             raise TimeoutError(
-                f"no answer from {self.addresses[late[0][0]]} in {self._timeout_s:g} s; "
+                f"no answer from {self.addresses[late[0].shard]} in {self._timeout_s:g} s; "
                 "check that a daemon has a router input there, and the keys if it uses CURVE"
             )
 
     def _result(self, call: _Call) -> Any:
-        self._settle(call)
-        replies = [None if r.reply is None else answers.read(self._codec, r.reply) for _, _, r in call.requests]
+        self._finish(call)
+        replies = [None if r.reply is None else answers.read(self._codec, r.reply) for r in call.requests]
         self._outputs = next((tuple(reply) for reply in replies if reply), self._outputs)
         parts = [
             self._stand_in(call, rows) if reply is None else reply
-            for reply, (_, rows, _) in zip(replies, call.requests, strict=True)
+            for reply, rows in zip(replies, call.rows, strict=True)
         ]
-        columns = answers.join(parts, [rows for _, rows, _ in call.requests])
+        columns = answers.join(parts, call.rows)
         if call.as_rows:
             return wire.as_rows(columns)
         return columns or answers.stand_in(self._outputs, 0, None, False)
 
     def _stand_in(self, call: _Call, rows: np.ndarray) -> answers.Columns:
+        if not len(rows):
+            return {}
         ids = None if call.ids is None else take(call.ids, rows)
         return answers.stand_in(self._outputs, len(rows), ids, accept=self._on_timeout == "open")

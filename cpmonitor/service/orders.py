@@ -1,5 +1,6 @@
 """What `cpmonitor ctl` says to a daemon, and the asking. Both directions are one frame of MessagePack."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +11,9 @@ from cpmonitor.engine.settings import Cut, Settings
 from cpmonitor.errors import ConfigError, InputError, UserError
 from cpmonitor.formats import wire
 from cpmonitor.formats.sections import Config
-from cpmonitor.service.link import open_socket
-from cpmonitor.service.sockets import CONTROL_BYTES, control_endpoint, short_address
+from cpmonitor.service.connections import short_address
+from cpmonitor.service.dial import dial, read_keys, wait_for
+from cpmonitor.service.sockets import CONTROL_BYTES, control_endpoint
 
 CONNECT_S = 3.0
 _SAMPLE_ROWS = 2048  # so that even the widest events stay within a message's limit
@@ -69,14 +71,14 @@ def ask(config: Config, order: Order, timeout_s: float, secret_key: Path | None 
     with (
         zmq.Context() as context,
         short_address(end.address) as address,
-        open_socket(context, zmq.DEALER, address, secret_key if end.curve else None, server_key) as peer,
+        closing(dial(context, zmq.DEALER, address, read_keys(secret_key if end.curve else None, server_key))) as line,
     ):
-        if not peer.poll(int(min(CONNECT_S, timeout_s) * 1000), zmq.POLLOUT):
+        if not wait_for(line, zmq.POLLOUT, min(CONNECT_S, timeout_s)):
             raise UserError(f"no daemon answers at {end.address}; is `cpmonitor run` running, and as this user?")
-        peer.send(msgspec.msgpack.encode(order))
-        if not peer.poll(int(timeout_s * 1000)):
+        line.socket.send(msgspec.msgpack.encode(order))
+        if not line.socket.poll(int(timeout_s * 1000)):
             raise UserError(f"no answer within {timeout_s:g} s; the command may still take effect, so see the log")
-        answer = msgspec.msgpack.decode(peer.recv(), type=Answer)
+        answer = msgspec.msgpack.decode(line.socket.recv(), type=Answer)
     if answer.error:
         raise InputError(answer.error)
     return answer.result

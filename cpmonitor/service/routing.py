@@ -3,14 +3,16 @@
 A value has one spelling, as in the engine: 7, 7.0 and "7" go to the same shard.
 """
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.columns import distinct, name_of, plain
+from cpmonitor.formats.wire import as_list
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 
@@ -36,6 +38,29 @@ def by_id(ids: Any, shards: int) -> np.ndarray:
     for multiplier in (0xFF51_AFD7_ED55_8CCD, 0xC4CE_B9FE_1A85_EC53):  # the finaliser of MurmurHash3
         keys = (keys ^ keys >> np.uint64(33)) * np.uint64(multiplier)
     return ((keys >> np.uint64(32)) % np.uint64(shards)).astype(np.int64)
+
+
+def late_labels(columns: Mapping[str, Any], count: int, label: str, beside: Collection[str]) -> np.ndarray:
+    """Which rows hold a label and nothing else, but for the columns `beside`."""
+    found = ~missing(columns.get(label), count)
+    for name, values in columns.items():
+        if name != label and name not in beside and found.any():
+            found &= missing(values, count)
+    return found
+
+
+def missing(values: Any, count: int) -> np.ndarray:
+    """Which rows of a column are null or NaN. All are, where it is not sent."""
+    if values is None:
+        return np.ones(count, bool)
+    if not isinstance(values, np.ndarray) or values.dtype == object:
+        return np.array(
+            [each is None or (isinstance(each, float) and math.isnan(each)) for each in as_list(values)], bool
+        )
+    if values.dtype.kind != "f":
+        return np.zeros(count, bool)
+    within_a_row = tuple(range(1, values.ndim))
+    return np.asarray(np.isnan(values).all(axis=within_a_row))
 
 
 def _hash(text: str) -> int:

@@ -3,9 +3,10 @@
 - Its high-water marks count messages. Here each is `queue_bytes` over the largest message, and large replies are
   counted in bytes. The marks are fixed: one that is lowered under a live connection can stall it for good.
 - PUB and ROUTER drop silently. Here they report a full queue, and one stalled subscriber costs the others nothing.
-- A frame past MAXMSGSIZE ends the connection, and a connecting socket never tries again. So that limit is twice the
-  stated one, which the loop enforces with an answer; lost connections are counted, and a stranded socket reconnects.
-- Heartbeats time out when a reader stalls. There are none: TCP keepalives find dead peers.
+- A frame past MAXMSGSIZE ends the connection. So that limit is twice the stated one, which the loop enforces with an
+  answer, and lost connections are counted. `connections.py` brings them back.
+- A connecting PUSH socket queues for a consumer that it has not met, and loses that queue if it is refused. Here the
+  messages wait in the daemon.
 - CURVE alone admits anyone who knows the server's public key. A server here always has an allow-list.
 - LINGER is infinite. Here a stop waits `LINGER_S`.
 """
@@ -14,16 +15,14 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Sequence
 from typing import Any
 
 import zmq
-from zmq.utils.monitor import parse_monitor_message
 
 from cpmonitor.errors import ConfigError
 from cpmonitor.formats.sections import Config, Endpoint, Input, Output
+from cpmonitor.service.connections import TEND_S, Connections
 from cpmonitor.service.curve import Gate, secure
 from cpmonitor.service.transport import QUEUED_MESSAGES, Frames
 
@@ -46,25 +45,13 @@ def control_endpoint(config: Config) -> Endpoint | None:
     return Endpoint(bind=f"ipc://{config.state_dir}/control.sock")
 
 
-@contextlib.contextmanager
-def short_address(address: str) -> Iterator[str]:
-    """A Unix socket's path holds about 100 bytes, so a longer one is reached through a temporary link."""
-    path = address.removeprefix("ipc://")
-    if path == address or len(os.fsencode(path)) < zmq.IPC_PATH_MAX_LEN:
-        yield address.replace("tcp://localhost:", "tcp://127.0.0.1:")  # libzmq binds to no host name
-        return
-    with TemporaryDirectory(dir="/tmp") as folder:  # TMPDIR may itself be what made the path long
-        Path(folder, "link").symlink_to(Path(path).absolute().parent)
-        yield f"ipc://{folder}/link/{Path(path).name}"
-
-
 class _Socket:
     def __init__(self, context: zmq.Context, kind: int, end: Endpoint) -> None:
         self.end = end
         self.socket = context.socket(kind)
         self.socket.linger = 0
         self.socket.ipv6 = "[" in end.address
-        self.socket.tcp_keepalive, self.socket.tcp_keepalive_idle = 1, 60
+        self.connections = Connections(self.socket)
         self.socket.maxmsgsize = 2**16  # a peer of an output has only its handshake and subscriptions to send
 
     def open(self, gate: Gate) -> None:
@@ -72,10 +59,9 @@ class _Socket:
             secure(self.socket, self.end.curve, gate)
         try:
             if self.end.bind:
-                with short_address(self.end.bind) as address:
-                    self.socket.bind(address)
+                self.connections.bind(self.end.bind)
             else:
-                self.socket.connect(self.end.address)
+                self.connections.connect(self.end.address)
         except zmq.ZMQError as error:
             verb = "bind" if self.end.bind else "connect to"
             fix = "stop what uses it, or choose another" if error.errno == zmq.EADDRINUSE else "check the address"
@@ -106,8 +92,6 @@ class _Inlet(_Socket):
         self.socket.rcvhwm, self.socket.rcvtimeo = self._capacity, 1
         if end.socket == "sub":
             self.socket.subscribe(b"")
-        self._events = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED)
-        self._stranded = False
         self.next_expected = 0.0
 
     def receive(self, max_messages: int, max_bytes: int) -> list[Frames]:
@@ -136,17 +120,7 @@ class _Inlet(_Socket):
                 frames = []
 
     def tend(self) -> int:
-        events = []
-        while self._events.poll(0):
-            events.append(parse_monitor_message(self._events.recv_multipart())["event"])
-        if events:  # after an ordinary loss, libzmq announces a retry at once
-            self._stranded = events[-1] == zmq.EVENT_DISCONNECTED
-        elif self._stranded and self.end.connect and not self.socket.poll(0):
-            self._stranded = False
-            with contextlib.suppress(zmq.ZMQError):
-                self.socket.disconnect(self.end.connect)
-            self.socket.connect(self.end.connect)
-        return events.count(zmq.EVENT_DISCONNECTED)
+        return self.connections.tend()
 
 
 class _Router(_Inlet):
@@ -179,6 +153,7 @@ class _Router(_Inlet):
 class _Pusher(_Socket):
     def __init__(self, context: zmq.Context, end: Output) -> None:
         super().__init__(context, zmq.PUSH, end)
+        self.socket.immediate = 1
         self.socket.sndhwm = QUEUED_MESSAGES // 8  # the rest waits in the daemon, where it can be counted
 
 
@@ -226,6 +201,7 @@ class Sockets:
             sizes: dict[str, Any] = {"max_message_bytes": CONTROL_BYTES, "queue_bytes": 2 * CONTROL_BYTES}
             self.control = _Router(context, Input(socket="router", bind=end.address, curve=end.curve, **sizes))
         self._all = [*self.outlets, *self.inlets, *filter(None, [self.control])]
+        self._tend_at = 0.0
         self._owners: dict[Any, _Socket] = {each.socket: each for each in self._all}
         try:
             for each in self._all:
@@ -237,6 +213,10 @@ class Sockets:
             raise
 
     def wait(self, timeout_s: float, inlets: Sequence[Any], outlets: Sequence[Any]) -> list[Any]:
+        if time.monotonic() >= self._tend_at:  # the loop tends the inlets, whose losses it counts
+            self._tend_at = time.monotonic() + TEND_S
+            for each in self.outlets:
+                each.connections.tend()
         watched = [(self._alarm.fileno(), _IN)]
         awake_until = 0.0
         for inlet in inlets:
@@ -262,8 +242,7 @@ class Sockets:
 
     def close(self) -> None:
         for each in self._all:
-            each.socket.disable_monitor()
-            each.socket.close(int(LINGER_S * 1000))
+            each.connections.close(LINGER_S)
         self.gate.close()
         self._context.destroy(0)
         self._alarm.close()

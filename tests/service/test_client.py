@@ -1,10 +1,13 @@
 """`Client` against real daemons."""
 
 import contextlib
+import math
+import os
 import random
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -52,13 +55,15 @@ def assert_same(parts, expected):
 def daemon(tmp_path_factory):
     monitors = {f"{task}-{name}": settings for task, settings in TASKS.items() for name in (*FORMATS, "spare")}
     inputs = [{"socket": "router", "format": name} for name in FORMATS]
-    with Daemon(tmp_path_factory.mktemp("daemon"), monitors | {"lossy": ANOMALY}, inputs) as running:
+    with Daemon(
+        tmp_path_factory.mktemp("daemon"), monitors | dict.fromkeys(("lossy", "threaded", "forked"), ANOMALY), inputs
+    ) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def shards(tmp_path_factory):
-    monitors = {"grouped": GROUPED, "spread": {"task": "regression"}, "partial": ANOMALY}
+    monitors = {"grouped": GROUPED, "mixed": GROUPED, "spread": {"task": "regression"}, "partial": ANOMALY}
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(Daemon(tmp_path_factory.mktemp("shard"), monitors)) for _ in range(2)]
 
@@ -234,3 +239,77 @@ def test_a_client_loads_no_heavy_library():
     code = f"import sys, cpmonitor; cpmonitor.Client({free_address()!r}).close(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numba", "scipy", "pyarrow", "river"} & {*loaded}
+
+
+def test_threads_share_a_client_and_each_gets_its_own_answers(daemon):
+    def serve(number):
+        client.send({"id": [-number], "score": [0.0]})
+        return client.decide_one({"id": number, "score": 0.5})["id"]
+
+    with Client(daemon.inputs[0], "threaded") as client:
+        client.decide_one({"score": 0.5})
+        descriptors = len(os.listdir("/dev/fd"))
+        for _ in range(10):
+            with ThreadPoolExecutor(8) as pool:
+                assert list(pool.map(serve, range(100))) == list(range(100))
+        assert len(os.listdir("/dev/fd")) <= descriptors
+    assert daemon.metric("cpmonitor_events_total", monitor="threaded") == 2001
+
+
+def test_a_thread_that_waits_for_a_dead_shard_holds_no_other_up_and_ends_with_the_client(shards):
+    ids = np.arange(100)
+    live, dead = (ids[by_id(ids, 2) == shard].tolist() for shard in range(2))
+    addresses = [shards[0].inputs[0], free_address()]
+    with ThreadPoolExecutor(1) as pool:
+        with Client(addresses, "partial", route="id", timeout_s=math.inf) as client:
+            stuck = pool.submit(client.decide_one, {"id": dead[0], "score": 0})
+            for number in live:
+                client.send([{"id": number, "score": 0}])
+                assert client.decide_one({"id": number, "score": 0})["id"] == number
+            assert not stuck.done()
+        with pytest.raises(ValueError, match="closed"):
+            stuck.result(30)
+
+
+FORKING_SERVER = """
+import os, signal, sys, threading
+from cpmonitor import Client
+
+client, stop, asked = Client(sys.argv[1], "forked"), threading.Event(), []
+
+def serve():
+    while not stop.is_set():
+        asked.append(client.decide_one({"id": len(asked), "score": 0})["id"])
+
+thread = threading.Thread(target=serve, daemon=True)
+thread.start()
+for child in range(6):
+    client.send({"score": [0] * 100})
+    if os.fork() == 0:
+        signal.alarm(60)
+        if child % 3:
+            assert client.decide_one({"id": -child, "score": 0})["id"] == -child
+        if child % 2:
+            client.close()
+        sys.exit()
+    assert os.wait()[1] == 0
+stop.set()
+thread.join()
+client.close()
+assert asked == list(range(len(asked)))
+print(len(asked) + 6 * 100 + 4)
+"""
+
+
+def test_children_forked_in_the_middle_of_calls_work_and_repeat_nothing_of_the_parents(daemon):
+    events = subprocess.check_output([sys.executable, "-c", FORKING_SERVER, daemon.inputs[0]], timeout=120)
+    assert daemon.metric("cpmonitor_events_total", monitor="forked") == int(events)
+
+
+def test_late_labels_among_events_find_their_shard_and_leave_the_decisions_in_order(shards):
+    rows = []
+    for number in range(40):
+        rows += [{"id": number, "prediction": 0.0, "region": number % 8}, {"id": number, "label": 1.0}]
+    with Client([shard.inputs[0] for shard in shards], "mixed", group_by=["region"]) as client:
+        assert [decision["id"] for decision in client.decide(rows)] == list(range(40))
+    assert sum(shard.metric("cpmonitor_labels_total", monitor="mixed") for shard in shards) == 40

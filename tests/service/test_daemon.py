@@ -188,7 +188,7 @@ def test_state_is_private_even_in_a_folder_that_others_can_read(tmp_path):
     with Daemon(tmp_path, {"m": SMALL}) as daemon, Client(daemon.inputs[0]) as client:
         client.decide_one({"score": 1})
         modes = {path.name.partition("-")[0]: path.stat().st_mode & 0o777 for path in (tmp_path / "state").iterdir()}
-    assert modes == dict.fromkeys(["lock", "control.sock", "checkpoint", "journal"], 0o600)
+    assert modes == dict.fromkeys(["lock", "control.sock", ".control.sock.lock", "checkpoint", "journal"], 0o600)
 
 
 def test_replay_of_a_journal_writes_its_notices_and_names_a_gap(tmp_path, caplog):
