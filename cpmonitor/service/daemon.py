@@ -25,7 +25,7 @@ from cpmonitor.service.figures import View
 from cpmonitor.service.http import HttpServer, Page
 from cpmonitor.service.logs import log
 from cpmonitor.service.loop import Loop
-from cpmonitor.service.metrics import exposition
+from cpmonitor.service.metrics import Exporter
 from cpmonitor.service.sockets import Sockets
 
 VIEW_S = 5.0  # the longest that a scrape waits for the loop
@@ -39,6 +39,7 @@ class Daemon:
         self._path = path.absolute()
         self.config = load_config(path)
         self._ready = self._stopping = self._reloading = False
+        self._exporter = Exporter()
         self._viewers: deque[Future[View]] = deque()
         self._wake: Callable[[], None] = lambda: None
 
@@ -109,7 +110,7 @@ class Daemon:
 
     def _metrics(self) -> bytes:
         view = self.view()
-        return exposition(view.monitors, view.service)
+        return self._exporter.exposition(view.monitors, view.service)
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:

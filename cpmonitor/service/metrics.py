@@ -3,14 +3,18 @@
 Whatever accumulates is a counter, which sums across shards. A figure that is unknown has no sample; it is never zero.
 No label holds a run, a refit or a leaf's rule, and no metric has more than `MAX_SERIES` series for one monitor.
 docs/metrics.md lists every metric.
+
+A monitor's counters are stored state, so they can step back, as after a lost journal tail. Prometheus would take that
+for a reset and add each one's whole history to its rate. So they carry an `epoch`, and a new one begins a new series.
 """
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
@@ -250,10 +254,42 @@ CAPPED = _counts("capped_metrics", "monitor", f"Metrics cut off at {MAX_SERIES} 
 # fmt: on
 
 
+class _Epoch(NamedTuple):
+    name: str
+    config_hash: str
+    progress: int  # events and labels, at the last scrape
+
+
+class Exporter:
+    """One for a daemon's life. Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._epochs: dict[str, _Epoch] = {}
+        self._begun = 0
+        self._lock = threading.Lock()
+
+    def exposition(self, snapshots: Mapping[str, Snapshot], figures: ServiceFigures) -> bytes:
+        """The body of `/metrics`."""
+        with self._lock:
+            self._epochs = {name: self._epoch(name, snapshot, figures) for name, snapshot in snapshots.items()}
+            epochs = {monitor: epoch.name for monitor, epoch in self._epochs.items()}
+        return generate_latest(Collector(snapshots, figures, epochs))
+
+    def _epoch(self, monitor: str, snapshot: Snapshot, figures: ServiceFigures) -> _Epoch:
+        """New with each process, and whenever a reload may have put another state behind the monitor's name."""
+        progress = sum(snapshot.events.values()) + snapshot.labels.judged
+        last = self._epochs.get(monitor)
+        if last and last.config_hash == snapshot.config_hash and last.progress <= progress:
+            return last._replace(progress=progress)
+        self._begun += 1
+        return _Epoch(f"{figures.started:.3f}-{self._begun}", snapshot.config_hash, progress)
+
+
 @dataclass(frozen=True)
 class Collector:
     snapshots: Mapping[str, Snapshot]
     figures: ServiceFigures
+    epochs: Mapping[str, str]  # by monitor
 
     def collect(self) -> Iterator[Metric]:
         capped: Counter[str] = Counter()
@@ -263,24 +299,23 @@ class Collector:
                 found = list(islice(scope.rows(snapshot), MAX_SERIES + 1))
                 capped[monitor] += len(scope.metrics) * (len(found) > MAX_SERIES)
                 rows += [((monitor, *key), thing) for key, thing in found[:MAX_SERIES]]
-            yield from _families(scope, ("monitor", *scope.labels), rows)
+            yield from _families(scope, ("monitor", *scope.labels), rows, self.epochs)
         yield from _families(CAPPED, CAPPED.labels, list(CAPPED.rows(capped)))
         for scope in SERVICE_SCOPES:
             yield from _families(scope, scope.labels, list(scope.rows(self.figures)))
         yield from PROCESS_COLLECTOR.collect()
 
 
-def exposition(snapshots: Mapping[str, Snapshot], figures: ServiceFigures) -> bytes:
-    """The body of `/metrics`."""
-    return generate_latest(Collector(snapshots, figures))
-
-
-def _families(scope: Scope[Any], labels: tuple[str, ...], rows: Rows) -> Iterator[Metric]:
+def _families(
+    scope: Scope[Any], labels: tuple[str, ...], rows: Rows, epochs: Mapping[str, str] | None = None
+) -> Iterator[Metric]:
     for short_name, about, read in scope.metrics:
         name = f"cpmonitor_{short_name}"
         family = Metric(name.removesuffix("_total"), about, scope.kind(name))
         for key, thing in rows:
             value, labelled = read(thing), dict(zip(labels, key, strict=True))
+            if epochs and family.type != "gauge":
+                labelled["epoch"] = epochs[labelled["monitor"]]
             if isinstance(value, Histogram):
                 _add_histogram(family, labelled, value)
             elif value is not None:

@@ -178,3 +178,20 @@ tests:
           - {labels: '{alertname="CpmonitorOutputBlocked", instance="stalled"}', value: 1}
           - {labels: '{alertname="CpmonitorSaturated", instance="hot"}', value: 1}
           - {labels: '{alertname="CpmonitorReloadRefused", instance="stale"}', value: 1}
+
+  - name: service discovery
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cpmonitor", instance="stays"}', values: 1x30}
+      - {series: 'up{job="cpmonitor", instance="gone"}', values: 1x9 stale}
+      - {series: 'up{job="cpmonitor-alone", instance="only"}', values: 1x9 stale}
+      - {series: 'up{job="cpmonitor", instance="moved", node="a"}', values: 1x9 stale}
+      - {series: 'up{job="cpmonitor", instance="moved", node="b"}', values: _x11 1x20}
+      - {series: 'up{job="other", instance="not-ours"}', values: 1x9 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 11m, exp_samples: []}
+      - expr: *firing
+        eval_time: 13m
+        exp_samples:
+          - {labels: '{alertname="CpmonitorShardMissing", instance="gone"}', value: 1}
+          - {labels: '{alertname="CpmonitorShardMissing", instance="only"}', value: 1}

@@ -176,6 +176,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
           remedy: Read the daemon's log and start it again. It recovers from its state_dir.
+      - alert: CpmonitorShardMissing
+        # A target that leaves service discovery has no `up` at all, so CpmonitorDown is silent.
+        expr: |
+          count by (job, instance) (count_over_time(up{job=~".*cpmonitor.*"}[1d]))
+          unless count by (job, instance) (up{job=~".*cpmonitor.*"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has left service discovery, so nothing watches it or its share of the events"
+          remedy: Find out why its pod or target is gone. If you removed it, silence this alert, which ends after a day.
       - alert: CpmonitorJournalFailing
         expr: cpmonitor_journal_failing == 1
         for: 1m

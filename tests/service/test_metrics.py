@@ -2,10 +2,12 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from programs import require
 from prometheus_client.parser import text_string_to_metric_families
 from snapshots import diagnostics, group, histogram, labels, lane, leaf, snapshot
@@ -54,12 +56,12 @@ def every_metric():
         last_input={"jets": 1.7e9},
         checkpoint_time=1.7e9,
     )
-    text = metrics.exposition({"jets": jets, "pets": pets, "demand": demand}, figures).decode()
+    text = metrics.Exporter().exposition({"jets": jets, "pets": pets, "demand": demand}, figures).decode()
     return "".join(line for line in text.splitlines(keepends=True) if "cpmonitor_" in line)
 
 
 def samples(snapshots, name):
-    families = text_string_to_metric_families(metrics.exposition(snapshots, ServiceFigures()).decode())
+    families = text_string_to_metric_families(metrics.Exporter().exposition(snapshots, ServiceFigures()).decode())
     return [sample for family in families for sample in family.samples if sample.name == f"cpmonitor_{name}"]
 
 
@@ -68,7 +70,7 @@ def test_exposition_equals_the_stored_copy():
 
 
 def test_promtool_finds_no_fault():
-    text = metrics.exposition({}, ServiceFigures()).decode()
+    text = metrics.Exporter().exposition({}, ServiceFigures()).decode()
     process = "".join(line for line in text.splitlines(keepends=True) if "cpmonitor_" not in line)
     command = [require("promtool"), "check", "metrics"]
     done = subprocess.run(command, input=STORED.read_text() + process, capture_output=True, text=True)
@@ -109,6 +111,44 @@ def test_series_are_capped_and_troubled_groups_survive_the_cap():
     assert len(alarms) == metrics.MAX_SERIES
     assert [s.labels["group"] for s in alarms if s.value] == ["hot"]
     assert [s.value > 0 for s in samples({"m": many, "few": snapshot()}, "capped_metrics")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("restarts", "config_hash", "step"),
+    [(True, "same", -500), (True, "same", -50), (False, "same", -500), (False, "other", 10**6)],
+    ids=["lost tail", "lost tail, overtaken", "older state returns", "larger state returns"],
+)
+def test_prometheus_reads_the_recent_coverage_although_the_counters_step(tmp_path, restarts, config_hash, step):
+    """A million labels were covered at 90%. Now 100 come each minute, covered at 50%."""
+    exporter, figures, series = metrics.Exporter(), ServiceFigures(started=1.7e9), {}
+    judged, covered, hashed = 10**6, 900_000, "same"
+    for minute in range(20):
+        judged, covered = judged + 100, covered + 50
+        if minute == 10:
+            judged, covered, hashed = judged + step, covered + 2 * step, config_hash
+            if restarts:
+                exporter, figures = metrics.Exporter(), ServiceFigures(started=1.7e9 + 600)
+        now = replace(
+            snapshot({"task": "regression"}, labels=labels(judged=judged, covered=covered)), config_hash=hashed
+        )
+        for line in exporter.exposition({"m": now}, figures).decode().splitlines():
+            if line.startswith(("cpmonitor_labels_total", "cpmonitor_covered_total", "cpmonitor_monitor_info")):
+                name, value = line.split()
+                series.setdefault(name, ["_"] * 20)[minute] = f"{float(value):.0f}"
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": " ".join(values)} for name, values in series.items()],
+        "promql_expr_test": [
+            {
+                "expr": "round(sum(100 * monitor_class:cpmonitor_coverage:ratio6h))",
+                "eval_time": "19m",
+                "exp_samples": [{"labels": "{}", "value": 50}],
+            }
+        ],
+    }
+    rules = Path(__file__).parents[2] / "deploy" / "prometheus" / "rules.yml"
+    (tmp_path / "case.yml").write_text(yaml.safe_dump({"rule_files": [str(rules)], "tests": [case]}))
+    subprocess.run([require("promtool"), "test", "rules", tmp_path / "case.yml"], check=True)
 
 
 if __name__ == "__main__":
