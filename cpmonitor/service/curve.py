@@ -3,6 +3,7 @@
 The list's files are read at each handshake, so adding or removing a key needs no restart.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -51,19 +52,31 @@ class Gate:
 
 
 def check_keys(curve: Curve) -> None:
-    read_pair(curve.secret_key)
+    read_pair(_secret_file(curve))
     for path in [curve.server_key] if curve.server_key else _key_files(curve.allow):
         read_public(path)
 
 
 def secure(socket: zmq.Socket, curve: Curve, gate: Gate) -> None:
     check_keys(curve)
-    socket.curve_publickey, socket.curve_secretkey = read_pair(curve.secret_key)
+    socket.curve_publickey, socket.curve_secretkey = read_pair(_secret_file(curve))
     if curve.server_key:
         socket.curve_serverkey = read_public(curve.server_key)
     else:
         gate.guard(socket, curve.allow)
         socket.curve_server = True
+
+
+def _secret_file(curve: Curve) -> Path:
+    """The file itself or, where this user cannot read it, systemd's copy: that of keys/a/b is named keys_a_b."""
+    path = Path(curve.secret_key)
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    if credentials and not os.access(path, os.R_OK):
+        for start in range(1, len(path.parts)):
+            copy = Path(credentials, "_".join(path.parts[start:]))
+            if os.path.isfile(copy):
+                return copy
+    return path
 
 
 def _key_files(allow: tuple[str, ...]) -> list[Path]:

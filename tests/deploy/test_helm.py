@@ -1,5 +1,6 @@
 """No cluster runs here. The chart is linted, rendered and validated, and its shards run as local processes."""
 
+import json
 import re
 import subprocess
 from collections import defaultdict
@@ -81,6 +82,7 @@ def test_ports_follow_the_config(tmp_path):
     ("text", "message"),
     [
         ("inputs: []", "monitors key"),
+        (CONFIG + "outputs: [{file: .}]", "would hide the config"),
         (CONFIG + "state_dir: here", "sets state_dir"),
         (CONFIG + 'inputs: [{socket: pull, bind: "tcp://127.0.0.1:1"}]', "no other pod can reach"),
     ],
@@ -89,12 +91,54 @@ def test_a_config_that_cannot_work_in_a_pod_is_refused(tmp_path, text, message):
     assert message in helm("template", "test", *CHART, *config_option(tmp_path, text)).stderr
 
 
+def container_of(manifests):
+    return manifests["StatefulSet"]["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize("spelling", ["json", "json with tabs", "document", "indented"])
+def test_every_spelling_of_a_config_gives_the_same_daemon(tmp_path, spelling):
+    def loaded(text):
+        (tmp_path / "pod.yaml").write_text(render(*config_option(tmp_path, text))["ConfigMap"]["data"]["config.yaml"])
+        return load_config(tmp_path / "pod.yaml")
+
+    data = yaml.safe_load(CONFIG.replace("1e-2", "0.01"))
+    texts = {
+        "json": json.dumps(data),
+        "json with tabs": json.dumps(data, indent="\t"),
+        "document": f"# A comment\n---{CONFIG}...\n",
+        "indented": CONFIG.replace("\n", "\n  "),
+    }
+    config = loaded(texts[spelling])
+    assert config == loaded(CONFIG)
+    assert list(config.monitors["hot"].paths) == ["tight", "budget", "audit"]
+
+
+def test_file_outputs_lie_on_a_volume(tmp_path):
+    text = CONFIG + "outputs: [{file: accepted}, {file: /data/all}, {file: /var/lib/cpmonitor/x}, {file: /mnt/nfs/x}]"
+    own = 'extraVolumeMounts=[{"name": "nfs", "mountPath": "/mnt/nfs/"}]'
+    manifests = render(*config_option(tmp_path, text), "--set-json", own)
+    kubernetes_validate.validate(manifests["StatefulSet"], "1.34", strict=True)
+    mounts = [mount for mount in container_of(manifests)["volumeMounts"] if mount["name"] == "state"]
+    assert {mount["mountPath"]: mount.get("subPath") for mount in mounts} == {
+        "/var/lib/cpmonitor": None,
+        "/etc/cpmonitor/accepted": "files/accepted",
+        "/data/all": "files/data/all",
+    }
+
+
+@pytest.mark.parametrize("tag", ["20260101", "20260101123059", "1.2", "v1.2.3"])
+def test_a_tag_may_be_a_number(tmp_path, tag):
+    (tmp_path / "values.yaml").write_text(f"image: {{tag: {tag}}}")
+    for options in (("--values", tmp_path / "values.yaml"), ("--set", f"image.tag={tag}")):
+        assert container_of(render(*options))["image"] == f"cpmonitor:{tag}"
+
+
 class Shard(Daemon):
     """A pod's command and config, with its mounts under `folder` and each of its ports on loopback."""
 
     def __init__(self, folder, manifests):
         super().__init__(folder, {})
-        (container,) = manifests["StatefulSet"]["spec"]["template"]["spec"]["containers"]
+        container = container_of(manifests)
         mounts = "|".join(mount["mountPath"] for mount in container["volumeMounts"])
         addresses = defaultdict(free_address)
 

@@ -11,7 +11,9 @@ import yaml
 from daemons import COMMAND, Daemon
 from programs import require
 
+from cpmonitor import Client
 from cpmonitor.formats.config import load_config
+from cpmonitor.formats.keys import write_pair
 from cpmonitor.formats.sections import host_and_port
 
 ROOT = Path(__file__).parents[2]
@@ -78,3 +80,19 @@ def test_systemd_verifies_the_unit_and_rates_it_hardened(tmp_path):
     assert verified.returncode == 0 and unit.name not in verified.stderr, verified.stderr
     subprocess.run([analyze, "security", "--offline=true", "--threshold=20", unit], check=True)
     assert load_config(SYSTEMD / "config.yaml").state_dir == "/var/lib/" + re.search("StateDirectory=(.*)", text)[1]
+
+
+def test_a_daemon_that_cannot_read_its_secret_key_takes_the_copy_that_systemd_hands_it(tmp_path, monkeypatch):
+    name, folder = re.search("LoadCredential=(.*):(.*)", (SYSTEMD / "cpmonitor.service").read_text()).groups()
+    keys = Path(folder).relative_to("/etc/cpmonitor")
+    server_key, secret = write_pair(tmp_path / keys / "daemon")
+    _, client_key = write_pair(tmp_path / keys / "clients" / "farm")
+    (tmp_path / "credentials").mkdir()
+    secret.rename(tmp_path / "credentials" / f"{name}_{secret.name}")  # a mode would not stop a test that runs as root
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path / "credentials"))
+    curve = {"secret_key": f"{keys}/daemon.key_secret", "allow": [f"{keys}/clients"]}
+    with (
+        Daemon(tmp_path, {"m": {"task": "anomaly"}}, [{"socket": "router", "curve": curve}]) as daemon,
+        Client(daemon.inputs[0], secret_key=client_key, server_key=server_key) as client,
+    ):
+        assert client.decide_one({"id": 7, "score": 1})["id"] == 7

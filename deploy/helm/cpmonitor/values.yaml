@@ -5,9 +5,10 @@ shards: 3
 # false: a monitor lives on one shard, which gets its whole rates.
 shareRates: true
 
-# A cpmonitor config, as text, since Helm would sort the keys of a mapping and so renumber the trigger's paths:
+# A cpmonitor config in YAML or JSON, as text, since Helm would sort the keys of a mapping and so renumber the trigger's paths:
 #   --set-file config=configs/trigger.yaml
 # The chart adds state_dir, metrics and shards. Without inputs, it adds the daemon's usual sockets on all addresses.
+# File outputs go to each shard's volume, unless they lie in one of extraVolumeMounts.
 config: |
   monitors:
     scores: {task: anomaly}
@@ -15,7 +16,7 @@ config: |
 # No image is published: build deploy/docker/Dockerfile and push it to a registry of your own.
 image:
   repository: ""
-  tag: ""  # the chart's appVersion
+  tag: ""  # the chart's appVersion. Quote one such as "1.10", which YAML reads as 1.1
   pullPolicy: IfNotPresent
   pullSecrets: []
 

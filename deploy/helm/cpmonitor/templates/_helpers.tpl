@@ -25,7 +25,11 @@ labels:
 {{- range list "state_dir" "metrics" "shards" }}
   {{- if hasKey $given . }}{{ fail (printf "config sets %s, which the chart sets itself; remove it" .) }}{{ end }}
 {{- end }}
-{{- trim .Values.config }}
+{{- /* Merged in as text, so that JSON works too and keys keep their order. JSON may be indented by tabs; YAML not. */}}
+{{- $text := regexReplaceAll "(?m)^(%.*|---|\\.\\.\\.)([ \\t]|\\r?$)" .Values.config "" }}
+{{- if hasPrefix "{" (trim $text) }}{{ $text = replace "\t" " " $text }}{{ end -}}
+<<:
+{{- $text | nindent 2 }}
 state_dir: /var/lib/cpmonitor/state
 metrics: {listen: "0.0.0.0:9464"}
 shards: {{ ternary .Values.shards 1 .Values.shareRates }}
@@ -50,6 +54,28 @@ outputs:
   {{- end }}
   {{- if hasPrefix "tcp://" $bind }}
 {{ .socket }}-{{ splitList ":" $bind | last }}: {{ splitList ":" $bind | last }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The folders of file outputs that lie on no writable mount, as a mapping to their places on the shard's volume. */}}
+{{- define "cpmonitor.archives" -}}
+{{- $writable := list "/var/lib/cpmonitor" "/var/cache/cpmonitor" "/tmp" }}
+{{- range .Values.extraVolumeMounts }}{{ $writable = append $writable (clean .mountPath) }}{{ end }}
+{{- range (include "cpmonitor.config" . | fromYaml).outputs }}
+  {{- if .file }}
+    {{- $file := toString .file }}
+    {{- $folder := clean (ternary $file (printf "/etc/cpmonitor/%s" $file) (isAbs $file)) }}
+    {{- if hasPrefix (printf "%s/" (trimSuffix "/" $folder)) "/etc/cpmonitor/" }}
+      {{- fail (printf "config has the file output %s, which would hide the config; name a folder, such as accepted" $file) }}
+    {{- end }}
+    {{- $isMounted := false }}
+    {{- range $writable }}
+      {{- if hasPrefix (printf "%s/" .) (printf "%s/" $folder) }}{{ $isMounted = true }}{{ end }}
+    {{- end }}
+    {{- if not $isMounted }}
+{{ quote $folder }}: {{ printf "files%s" (trimPrefix "/etc/cpmonitor" $folder) | quote }}
+    {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}

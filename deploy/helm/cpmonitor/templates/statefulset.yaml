@@ -1,5 +1,7 @@
 {{- $repository := required "set image.repository to where you pushed deploy/docker/Dockerfile's image" .Values.image.repository }}
-{{- $image := printf "%s:%v" $repository (default .Chart.AppVersion .Values.image.tag) }}
+{{- /* Helm reads a number in a values file as a float, which it would print as 2.0260101e+07. */}}
+{{- $tag := default .Chart.AppVersion .Values.image.tag | toJson | trimAll "\"" }}
+{{- $image := printf "%s:%s" $repository $tag }}
 {{- $confined := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -71,6 +73,9 @@ spec:
             - {name: state, mountPath: /var/lib/cpmonitor}
             - {name: cache, mountPath: /var/cache/cpmonitor}
             - {name: tmp, mountPath: /tmp}
+            {{- range $folder, $place := include "cpmonitor.archives" . | fromYaml }}
+            - {name: state, mountPath: {{ quote $folder }}, subPath: {{ quote $place }}}
+            {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
