@@ -5,6 +5,8 @@ Rules:
 - A label is judged against the result as it was issued, which waits under the row's *ticket* if the label is late.
 - Steering is adaptive conformal inference (Gibbs and Candès). Its step shrinks with the labels' delay, because a
   loop that acts on old errors oscillates once the step exceeds about 1 / delay.
+- Steering never climbs to a few outliers. Where the window has nothing more to offer, the threshold grows in proportion
+  to the misses, without bound, so the long-run coverage holds.
 """
 
 import math
@@ -32,6 +34,13 @@ CACHED = np.dtype([("threshold", "f8"), ("labels", "i8")])
 
 _STEP = 0.04  # without delay, as a share of alpha
 _LOOP_GAIN = 0.25  # step times delay, for long delays
+_LOWEST_LEVEL = 0.1  # as a share of alpha: below it, steering stretches a quantile and climbs the window no further
+_STRETCH = 0.3  # of that quantile's distance from the middle score, for each alpha by which the level is lower
+_SUSPECT_SHARE = 0.25  # of alpha: the top of a window, which may be outliers
+_SUSPECT_SCORES = 10  # the least size of that top, where alpha allows so many misses
+_FAR = 5.0  # an outlier lies this many times further above the trusted scores than they reach above their middle
+_NEWEST = 48  # scores, of which most must lie in that top to count as a jump
+_JUMP_REACH = 3.0  # times their median's height above the middle: that covers about 95% of normal errors
 
 
 class Rule(NamedTuple):
@@ -151,13 +160,57 @@ def level_and_threshold(forest: Forest, rings: Rings, rule: Rule, cell: int) -> 
     if size < rule.needed:
         return level, np.inf
     allowed = allowance(size, level)
-    if allowed:
+    # Fewer scores are suspect than alpha lets us miss, so the coverage never depends on them.
+    suspects = max(allowance(size, _SUSPECT_SHARE * rule.alpha), min(_SUSPECT_SCORES, (size + 1) // 2))
+    suspects = min(suspects, allowance(size, rule.alpha))
+    if allowed >= suspects or len(rule.assured_sizes):
         return level, order_statistic(forest, rings, cell, size + 1 - allowed)
-    # Steering asks for more than the window's largest score. Go on in proportion, so that the result stays bounded.
-    largest, median = order_statistic(forest, rings, cell, size), order_statistic(forest, rings, cell, (size + 1) // 2)
-    if largest == median:
-        return level, largest
-    return level, largest + (largest - median) * (1 / (size + 1) - level) / (2 * rule.alpha)
+
+    trusted_rank = size + 1 - suspects
+    trusted = order_statistic(forest, rings, cell, trusted_rank)
+    middle = order_statistic(forest, rings, cell, (trusted_rank + 1) // 2)
+    if math.isinf(trusted):
+        return level, trusted
+    _, below_fence, on_fence = ranks_of(forest, rings, cell, trusted + _FAR * (trusted - middle))
+    tame = below_fence + on_fence
+    lowest_level = max(_LOWEST_LEVEL * rule.alpha, 1 / (size + 1))
+    rank = tame + 1 - max(allowance(tame, max(level, lowest_level)), 1)
+    threshold = order_statistic(forest, rings, cell, max(rank, trusted_rank))
+    if level < lowest_level:
+        threshold += (threshold - middle) * _STRETCH * (lowest_level - level) / rule.alpha
+    return level, max(threshold, _after_a_jump(rings, rings.lane_of[cell], trusted, middle))
+
+
+@routine
+def _after_a_jump(rings: Rings, lane: int, trusted: float, middle: float) -> float:
+    """A threshold for the newest scores if most of them lie above the trusted one, and else -inf.
+
+    They are then no outliers. Waiting until they fill the top of a long window would cost hundreds of misses.
+    """
+    if rings.lanes[lane].size < _NEWEST or not rings.rolling or not _most_newest_exceed(rings, lane, trusted):
+        return -np.inf
+    median = np.inf
+    largest = -np.inf
+    for age in range(_NEWEST):
+        score = _newest(rings, lane, age)
+        largest = max(largest, score)
+        if score < median and not _most_newest_exceed(rings, lane, score):
+            median = score
+    return min(largest, middle + _JUMP_REACH * (median - middle))
+
+
+@inline
+def _most_newest_exceed(rings: Rings, lane: int, score: float) -> bool:
+    above = 0
+    for age in range(_NEWEST):
+        above += _newest(rings, lane, age) > score
+    return 2 * above > _NEWEST
+
+
+@inline
+def _newest(rings: Rings, lane: int, age: int) -> float:
+    ring = rings.lanes[lane]
+    return rings.held[ring.start + (ring.cursor - 1 - age) % ring.size].score
 
 
 @inline
