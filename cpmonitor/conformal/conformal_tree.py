@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.conformal.cutter import Cutter
 from cpmonitor.conformal.jit import kernel
+from cpmonitor.conformal.outliers import wild
 from cpmonitor.conformal.partition import CODES, Node, Tree, codes_of, flatten
 
 MAX_DEPTH = 8
@@ -22,7 +24,9 @@ def fit(
     features: np.ndarray, scores: np.ndarray, box: np.ndarray, min_leaf: int, max_leaves: int
 ) -> tuple[Tree, float]:
     """The tree, and the share of scores whose removal changes it. `box` is by feature: low, high."""
-    numbers = as_numbers(features)
+    kept = ~_strays(features, scores)
+    numbers = as_numbers(features[kept])
+    scores = scores[kept]
     pivotal = np.zeros(len(scores), bool)
     root, boxes = _grow(numbers, scores, np.arange(len(scores)), box, min_leaf, max_leaves, pivotal)
     suspects = np.flatnonzero(pivotal)
@@ -32,6 +36,18 @@ def fit(
     others = (np.delete(np.arange(len(scores)), row) for row in tried)
     changed = sum(_grow(numbers, scores, rows, box, min_leaf, max_leaves, pivotal)[1] != boxes for rows in others)
     return flatten(root), changed / len(tried) * len(suspects) / len(scores)
+
+
+def _strays(features: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Wild scores that have no region of their own. They would be the range of every box, and hide all the others."""
+    if not len(scores):
+        return np.zeros(0, bool)
+    marks = wild(scores)
+    if not marks.any():
+        return marks
+    leaves = Cutter(features).grow(marks, min_leaf=10, max_leaves=8)[1]
+    is_hot = 2 * np.bincount(leaves, marks) > np.bincount(leaves)
+    return marks & ~is_hot[leaves]
 
 
 def as_numbers(features: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 It is fitted on events that never calibrate it, so a poor fit costs efficiency and local accuracy but never validity.
 Every part must beat noise clearly or is left out: with features that carry nothing, the result is one plain leaf.
+Wild scores and labels shape no curve. Only the tree sees them, and fences them off if they have a place of their own.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cpmonitor.conformal.cutter import Cutter
+from cpmonitor.conformal.outliers import wild
 from cpmonitor.conformal.partition import (
     CENTRE,
     LOCATION,
@@ -41,17 +43,38 @@ def fit(features: np.ndarray, raw: np.ndarray, alpha: float, min_leaf: int, max_
     raw = np.clip(raw, -1e100, 1e100)
     level = min(max(alpha, 300 / len(raw)), max(alpha, 0.2))  # as near to alpha as leaves enough events beyond it
     cutter = Cutter(features)
+    tame = _tame_rows(features, raw)
+    tame_cutter = cutter if tame.all() else Cutter(features[tame])
 
     def tail_of(scores: np.ndarray) -> np.ndarray:
         return scores > _quantiles(scores, 1 - level)
 
     def hot_rows(scores: np.ndarray) -> np.ndarray:
         beyond = tail_of(scores)
-        leaves = cutter.grow(beyond, max(len(raw) // 200, 10), 8)[1]
+        leaves = tame_cutter.grow(beyond, max(len(raw) // 200, 10), 8)[1]
         return (np.bincount(leaves, beyond) > _HOT * level * np.bincount(leaves))[leaves]
 
-    trend = _fit_trend(features, raw, max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2))), hot_rows)
+    trend = _fit_trend(features[tame], raw[tame], max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2))), hot_rows)
     return cutter.grow(tail_of(standardised(trend, features, raw)), min_leaf, max_leaves)[0], trend
+
+
+def _tame_rows(features: np.ndarray, raw: np.ndarray) -> np.ndarray:
+    """The rows that the curves are fitted on."""
+    tame = ~wild(raw.max(axis=1))
+    if raw.shape[1] == 1 or tame.all():
+        return tame
+    # Far labels are a bias of the model, and worth learning, if a centre can follow them at no cost to the others.
+    residuals = _residuals(raw)
+    smoother = Smoother(features)
+    errors = np.abs(residuals - smoother.predict(*_fit_centre(smoother, residuals)))
+    ordinary_error = np.median(np.abs(residuals[tame] - np.median(residuals[tame])))
+    is_bias = max(np.median(errors[tame]), np.median(errors[~tame])) < 2 * ordinary_error
+    return ~wild(errors) if is_bias else tame
+
+
+def _residuals(raw: np.ndarray) -> np.ndarray:
+    """How far each label lies above the middle of its predicted band."""
+    return (raw[:, 1] - raw[:, 0]) / 2
 
 
 def _fit_trend(
@@ -61,7 +84,7 @@ def _fit_trend(
     values, intercepts = np.zeros((features.shape[1], ROWS, 3)), NO_TREND.intercepts.copy()
     trend = Trend(smoother.knots, smoother.knot_counts, values, intercepts, NO_TREND.scale, 0)
     if raw.shape[1] == 2:
-        values[..., CENTRE], intercepts[CENTRE] = _fit_centre(smoother, (raw[:, 1] - raw[:, 0]) / 2)
+        values[..., CENTRE], intercepts[CENTRE] = _fit_centre(smoother, _residuals(raw))
     scale, scale_knots = _normal_scale(standardised(trend, features, raw))
     if scale_knots > 2 and len(raw) >= _EVENTS_FOR_A_FEATURE * features.shape[1]:
         scaled = trend._replace(scale=scale, scale_knots=scale_knots)
