@@ -3,6 +3,7 @@
 Rules:
 - A prescale is a hash of the path's name and the event's id, so every shard and every replay agrees.
 - A path in hertz passes p-values up to its rate over the input rate, times a correction from its own accept count.
+  The correction is gentle while chance explains it, and steep beyond, where the scores have moved.
 - No sliding second of event time holds more accepts than the cap. Part of the cap is reserved for `always` paths.
 """
 
@@ -30,6 +31,7 @@ _PATH = np.dtype(
     align=True,
 )
 _TICK_S = 0.02
+_HASTE = 12.0  # how much steeper a rate's correction is beyond what chance explains
 _ALL, _ORDINARY, _INVALID, _WARMING = range(4)  # kinds of accept that have a limit for each second
 _ACCEPTED, _REJECTED, _DROPPED, _REFUSED = range(4)
 _NEXT_TICK, _RESERVED, _LAST, _CLOSED_UNTIL, _DEAD_S, _ELAPSED_S = range(6)
@@ -138,7 +140,7 @@ def _decide(
                 continue
             path.eligible += 1
             path.least_p = min(path.least_p, p_values[row])
-            if path.always or p_values[row] <= path.level:
+            if path.always or (p_values[row] <= path.level and not _is_flooded(path)):
                 path.passed += 1
                 if path.share == 1 or uniform(path.key, keys[row]) < path.share:
                     path.prescaled += 1
@@ -196,6 +198,28 @@ def _note(menu: _Menu, kind: int, time: float) -> None:
     menu.accepts[kind] += 1
 
 
+@inline
+def _chance(expected: float) -> float:
+    """How far a count may stray by chance."""
+    return 4 * math.sqrt(expected)
+
+
+@inline
+def _is_flooded(path: Any) -> bool:
+    """Whether a path in hertz has kept far more since the last tick than its rate explains. It waits for the next."""
+    if path.rate_hz == 0:
+        return False
+    return path.kept >= 2 * path.rate_hz * max(path.step_s, _TICK_S) + _chance(path.rate_hz * path.horizon_s)
+
+
+@inline
+def _steepened(value: float, knee: float, slope: float) -> float:
+    """`value` up to `knee` on either side of zero, and from there on at this slope."""
+    if abs(value) <= knee:
+        return value
+    return math.copysign(knee + (abs(value) - knee) * slope, value)
+
+
 @routine
 def _tick(menu: _Menu, time: float) -> None:
     menu.values[_NEXT_TICK] = time + _TICK_S
@@ -213,7 +237,10 @@ def _tick(menu: _Menu, time: float) -> None:
             path.inputs, path.span_s = path.inputs * decay + path.eligible * path.share, path.span_s * decay + step_s
             if path.rate_hz:
                 level, scale = path.rate_hz * path.span_s / path.inputs, 2 * path.rate_hz * horizon_s
-                path.credit = min(path.credit + path.rate_hz * step_s - path.kept, max(-scale * math.log(level), 0))
+                haste = min(_HASTE, horizon_s / (3 * path.step_s))  # long steps would overshoot
+                chance = _chance(path.rate_hz * horizon_s)
+                owed = _steepened(path.credit, chance, 1 / haste) + path.rate_hz * step_s - path.kept
+                path.credit = min(_steepened(owed, chance, haste), max(-scale * math.log(level), 0))
                 path.credit = max(path.credit, -20 * scale)
                 path.level = min(level * math.exp(path.credit / scale) * (1 + 1e-12), 1)
                 if path.credit > 0:  # a small window, or ties, may give no p-value as small as the level
