@@ -17,7 +17,7 @@ from cpmonitor.errors import InputError
 
 ABSENT, GARBLED, MISSHAPEN = (np.float64(np.nan).view(np.int64) | np.array([1, 2, 3]) << 16).view(np.float64)
 
-Column = Any  # a NumPy array, a list, or an Arrow array of text or of lists
+Column = Any  # a NumPy array, a list, or an Arrow array of any other type
 
 
 class Table(dict[str, Column]):
@@ -65,6 +65,9 @@ def numbers(column: Column) -> np.ndarray:
     """Floats that a kernel can take. The result may be the caller's own array, so it is never written to."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiub" and column.size == len(column):
         values = column.reshape(-1)
+        if values.itemsize > 8:  # a long double may be too large, which makes it infinite
+            with np.errstate(over="ignore"):
+                return values.astype(np.float64)
         return values if values.dtype == np.float64 and values.flags.carray else values.astype(np.float64)
     items = _items(column)
     if set(map(type, items)) == {float}:
@@ -127,7 +130,7 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
     if values.dtype == object:
         seen: dict[str, int] = {}
         rows = [seen.setdefault(item if type(item) is str else name_of(item), len(seen)) for item in values.tolist()]
-        return [name if name.strip() else "" for name in seen], np.array(rows, np.int64)
+        return [name_of(name) for name in seen], np.array(rows, np.int64)
     if len(values) and (values == values[0]).all():
         found, order, which = values[:1], np.zeros(1, int), np.zeros(len(values), np.int64)
     else:
@@ -167,6 +170,8 @@ def _is_absent(value: Any) -> bool:
 
 
 def _number(value: Any) -> float:
+    if isinstance(value, np.complexfloating):  # `float` would warn, and drop the imaginary part
+        return GARBLED
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -29,6 +30,9 @@ OUTPUTS = (
     *("id", "status", "leaf", "drift", "p_value", "flag", "significance"),
     *("set", "set_size", "lower", "upper", "accept", "paths"),
 )
+UNREADABLE = "a value that Python cannot read".ljust(limits.MAX_TEXT_LENGTH + 1, ".")  # too long for an id or a group
+BINARY_PREFIX = "\\x"
+_NO_PLAIN_TEXT = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")  # control characters, and bytes that are no UTF-8
 
 
 class Labels(Section, frozen=True):
@@ -285,9 +289,22 @@ def cut_ends(cut: Cut) -> tuple[float, float]:
 
 
 def text_of(value: object) -> str:
-    """One spelling for a name that may arrive as text, a number or a boolean: 1, 1.0 and "1" are the same name."""
+    r"""One spelling for a name that may arrive as text, a number or a boolean: 1, 1.0 and "1" are the same name.
+
+    Bytes that are no plain text are spelled in hexadecimal, and the result can always be written as UTF-8.
+
+    >>> print(text_of(b"v1"), text_of(bytes([255, 0])))
+    v1 \xff00
+    """
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        text = str(value, "utf-8", "surrogateescape")
+        return BINARY_PREFIX + value.hex() if _NO_PLAIN_TEXT.search(text) else text
+    try:
+        text = str(value)
+    except ValueError:  # Python spells no integer of over 4,300 digits in decimal
+        return hex(value) if isinstance(value, int) else UNREADABLE
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,8 +1,8 @@
 """The `arrow` format: one IPC stream a message.
 
-No value is touched before the stream's size is bounded and Arrow has checked every offset and index. The engine then
-gets plain columns only: numbers, booleans, text, lists of those, and times. Dictionaries and string views are spelled
-out, and a column of any other type is left out, like any column that no setting names.
+No value is touched before the stream's size is bounded and Arrow has checked every offset and index. The engine gets
+every column, as it would from a caller of `Monitor`. Dictionaries, runs and string views are spelled out, so
+that their messages can merge.
 """
 
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ from cpmonitor import limits
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.errors import InputError
 from cpmonitor.formats import arrow_bounds
+from cpmonitor.formats.arrow_sizes import is_text_view, run_of_each_row, shares_values, spelled_bytes
 from cpmonitor.formats.tables import as_arrow, to_arrow
 from cpmonitor.formats.wire import Batch, Codec, Payload, as_list, too_large
 
@@ -26,12 +27,6 @@ _WRITING = pa.ipc.IpcWriteOptions(use_threads=False)
 _MERGED_GROWTH = 16  # a message that expands more than this stays alone, so that a batch's memory is bounded too
 _DAYS = range(-719_162, 2_932_897)  # since 1970, of the years 1 to 9999
 
-_SCALARS = (
-    *(types.is_null, types.is_boolean, types.is_integer, types.is_floating, types.is_decimal),
-    *(types.is_timestamp, types.is_date, types.is_string, types.is_large_string),
-    *(types.is_binary, types.is_large_binary, types.is_fixed_size_binary),
-)
-_LISTS = (types.is_list, types.is_large_list, types.is_fixed_size_list)
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -63,14 +58,11 @@ class Arrow(Codec):
             reader = pa.ipc.RecordBatchStreamReader(pa.py_buffer(payload), options=_READING)
             schema_size = 8 + int.from_bytes(payload[4:8], "little")
             layout = _layout(bytes(payload[:schema_size]))
-            kept, coded = layout.kept, layout.coded
             batches = []
             for batch in reader:
-                if len(kept) < batch.num_columns:
-                    batch = batch.select(kept)
                 batch.validate(full=True)
-                for i in coded:
-                    cost += _spelled_bytes(batch.column(i))
+                for i in layout.shared:
+                    cost += spelled_bytes(batch.column(i))
                     if cost > limits.MAX_MESSAGE_BYTES:
                         raise too_large(cost, limits.MAX_MESSAGE_BYTES, "bytes once its dictionaries are spelled out")
                     batch = batch.set_column(i, batch.schema.field(i).name, _spelled(batch.column(i)))
@@ -83,7 +75,8 @@ class Arrow(Codec):
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
             raise InputError(f"the message is not a valid Arrow IPC stream: {error!s:.200}") from None
-        return table, table.num_rows, layout if batches and cost <= _MERGED_GROWTH * len(payload) else object()
+        may_merge = batches and layout.merges and cost <= _MERGED_GROWTH * len(payload)
+        return table, table.num_rows, layout if may_merge else object()
 
     def _merge(self, parts: list[pa.RecordBatch]) -> pa.RecordBatch:
         return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
@@ -98,10 +91,10 @@ class _Layout:
     def __init__(self, schema: pa.Schema) -> None:
         if len(set(schema.names)) < len(schema):
             raise InputError("two columns of the message have the same name; rename one")
-        kinds = [_plain_type(field.type) for field in schema]
-        self.kept = [i for i, kind in enumerate(kinds) if kind is not None]
-        self.coded = [place for place, i in enumerate(self.kept) if kinds[i] != schema[i].type]
-        self.times = [place for place, i in enumerate(self.kept) if types.is_temporal(kinds[i])]
+        kinds = [_spelled_type(field.type) for field in schema]
+        self.shared = [i for i, field in enumerate(schema) if shares_values(field.type)]
+        self.times = [i for i, kind in enumerate(kinds) if types.is_timestamp(kind) or types.is_date(kind)]
+        self.merges = not any(map(shares_values, kinds))  # joined indices and run ends might overflow their type
 
 
 @lru_cache(maxsize=16)
@@ -109,39 +102,23 @@ def _layout(schema: bytes) -> _Layout:
     return _Layout(pa.ipc.read_schema(pa.py_buffer(schema)))
 
 
-def _plain_type(kind: pa.DataType) -> pa.DataType | None:
-    """The type in which the engine gets such a column, if it does."""
-    if any(test(kind) for test in _LISTS):
-        item = kind.value_type
-        return kind if any(test(item) for test in _SCALARS) and not types.is_temporal(item) else None
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    if types.is_string_view(kind) or types.is_binary_view(kind):
-        return _VIEWS[kind]
-    return kind if any(test(kind) for test in _SCALARS) else None
+def _spelled_type(kind: pa.DataType) -> pa.DataType:
+    """The type in which the engine gets such a column."""
+    is_coded = types.is_dictionary(kind) or types.is_run_end_encoded(kind)
+    if is_coded and (is_text_view(kind.value_type) or not shares_values(kind.value_type)):
+        kind = kind.value_type
+    return _VIEWS[kind] if is_text_view(kind) else kind
 
 
 def _spelled(column: pa.Array) -> pa.Array:
+    kind = _spelled_type(column.type)
+    if kind == column.type:
+        return column
     if types.is_dictionary(column.type):
         return _spelled(column.dictionary).take(column.indices)
-    return column.cast(_VIEWS[column.type]) if column.type in _VIEWS else column
-
-
-def _spelled_bytes(column: pa.Array) -> int:
-    """Many rows may point at one long text, so this is found before any is copied."""
-    import pyarrow.compute as pc
-
-    if column.type in _VIEWS:
-        lengths = np.frombuffer(column.buffers()[1] or b"", "<u4", 4 * len(column))[::4]  # a view opens with its length
-        return int(lengths.sum(dtype=np.int64))
-    values = column.dictionary
-    size = _spelled_bytes(values) if values.type in _VIEWS else 0
-    if size > limits.MAX_MESSAGE_BYTES or types.is_null(values.type):
-        return size
-    if types.is_primitive(values.type) or types.is_decimal(values.type):
-        return len(column) * 32
-    if types.is_fixed_size_binary(values.type):
-        return len(column) * values.type.byte_width
-    return size + (pc.sum(pc.binary_length(_spelled(values)).take(column.indices)).as_py() or 0)
+    if types.is_run_end_encoded(column.type):
+        return _spelled(column.values).take(as_arrow(run_of_each_row(column)))
+    return column.cast(kind)
 
 
 def _checked_times(column: pa.Array, name: str) -> pa.Array:

@@ -7,6 +7,7 @@ no number is NaN in a float field, and has all bits set in an integer field.
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.settings import text_of
+from cpmonitor.engine.settings import BINARY_PREFIX, text_of
 from cpmonitor.errors import InputError
 from cpmonitor.formats.sections import struct_type
 from cpmonitor.formats.wire import SEQUENCE, Batch, Codec, Payload, as_list
@@ -79,7 +80,7 @@ class Packed(Codec):
 
     def _default_struct(self, decisions: Decisions) -> np.dtype:
         fields = decision_fields(decisions.columns, len(decisions.classes))
-        if self._fields.get("id", "").startswith("char"):
+        if self._fields.get("id", "").startswith(("char", "uint64")):
             fields["id"] = self._fields["id"]
         return _struct_of(tuple(fields.items()))
 
@@ -98,8 +99,25 @@ def _struct_of(fields: tuple[tuple[str, str], ...]) -> np.dtype:
 def _column(values: np.ndarray) -> np.ndarray:
     """An aligned copy."""
     if values.dtype.kind == "S":  # C stops at the first zero byte, and what lies after it is often not cleared
-        return np.array([str(text.partition(b"\0")[0], "utf-8", "replace") for text in values.tolist()], object)
+        return np.array([_text(text.partition(b"\0")[0]) for text in values.tolist()], object)
     return values.view(np.uint8) != 0 if values.dtype == bool else values.copy()
+
+
+def _text(chars: bytes) -> str:
+    try:
+        return chars.decode()
+    except UnicodeDecodeError:
+        return text_of(chars)
+
+
+def _chars(text: str) -> bytes:
+    """A binary value goes back as the bytes that it came as."""
+    if text.startswith(BINARY_PREFIX):
+        with suppress(ValueError):
+            chars = bytes.fromhex(text.removeprefix(BINARY_PREFIX))
+            if text_of(chars) == text:
+                return chars
+    return text.encode()
 
 
 def _pack(columns: Mapping[str, Any], struct: np.dtype, count: int) -> np.ndarray:
@@ -118,7 +136,7 @@ def _pack(columns: Mapping[str, Any], struct: np.dtype, count: int) -> np.ndarra
 
 def _fill(field: np.ndarray, values: list[Any]) -> None:
     if field.dtype.kind == "S":
-        field[...] = [b"" if value is None else text_of(value).encode(errors="replace") for value in values]
+        field[...] = [b"" if value is None else _chars(text_of(value)) for value in values]
         return
     unknown = {"f": np.nan, "b": False}.get(field.dtype.kind, np.array(-1).astype(field.dtype))
     for i, value in enumerate(values):

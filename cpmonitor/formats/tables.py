@@ -110,7 +110,7 @@ def _instants(values: np.ndarray) -> pa.Array:
 
 
 def _spelled(values: Iterable[Any]) -> pa.Array:
-    return pa.array((None if v is None else text_of(v).encode(errors="replace") for v in values), pa.string())
+    return pa.array((None if v is None else text_of(v) for v in values), pa.string())
 
 
 def _bits(mask: np.ndarray) -> pa.Buffer:

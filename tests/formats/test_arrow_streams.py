@@ -19,6 +19,7 @@ VARIED = {
     "model_version": pa.array(["a text too long to lie inside its view", None, "v2"], pa.string_view()),
     "time": pa.array([1, 2, 3], pa.timestamp("s", "UTC")),
     "nothing": pa.nulls(3),
+    "other": pa.array([{"a": 1}] * 3),
 }
 
 
@@ -38,7 +39,7 @@ def decode(payload):
 
 @pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
 def test_the_engine_gets_plain_columns(compression):
-    events = decode(stream(*[{**VARIED, "other": pa.array([{"a": 1}] * 3)}] * 2, compression=compression)).events
+    events = decode(stream(*[VARIED] * 2, compression=compression)).events
     assert events.to_pydict() == {name: values.to_pylist() * 2 for name, values in VARIED.items()}
     assert (events["region"].type, events["model_version"].type) == (pa.string(), pa.large_string())
 

@@ -44,7 +44,7 @@ def test_arrow_holds_what_the_library_returns(classes, rows):
     [
         (np.array([7, "007", None], object), ["7", "007", None]),
         ([2**70, 1], [str(2**70), "1"]),
-        (["\ud800"], ["?"]),
+        (["\ud800"], ["\\ud800"]),
         (np.eye(2), [[1, 0], [0, 1]]),
         (np.array(["a", "bc"]), ["a", "bc"]),
         (pa.chunked_array([[1], [2]]), [1, 2]),
