@@ -1,4 +1,4 @@
-"""Uses the cpmonitor installed beside this interpreter, in the current folder: a replay, the demo and its page."""
+"""Uses the cpmonitor installed beside this interpreter, in the current folder: a mistake, a replay and the demo."""
 
 import json
 import random
@@ -12,6 +12,11 @@ from pathlib import Path
 import cpmonitor
 
 COMMAND = Path(sys.executable).with_name("cpmonitor")
+
+
+def mistake() -> None:
+    done = subprocess.run([COMMAND, "run"], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 2 and "Missing argument 'CONFIG'" in done.stderr, done.stderr
 
 
 def replay() -> None:
@@ -41,5 +46,6 @@ def demo() -> None:
 
 if __name__ == "__main__":
     assert Path(cpmonitor.__file__).is_relative_to(sys.prefix), f"{cpmonitor.__file__} is not the installed package"
+    mistake()
     replay()
     demo()
