@@ -3,9 +3,11 @@
 Text is `char[n]`: UTF-8, filled with zero bytes. In a decision, `status` is 0 (ok), 1 (warming) or 2 (invalid), and
 `set` has one byte for each class. Where no fields are listed for decisions, they are the output columns in order, with
 the types of `_DECISION_TYPES` and else float64, so that the struct depends on the config and never on the data. What is
-no number is NaN in a float field, and has all bits set in an integer field.
+no number is NaN in a float field, and has all bits set in an integer field. Only an id is hashed instead, so that
+distinct ids stay distinct.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,6 +16,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.settings import BINARY_PREFIX, text_of
@@ -21,6 +24,7 @@ from cpmonitor.errors import InputError
 from cpmonitor.formats.sections import struct_type
 from cpmonitor.formats.wire import SEQUENCE, Batch, Codec, Payload, as_list
 
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _DECISION_TYPES = {
     "id": "int64",
     "status": "uint8",
@@ -129,9 +133,19 @@ def _pack(columns: Mapping[str, Any], struct: np.dtype, count: int) -> np.ndarra
             numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.shape == field.shape
             if numeric and field.dtype.kind != "S" and (values.dtype.kind != "f" or field.dtype.kind == "f"):
                 field[...] = values
+            elif name == "id" and values is not None and field.dtype.kind in "iu" and field.ndim == 1:
+                field[...] = np.array([_id_bits(each) for each in as_list(values)], np.uint64)
             else:
                 _fill(field, [None] * count if values is None else as_list(values))
     return structs
+
+
+def _id_bits(value: Any) -> int:
+    """An id's own 64 bits, or else a hash that a consumer can repeat."""
+    text = "-1" if value is None else text_of(value)
+    if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**64:
+        return int(text) % 2**64
+    return xxh3_64_intdigest(_chars(text))
 
 
 def _fill(field: np.ndarray, values: list[Any]) -> None:

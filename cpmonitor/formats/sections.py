@@ -103,13 +103,10 @@ class Input(Endpoint, frozen=True, kw_only=True):
     fields: dict[str, str] = {}  # packed: the struct of an event
     reply_fields: dict[str, str] = {}  # packed on a router: the struct of a decision; by default every numeric column
     max_message_bytes: Annotated[int, Meta(ge=64, le=limits.MAX_MESSAGE_BYTES)] = 16 * MIB
-    queue_bytes: Bytes = 0  # for each peer; the default depends on the socket and the format
+    queue_bytes: Bytes = 1024 * MIB  # for each peer
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # A queue counts each message as the largest, and a stream of single events is slow through a short one.
-        single_events = self.socket != "router" and self.format in ("json", "msgpack")
-        force_setattr(self, "queue_bytes", self.queue_bytes or (4096 if single_events else 1024) * MIB)
         if self.format == "packed" and not self.fields:
             raise ValueError("format: packed needs the struct's fields, such as fields: {id: int64, score: float32}")
         if self.reply_fields and self.socket != "router":

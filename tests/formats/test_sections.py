@@ -62,7 +62,6 @@ def test_mistakes_are_named(keys, message):
         config(**keys)
 
 
-def test_only_one_way_streams_of_objects_get_the_longer_queue():
-    ends = [{"socket": "pull"}, {"socket": "router"}, {"socket": "pull", "format": "arrow"}]
-    ends.append({"socket": "pull", "queue_bytes": 2**26})
-    assert [convert({**end, "bind": "ipc://a"}, Input).queue_bytes for end in ends] == [2**32, 2**30, 2**30, 2**26]
+def test_no_peer_may_fill_more_than_a_gibibyte_by_default():
+    for end in ({"socket": "pull"}, {"socket": "sub", "format": "msgpack"}, {"socket": "router"}):
+        assert convert({**end, "bind": "ipc://a"}, Input).queue_bytes == 2**30

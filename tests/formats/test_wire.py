@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from xxhash import xxh3_64_intdigest
 
 from cpmonitor import limits
 from cpmonitor.engine.decisions import Decisions
@@ -188,6 +189,13 @@ def test_packed_is_a_c_struct_without_padding():
     decisions = decisions_for(batch.events["id"], classes=("x", "y"), set=np.array([[False, True], [True, True]]))
     assert struct.unpack("<4sBd2?", codec.replies(batch, decisions)[0]) == (b"a\0\0\0", 0, 0.5, False, True)
     assert "pragma pack" in next(codec.decode([bytes(16)])).error
+
+
+def test_ids_that_are_no_integers_stay_distinct_in_a_packed_output():
+    codec = wire.codec("packed", {"id": "uint64"})
+    ids = np.array(["order-1", "order-2", "007", 2**70, "7", 2**64 - 2, -3], object)
+    hashed = [xxh3_64_intdigest(str(each).encode()) for each in ids[:4]]
+    assert codec.to_columns(codec.encode(decisions_for(ids)))["id"].tolist() == [*hashed, 7, 2**64 - 2, 2**64 - 3]
 
 
 def test_a_producer_never_changes_an_id_to_fit_a_struct():

@@ -35,7 +35,7 @@ metrics: {listen: "0.0.0.0:9464"}
 shards: {{ ternary .Values.shards 1 .Values.shareRates }}
 {{- if not (hasKey $given "inputs") }}
 inputs:
-  - {socket: pull, bind: "tcp://0.0.0.0:5555", queue_bytes: 1073741824}  # well within the memory limit
+  - {socket: pull, bind: "tcp://0.0.0.0:5555"}
   - {socket: router, bind: "tcp://0.0.0.0:5556"}
 {{- if not (hasKey $given "outputs") }}
 outputs:
