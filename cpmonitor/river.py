@@ -5,8 +5,9 @@
 - Further keywords of a constructor are the monitor's settings. The features that they name are read from `x`.
 """
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from river import base
 from river.conf import Interval
@@ -18,6 +19,21 @@ from cpmonitor.monitor import Monitor
 __all__ = ["ConformalClassifier", "ConformalFilter", "ConformalRegressor"]
 
 EventId = int | str | None
+
+
+class _Learned(NamedTuple):
+    parts: list[Any]
+    decision: dict[str, Any]
+
+    def is_of(self, x: Any, args: tuple[Any, ...]) -> bool:
+        """Whether this is the very example, unchanged. One that is merely equal is another event."""
+        parts = _parts(x, args)
+        return len(parts) == len(self.parts) and all(map(operator.is_, parts, self.parts))
+
+
+def _parts(x: Any, args: tuple[Any, ...]) -> list[Any]:
+    """An example with its values, because a caller may fill one dict again and again."""
+    return [x, *args, *(x.values() if isinstance(x, Mapping) else ())]
 
 
 class ConformalFilter(base.AnomalyFilter):
@@ -34,23 +50,41 @@ class ConformalFilter(base.AnomalyFilter):
         self.alpha, self.settings = alpha, settings
         self.monitor = _monitor(task="anomaly", alpha=alpha, **settings)
         self._features = _features(self.monitor, {})
+        self._learned: _Learned | None = None  # the example learned last, until the next is scored
+        self._rescored: tuple[float, dict[str, Any]] | None = None  # its score after learning, and its decision
 
     def score_one(self, x: Any, *args: Any, **kwargs: Any) -> float:
         self._features = _features(self.monitor, x)  # a pipeline gives `classify` the score alone
-        return self.anomaly_detector.score_one(x, *args, **kwargs)
+        score = self.anomaly_detector.score_one(x, *args, **kwargs)
+        self._rescored = None
+        if self._learned is not None and self._learned.is_of(x, args):
+            self._rescored = (score, self._learned.decision)
+        self._learned = None
+        return score
 
     def classify(self, score: float) -> bool:
-        """Whether the score is flagged, at the features of the example that was scored last."""
-        return bool(_decide(self.monitor, self._features, score=score, calibrate=False)["flag"])
+        """Whether the score is flagged, at the features of the example that was scored last.
+
+        A pipeline scores each example again just after learning it, when it no longer looks strange to the detector.
+        That example keeps the decision that it got in `learn_one`.
+        """
+        return bool(self._decision(score)["flag"])
 
     def p_value(self, score: float) -> float:
-        return float(_decide(self.monitor, self._features, score=score, calibrate=False)["p_value"])
+        return float(self._decision(score)["p_value"])
 
     def learn_one(self, x: Any, *args: Any, **kwargs: Any) -> None:
+        self._learned = None
         score = self.score_one(x, *args)
-        flagged = _decide(self.monitor, self._features, score=score)["flag"]
-        if not (flagged and self.protect_anomaly_detector):
+        decision = _decide(self.monitor, self._features, score=score)
+        if not (decision["flag"] and self.protect_anomaly_detector):
             self.anomaly_detector.learn_one(x, *args, **kwargs)
+        self._learned = _Learned(_parts(x, args), decision)
+
+    def _decision(self, score: float) -> dict[str, Any]:
+        if self._rescored is not None and self._rescored[0] == score:
+            return self._rescored[1]
+        return _decide(self.monitor, self._features, score=score, calibrate=False)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:

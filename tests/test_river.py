@@ -79,6 +79,32 @@ def test_a_filter_shields_the_rest_of_a_pipeline_group_by_group():
     assert model.predict_one({}) == 5.0
 
 
+class Forgiving(Echo):
+    """What it has just learned no longer looks strange."""
+
+    def score_one(self, x):
+        return -9.0 if self.learned[-1:] == [x["score"]] else x["score"]
+
+
+@pytest.mark.parametrize("protect", [True, False])
+def test_a_pipeline_holds_back_what_was_flagged_before_learning(protect):
+    scores = np.random.default_rng(0).normal(size=500)
+    flags = Monitor(task="anomaly", alpha=0.1, window=100).process({"score": scores})["flag"]
+    last = Echo()
+    model = ConformalFilter(Forgiving(), 0.1, protect, window=100) | last
+    for score in scores:
+        model.learn_one({"score": score})
+    assert flags.any() and last.learned == scores[~flags].tolist()
+
+
+def test_a_dict_that_is_filled_again_is_another_example():
+    model, x = ConformalFilter(Echo(), 0.1), {}
+    for x["score"] in range(100, 0, -1):
+        model.learn_one(x)
+    x["score"] = 1000
+    assert model.classify(model.score_one(x))
+
+
 def test_intervals_cover_and_follow_a_partition():
     rng, n = np.random.default_rng(0), 3000
     model = ConformalRegressor(dummy.StatisticRegressor(stats.Mean()), partition={"features": ["spread"]})
