@@ -27,6 +27,7 @@ _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 300
 _TITLE_ROWS = 100  # the most that may stand above the header
 _RAGGED, _BLANK = -1, -2
+_TOTALS = r"^\s*(grand )?(totals?|sum):?\s*$"
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,33 @@ class Delimited(Source):
 
     def batches(self, choose: Choose) -> Iterator[pa.RecordBatch]:
         chosen = choose(self.names)
-        rows, last = 0, None
+        for batch in self._without_totals(self._rows()):
+            if len(batch):
+                yield pa.record_batch({name: self._trimmed(batch.column(place)) for name, place in chosen.items()})
+
+    def _rows(self) -> Iterator[pa.RecordBatch]:
+        rows = 0
         for block in self._blocks():
             if len(batch := self._parsed(block, rows)):
-                yield pa.record_batch({name: self._trimmed(batch.column(place)) for name, place in chosen.items()})
-                rows, last = rows + len(batch), batch.column(0)[-1].as_py()
-        if re.fullmatch(r"\s*(grand )?(totals?|sum):?\s*", last or "", re.IGNORECASE):
-            self.warn_once("the last row seems to hold totals, and was read as an event; delete it")
+                yield batch
+                rows += len(batch)
+
+    def _without_totals(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """A last row that starts with "Total" is no event, unless other rows start so too."""
+        marked_rows = 0
+        held_back = None
+        for batch in batches:
+            if held_back is not None:
+                yield held_back
+                held_back = None
+            marks = pc.match_substring_regex(batch.column(0), _TOTALS, ignore_case=True)
+            marked_rows += marks.true_count
+            if marked_rows == 1 and marks[-1].as_py():
+                held_back = batch[-1:]
+                batch = batch[:-1]
+            yield batch
+        if held_back is not None:
+            self.warn_once("the last row seems to hold totals, and is left out")
 
     def _blocks(self) -> Iterator[bytes]:
         """Whole rows as valid UTF-8."""

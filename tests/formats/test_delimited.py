@@ -200,6 +200,12 @@ def test_what_cannot_be_known_is_named(read, content, message):
         read(content)
 
 
+def test_a_row_of_totals_is_no_event(read):
+    assert read(TIDY + "Total,1237.25,\n") == EVENTS
+    assert read(TIDY + "sum,4,\nsum,5,\n")["score"][-2:] == [4, 5]
+    assert read(TIDY + "sum,4,\nx,5,\n")["score"][-2:] == [4, 5]
+
+
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
