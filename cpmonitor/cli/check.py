@@ -52,7 +52,6 @@ def _reference_scores(settings: Settings) -> int | None:
 
 
 def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
-    from cpmonitor.conformal.levels import scores_needed
     from cpmonitor.engine.settings import cut_ends
 
     if settings.nonconformity == "knn" and held is None:
@@ -63,9 +62,11 @@ def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
     if most < settings.scores_needed:
         raise ConfigError(f"it would never stop warming: {_needs(settings)}, but {limit}")
     for name, path in settings.paths.items():
+        try:
+            path.check_window(name, most, limit)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
         never = f"path {name!r} can never fire"
-        if path.alpha and most < (needed := scores_needed(path.alpha, settings.assurance)):
-            raise ConfigError(f"{never}: alpha {path.alpha:g} needs {needed:,} scores, but {limit}")
         low, high = cut_ends(path.set_size or (None, None))
         if not any(low <= size <= high for size in range(path.contains is not None, len(settings.classes) + 1)):
             raise ConfigError(f"{never}: no set of its kind has a size within [{low:g}, {high:g}]")
@@ -129,19 +130,21 @@ def _trigger(settings: Settings) -> Iterator[Row]:
     for bit, (name, path) in enumerate(settings.paths.items()):
         yield f"Path {name}", f"bit {bit}: {', '.join(_conditions(path, settings))}"
     if settings.trigger and (cap := settings.trigger.max_rate_hz):
-        budget = sum((path.rate_hz or 0) / path.prescale for path in settings.paths.values() if not path.shadow)
+        budget = sum(path.rate_hz or 0 for path in settings.paths.values() if not path.shadow)
         crowded = f"; the paths in hertz ask for {budget:g}, so expect dead time" if budget >= cap else ""
         yield "Cap", f"{cap:,} accepts in any second{crowded}"
 
 
 def _conditions(path: engine.Path, settings: Settings) -> Iterator[str]:
-    from cpmonitor.conformal.levels import scores_needed
     from cpmonitor.engine.settings import cut_ends
 
     if path.alpha:
-        yield f"p <= {path.alpha:g}, which needs {scores_needed(path.alpha, settings.assurance):,} scores"
+        yield f"p <= {path.alpha:g}, which needs {path.scores_needed:,} scores"
+        if settings.assurance:
+            yield "on average and without the assurance"
     if path.rate_hz:
-        yield f"{path.rate_hz:g} Hz, for an input of up to {path.rate_hz * (settings.window + 1):,.0f} Hz"
+        most_input_hz = path.rate_hz / path.share * (settings.window + 1)  # at the window's least p-value
+        yield f"{path.rate_hz:g} Hz kept, for an input of up to {most_input_hz:,.0f} Hz"
     if path.always:
         yield "every event"
     if path.contains is not None:

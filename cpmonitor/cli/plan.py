@@ -4,6 +4,7 @@ The threshold is the k-th largest of n scores, so the rate that it gives is Beta
 distribution. Its relative spread is about 1/sqrt(k), and k is about alpha times n.
 """
 
+import inspect
 import math
 from typing import Annotated
 
@@ -78,7 +79,10 @@ def rate_band(alpha: float, window: int, share: float) -> tuple[float, float]:
     """The central interval that holds the realised error rate of this share of all windows."""
     from scipy.special import betaincinv
 
-    rank = min(max(math.floor(round(alpha * (window + 1), 6)), 1), window)
+    from cpmonitor.conformal.window import allowance
+
+    # The engine's own rule, uncompiled: only kernels can call the compiled one.
+    rank = min(max(inspect.unwrap(allowance)(window, alpha), 1), window)
     low, high = betaincinv(rank, window + 1 - rank, [(1 - share) / 2, (1 + share) / 2])
     return low, high
 

@@ -103,6 +103,24 @@ class Path(Section, frozen=True):
             if cut is not None:
                 check_cut(name, cut)
 
+    @property
+    def share(self) -> float:
+        """Of the events that pass, the share that the prescale keeps. `rate_hz` is the rate of those kept."""
+        return 1 / self.prescale
+
+    @property
+    def scores_needed(self) -> int:
+        """The least window in which the path can pass an event. `assurance` does not apply to paths."""
+        return scores_needed(self.alpha) if self.alpha else 0
+
+    def check_window(self, name: str, size: int, cause: str) -> None:
+        """`cause` says why a window holds no more than `size` scores."""
+        if size < self.scores_needed:
+            raise ValueError(
+                f"path {name!r} can never fire: alpha {self.alpha:g} needs a window of {self.scores_needed:,} scores "
+                f"or more, and {cause}"
+            )
+
 
 class Trigger(Section, frozen=True):
     paths: Annotated[dict[str, Path], Meta(min_length=1, max_length=limits.MAX_PATHS)]
@@ -195,11 +213,7 @@ class Settings(Section, frozen=True):
                     raise ValueError(f"the condition of path {name!r} applies to task {task!r} only")
             if path.contains is not None and (wanted := text_of(path.contains)) not in self.class_names:
                 raise ValueError(f"path {name!r}: {wanted!r} is not a class; {suggestion(wanted, self.class_names)}")
-            if path.alpha and self.window < (needed := scores_needed(path.alpha)):
-                raise ValueError(
-                    f"path {name!r} can never fire: alpha {path.alpha:g} needs a window of {needed:,} scores "
-                    f"or more, and window is {self.window:,}"
-                )
+            path.check_window(name, self.window, f"window is {self.window:,}")
 
     @property
     def paths(self) -> dict[str, Path]:

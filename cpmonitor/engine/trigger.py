@@ -53,7 +53,7 @@ class Trigger:
         paths = np.zeros(len(trigger.paths), _PATH)
         for row, (name, path) in zip(paths, trigger.paths.items(), strict=True):
             row["key"] = stream(settings.seed, Purpose.PRESCALE, zlib.crc32(name.encode()))
-            row["share"], row["always"], row["shadow"] = 1 / path.prescale, path.always, path.shadow
+            row["share"], row["always"], row["shadow"] = path.share, path.always, path.shadow
             row["rate_hz"], row["horizon_s"] = path.rate_hz or 0, max(1, 50 / (path.rate_hz or math.inf))
             row["level"], row["least_p"], row["updated"] = 0 if path.rate_hz else path.alpha or 1, 1, np.nan
         limits = np.array([trigger.max_rate_hz or 0] * 2 + [trigger.invalid_hz, trigger.warming_hz])

@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
 from commands import config_with, fails, succeeds
+
+from cpmonitor import Monitor
 
 SETS = {"task": "classification", "classes": ["a", "b"]}
 
@@ -21,6 +24,20 @@ def test_it_says_what_a_config_means(tmp_path):
     ):
         assert fact in said
     assert not (tmp_path / "state").exists()
+
+
+def test_paths_are_described_as_the_engine_treats_them(tmp_path):
+    paths = {"tight": {"alpha": 1e-3}, "budget": {"rate_hz": 100, "prescale": 10}}
+    keys = {"task": "anomaly", "alpha": 0.1, "assurance": 0.95, "window": 999}
+    said = succeeds("check", config_with(tmp_path, **keys, trigger={"max_rate_hz": 50, "paths": paths}))
+    assert "needs 999 scores, on average and without the assurance" in said
+    assert "100 Hz kept, for an input of up to 1,000,000 Hz" in said
+    assert "ask for 100, so expect dead time" in said
+    rising = {"score": np.arange(1000.0)}
+    assert Monitor(**keys, trigger={"paths": {"tight": paths["tight"]}}).process(rising)["accept"].tolist()[-2:] == [
+        False,
+        True,
+    ]
 
 
 def test_a_short_reference_warms_up_if_rolling_and_never_if_not(tmp_path):

@@ -16,6 +16,10 @@ def test_precision_features_and_windows_cost_memory():
     assert "Window 1,000,000 scores Memory 720 MB" in said
 
 
+def test_the_band_is_that_of_the_rank_that_the_engine_uses():
+    assert rate_band(0.02 - 1e-12, 99, 0.9) == rate_band(0.01, 99, 0.9) != rate_band(0.02, 99, 0.9)
+
+
 def test_five_sigma():
     said = succeeds("plan", "--sigma", 5)
     assert "First decision after 3,488,555 events" in said and "the largest window" in said
