@@ -18,6 +18,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from cpmonitor import limits
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.formats import wire
 from cpmonitor.formats.outgoing import payloads, plain_columns, take
@@ -37,7 +38,7 @@ class _Process:
 
     exchange: Exchange
     unclaimed: deque["_Call"] = field(default_factory=deque)  # what `send` was given
-    lock: threading.Lock = field(default_factory=threading.Lock)  # for `unclaimed` and the count of timeouts
+    lock: threading.RLock = field(default_factory=threading.RLock)  # for `unclaimed` and the count of timeouts
 
 
 @dataclass(slots=True)
@@ -107,6 +108,7 @@ class Client:
         self._timeout_s = timeout_s
         self._on_timeout = on_timeout
         self._codec = wire.codec(format)
+        self._max_bytes = limits.MAX_MESSAGE_BYTES if format == "arrow" else limits.MAX_OBJECT_MESSAGE_BYTES
         self._outputs: Iterable[str] = answers.OUTPUTS  # until a reply tells which this monitor has
         self._connect = partial(Exchange, self.addresses, read_keys(secret_key, server_key), monitor, timeout_s)
         self._processes = {os.getpid(): _Process(self._connect())}
@@ -205,6 +207,11 @@ class Client:
             shares = self._shares(columns, count, is_label)
         for shard, share in enumerate(shares):
             for rows, payload in payloads(self._codec, columns, share):
+                if len(payload) > self._max_bytes:  # a daemon may hang up on it, and so hold up all that follows
+                    raise InputError(
+                        f"one event takes {len(payload):,} bytes, and no daemon reads over {self._max_bytes:,}; "
+                        "leave out the columns that the monitor does not use"
+                    )
                 call.requests.append(Request(shard, payload, len(rows)))
                 call.rows.append(rows if is_label is None else rows[~is_label[rows]])
         process.exchange.add(call.requests)

@@ -31,10 +31,10 @@ class Exchange:
         self._lines: list[tuple[Link, Connections]] = []
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may close the client in the middle of a call
         self._news = threading.Condition(self._lock)
         self._closed = False
-        self._polling = False  # a thread has let go of the lock, but not of the sockets
+        self._poller: int | None = None  # the thread that has let go of the lock, but not of the sockets
         self._clock = 0.0
         self._working_since = 0.0
         self._tend_at = 0.0
@@ -49,7 +49,7 @@ class Exchange:
         self._refuse_a_forked_child()
         with self._lock:
             now = self._clock
-            if self._polling:
+            if self._another_polls():
                 now += time.monotonic() - self._working_since
                 self._ring()
             for request in requests:
@@ -60,7 +60,7 @@ class Exchange:
         """Send what can be sent and take what has come, without waiting."""
         self._refuse_a_forked_child()
         with self._lock:
-            if not self._polling:
+            if not self._another_polls():
                 self._work(wait=False)
 
     def wait(self, is_over: Callable[[], bool]) -> None:
@@ -68,7 +68,7 @@ class Exchange:
         self._refuse_a_forked_child()
         with self._lock:
             while not is_over():
-                if self._polling:
+                if self._another_polls():
                     self._news.wait()
                 else:
                     self._work(wait=True, is_over=is_over)
@@ -78,7 +78,7 @@ class Exchange:
             if self._closed:
                 return
             self._closed = True
-            while self._polling:
+            while self._another_polls():
                 self._ring()
                 self._news.wait()
             for _, connections in self._lines:
@@ -86,6 +86,9 @@ class Exchange:
             self._context.term()
             self._alarm.close()
             self._bell.close()
+
+    def _another_polls(self) -> bool:
+        return self._poller is not None and self._poller != threading.get_ident()
 
     def _refuse_a_forked_child(self) -> None:
         if os.getpid() != self._pid:
@@ -122,13 +125,14 @@ class Exchange:
     def _poll(self, watched: list[tuple[Any, int]], wait_s: float) -> None:
         alarm = self._alarm.fileno()
         wait_ms = max(math.ceil(min(wait_s, TEND_S) * 1000), 0)
-        self._polling = True
+        interrupted = self._poller
+        self._poller = threading.get_ident()
         self._lock.release()
         try:
             ready = zmq.zmq_poll([*watched, (alarm, _IN)], wait_ms)
         finally:
             self._lock.acquire()
-            self._polling = False
+            self._poller = interrupted
         if any(found == alarm for found, _ in ready):
             self._alarm.recv(4096)
 

@@ -235,6 +235,22 @@ def test_what_is_not_a_batch_is_refused_before_anything_is_sent(events):
         client.decide(events)
 
 
+def test_an_event_that_no_daemon_would_read_is_refused_at_once():
+    with Client(free_address()) as client, pytest.raises(InputError, match="one event takes"):
+        client.decide_one({"score": 1, "image": "x" * 2**25})
+
+
+def test_a_signal_handler_may_close_a_client_that_waits():
+    code = f"""
+import signal, sys, cpmonitor
+client = cpmonitor.Client({free_address()!r}, timeout_s=600)
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(client.close() or 7))
+signal.alarm(1)
+client.decide_one(dict(score=1))
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 7
+
+
 def test_a_client_loads_no_heavy_library():
     code = f"import sys, cpmonitor; cpmonitor.Client({free_address()!r}).close(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
