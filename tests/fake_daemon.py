@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future
 import msgspec
 from fake_disk import FakeDisk
 
+from cpmonitor.cli import status
 from cpmonitor.engine.schema import convert, seconds
 from cpmonitor.formats.sections import Config
 from cpmonitor.formats.store import Store
@@ -120,6 +121,15 @@ class FakeDaemon:
         self.disk.restart(power_cut)
         return self.start()
 
+    def status(self):
+        return "\n".join(status.lines(status.describe(self.loop.view())))
+
+    def stop(self, all_left=True):
+        """As SIGTERM."""
+        self.loop.close(lambda: all_left)
+        self.store.close()
+        return self
+
     def run(self):
         """Until there is nothing left to do."""
         while self.control.step():
@@ -144,6 +154,26 @@ class FakeDaemon:
 
     def _load(self):
         return convert(self.raw, Config)
+
+
+class Allocations:
+    """Makes a call run out of memory once it has done its work, which is the worst moment for whoever called it."""
+
+    def __init__(self, monkeypatch, *calls):
+        self.fails = lambda name, arguments: False
+        self.failed = 0
+        for owner, name in calls:
+            monkeypatch.setattr(owner, name, self._failing(name, getattr(owner, name)))
+
+    def _failing(self, name, real):
+        def call(*arguments, **options):
+            result = real(*arguments, **options)
+            if self.fails(name, arguments):
+                self.failed += 1
+                raise MemoryError("no room")
+            return result
+
+        return call
 
 
 def as_payload(value):

@@ -1,6 +1,7 @@
 """A disk in memory that can die at any change, tear a write, or fill up."""
 
 import errno
+import io
 import random
 
 
@@ -42,10 +43,10 @@ class FakeDisk:
     def sizes(self):
         return {name: len(data) for name, data in self.files.items()}
 
-    def read(self, name):
+    def open(self, name):
         if name not in self.files:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
-        return memoryview(bytearray(self.files[name]))
+        return io.BytesIO(self.files[name])
 
     def write(self, name, parts):
         dying = self._begin()

@@ -77,7 +77,9 @@ _add_group_command("freeze", "Hold the window, the partition and the level as th
 _add_group_command("thaw", "Let them move again.")
 _add_group_command("reset", "Empty the window, and warm up again.")
 _add_group_command("refit", "Fit the partition again.")
-_add_group_command("acknowledge", "Accept the stream as the new normal, which ends `degraded`.")
+_add_group_command(
+    "acknowledge", "Accept the stream as the new normal, which ends `degraded` and a report of lost state."
+)
 
 
 @ctl.command()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def describe(view: "View") -> dict[str, Any]:
         name: {
             "task": snapshot.settings.task,
             "config_hash": snapshot.config_hash,
-            "verdict": asdict(judge(snapshot)),
+            "verdict": asdict(judge(snapshot, loss=view.service.losses.get(name))),
             "events": snapshot.events,
             "flags": snapshot.flags,
             "expected_flags": snapshot.expected_flags,
@@ -43,6 +43,8 @@ def lines(status: dict[str, Any]) -> Iterator[str]:
     for side in ("input", "output"):
         for name, figures in service[side + "s"].items():
             yield f"{side} {name}: {_counts(figures) or 'nothing yet'}"
+    for aside in service.get("set_aside", ()):
+        yield f"set aside until {date.fromtimestamp(aside['until'])}: {aside['name']}, {aside['holds']}"
     for name, monitor in status["monitors"].items():
         yield ""
         yield f"{name} ({monitor['task']}, config {monitor['config_hash']}): {monitor['verdict']['headline']}"

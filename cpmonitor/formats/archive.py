@@ -5,16 +5,20 @@ survives `kill -9` up to its last whole frame. A thread turns each finished spoo
 number and then removes it, so a crash in between only repeats that work. There is always an open spool. Its name and
 its frames tell the position that the archive has reached, and recovery from the journal adds only what lies beyond.
 A spool that holds more than sound frames and a torn end is kept as `*.unreadable`.
+
+Frames that the disk refuses wait in memory, in order and up to a bound, and are written once it takes them.
 """
 
+import errno
 import logging
 import os
 import re
 import struct
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,6 +32,7 @@ from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats.disk import Folder
+from cpmonitor.formats.layout import Frame
 from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
 from cpmonitor.formats.writers import open_writer
 
@@ -36,12 +41,18 @@ _STREAM_END = b"\xff\xff\xff\xff\0\0\0\0"  # of every payload
 _INPUTS = ("time", "score", "prediction", "run", "block")
 _SPOOL_BYTES = 2**28
 _RETRY_S = 10
+_ENTRY_BYTES = 200  # what a waiting frame costs beyond its payload
 
 log = logging.getLogger("cpmonitor")
 
 
 class Archive:
-    def __init__(self, folder: Path, monitor: str, rotate_rows: int = 10**6, rotate_s: float = 3600.0) -> None:
+    def __init__(
+        self, folder: Path, monitor: str, rotate_rows: int = 10**6, rotate_s: float = 3600.0, queue_bytes: int = 2**28
+    ) -> None:
+        self.waiting: deque[Frame] = deque()
+        self.waiting_bytes = 0
+        self._queue_bytes = queue_bytes
         self._folder, self._monitor = Path(folder), monitor
         self._rotate_rows, self._rotate_s = rotate_rows, rotate_s
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="archive")
@@ -61,7 +72,19 @@ class Archive:
                 self._reached = max(chain([first], (end for end, _ in _frames(path))))
             sealed = self._named(rf"{re.escape(monitor)}-(\d+)\.parquet")
             self._number = max([0, *(spool[0] for spool in spools), *(int(match[1]) for match in sealed)])
-            self._rotate()
+            self._taken = self._reached  # the position after the waiting frames
+            try:
+                self._rotate()
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # on a full disk, the first write tries again
+                    raise
+
+    def resume(self, frames: Iterable[Frame]) -> None:
+        """Take the frames that were waiting at a checkpoint, apart from those that have been written since."""
+        for frame in frames:
+            begins_again = not frame.rows
+            if self.waiting or begins_again or frame.end > self._reached:
+                self._enqueue(frame)
 
     def write(
         self,
@@ -73,20 +96,28 @@ class Archive:
         stamp: float | np.ndarray | None = None,
         replayed: bool = False,
     ) -> None:
-        """Keep the decisions of a batch that `kept` indexes. `position` counts the monitor's events before it."""
+        """Keep the decisions of a batch that `kept` indexes. `position` counts the monitor's events before it.
+
+        If this raises, they are neither written nor waiting.
+        """
         if replayed:
-            kept = kept[kept >= self._reached - position]
+            kept = kept[kept >= self._taken - position]
+        elif position < self._taken:  # the monitor began again without its state
+            self._enqueue(Frame(position, 0, b""))
         with self._reporting():
-            if not replayed and position < self._reached:  # the monitor began again without its state
-                self._reached = position
-                self._rotate()
+            if len(kept) and self.waiting_bytes >= self._queue_bytes:
+                self._flush()
             if len(kept):
                 rows = _rows(settings, events, decisions.take(kept), position + kept, stamp)
-                self._append(rows, position + len(decisions))
+                self._enqueue(Frame(position + len(decisions), len(rows), _serialised(rows)))
+            with suppress(OSError, MemoryError):  # the rows wait, and `tick` tells why
+                self._flush()
 
     def tick(self) -> None:
-        """Rotate a spool that is old enough, and report a Parquet file that could not be written."""
+        """Write what waits, rotate a spool that is old enough, and report a Parquet file that could not be written."""
         with self._reporting():
+            if self.waiting:
+                self._flush()
             now = time.monotonic()
             if self._rows and now - self._began >= self._rotate_s:
                 self._rotate()
@@ -106,29 +137,49 @@ class Archive:
     def close(self) -> None:
         try:
             with self._reporting():
+                self._flush()
                 self._rotate()
                 if self._sealing:
                     self._sealing.result()
         finally:
             self._thread.shutdown()
-            self._spool.close()
+            if self._spool:
+                self._spool.close()
 
-    def _append(self, rows: pa.RecordBatch, end: int) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as stream:
-            stream.write_batch(rows)
-        payload = sink.getvalue()
-        frame = memoryview(_FRAME.pack(len(payload), end, xxh3_64_intdigest(payload, end)) + payload)
+    def _enqueue(self, frame: Frame) -> None:
+        self.waiting.append(frame)
+        self.waiting_bytes += len(frame.payload) + _ENTRY_BYTES
+        self._taken = frame.end
+
+    def _flush(self) -> None:
+        if not self._spool:
+            self._rotate()
+        while self.waiting:
+            frame = self.waiting[0]
+            if frame.rows:
+                self._append(frame)
+            else:
+                self._reached = frame.end
+                self._rotate()
+            self.waiting.popleft()
+            self.waiting_bytes -= len(frame.payload) + _ENTRY_BYTES
+            if self._rows >= self._rotate_rows or self._bytes >= _SPOOL_BYTES:
+                self._rotate()
+
+    def _append(self, frame: Frame) -> None:
+        head = _FRAME.pack(len(frame.payload), frame.end, xxh3_64_intdigest(frame.payload, frame.end))
+        rest = memoryview(head + frame.payload)
         try:
-            while frame:
-                frame = frame[self._spool.write(frame) :]
+            while rest:
+                rest = rest[self._spool.write(rest) :]
         except OSError:
             self._spool.truncate(self._spool.seek(self._bytes))
             raise
-        self._began = self._began if self._rows else time.monotonic()
-        self._bytes, self._rows, self._reached = self._spool.tell(), self._rows + len(rows), end
-        if self._rows >= self._rotate_rows or self._bytes >= _SPOOL_BYTES:
-            self._rotate()
+        if not self._rows:
+            self._began = time.monotonic()
+        self._bytes = self._spool.tell()
+        self._rows += frame.rows
+        self._reached = frame.end
 
     def _rotate(self) -> None:
         spool = (self._folder / f".{self._monitor}-{self._number + 1:08}-{self._reached}.spool").open("xb", buffering=0)
@@ -185,6 +236,13 @@ def _rows(settings: Settings, events: Any, kept: Decisions, positions: np.ndarra
     decided = to_arrow(kept)
     columns = {"position": as_arrow(positions), **dict(zip(decided.schema.names, decided.columns, strict=True))}
     return pa.record_batch(columns | inputs | {"config_hash": as_arrow(kept.config_column())})
+
+
+def _serialised(rows: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as stream:
+        stream.write_batch(rows)
+    return sink.getvalue().to_pybytes()
 
 
 def _taken(column: Column, rows: np.ndarray) -> Column:

@@ -1,21 +1,23 @@
 """A tree of state as one file: versioned, checksummed, replaced atomically, and never a pickle.
 
-A tree is dicts and lists of None, bool, int, float, str, bytes and numeric NumPy arrays. Format 1, little-endian:
+A tree is dicts and lists of None, bool, int, float, str, bytes and numeric NumPy arrays. The file, little-endian:
 
     "cpmstate", uint32 format, uint32 zero, uint64 length of the outline
-    the outline: the tree in MessagePack, where extension 1 is an array as [dtype, shape, offset]
-                 and extension 2 is an integer past 64 bits, in hexadecimal
-    the arrays' bytes; they and each array start at a multiple of 64
+    the outline: the tree in MessagePack, where extension 1 is an array as [dtype, shape, offset],
+                 extension 2 is an integer past 64 bits, in hexadecimal, and extension 3 is long bytes as [size, offset]
+    the arrays and the long bytes; they and each of them start at a multiple of 64
     uint64 XXH3 of all the above
 
-Arrays are written from where they lie and read as views of one buffer, so a large window costs no extra copy.
+Arrays are written from where they lie. Each is read straight into memory of its own, so that whoever takes the tree can
+keep some arrays and free the rest. What a tree holds in each format is declared in `layout`.
 """
 
+import io
 import math
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,14 +27,18 @@ from msgspec.msgpack import Ext
 from cpmonitor.errors import StateError
 from cpmonitor.formats.disk import Bytes, Disk, Folder
 
-FORMAT = 1
+FORMAT = 2
 UNFINISHED = ".unfinished"
 
 _MAGIC = b"cpmstate"
 _HEADER = struct.Struct("<8sI4xQ")
 _CHECKSUM = struct.Struct("<Q")
 _ALIGNMENT = 64
-_ARRAY, _LONG_INTEGER = 1, 2
+_ARRAY = 1
+_LONG_INTEGER = 2
+_LONG_BYTES = 3
+_INLINE_BYTES = 1024  # longer ones are not copied into the outline
+_CHUNK_BYTES = 2**18
 _NUMERIC = "biuf"
 
 
@@ -40,12 +46,17 @@ class NewerFormatError(StateError):
     """The file is sound, but a later release wrote it."""
 
 
+class Document(NamedTuple):
+    format: int
+    tree: dict[str, Any]
+
+
 def write_checkpoint(path: str | Path, tree: dict[str, Any]) -> None:
     save(Folder(Path(path).parent), Path(path).name, tree)
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    return load(Folder(Path(path).parent), Path(path).name)
+    return load(Folder(Path(path).parent), Path(path).name).tree
 
 
 def save(disk: Disk, name: str, tree: dict[str, Any]) -> None:
@@ -58,9 +69,10 @@ def save(disk: Disk, name: str, tree: dict[str, Any]) -> None:
         raise StateError(f"cannot write {disk.place(name)}: {error.strerror}") from error
 
 
-def load(disk: Disk, name: str) -> dict[str, Any]:
+def load(disk: Disk, name: str) -> Document:
     try:
-        return decode(disk.read(name), disk.place(name))
+        with disk.open(name) as file:
+            return read(file, disk.place(name))
     except OSError as error:
         raise StateError(f"cannot read {disk.place(name)}: {error.strerror}") from error
 
@@ -70,8 +82,16 @@ def encode(tree: dict[str, Any]) -> list[Bytes]:
     arrays: list[Bytes] = []
     size = 0
 
-    def outline_of(node: Any) -> Any:
+    def placed(content: Bytes) -> int:
         nonlocal size
+        offset = size
+        arrays.extend((content, _padding(len(content))))
+        size += len(content) + len(arrays[-1])
+        return offset
+
+    def outline_of(node: Any) -> Any:
+        if isinstance(node, msgspec.Struct):
+            node = msgspec.structs.asdict(node)
         if isinstance(node, dict):
             return {key: outline_of(value) for key, value in node.items()}
         if isinstance(node, list | tuple):
@@ -79,10 +99,10 @@ def encode(tree: dict[str, Any]) -> list[Bytes]:
         if isinstance(node, np.ndarray):
             if node.dtype.kind not in _NUMERIC:
                 raise TypeError(f"a checkpoint holds numeric arrays only, not {node.dtype}")
-            described = Ext(_ARRAY, msgspec.msgpack.encode([node.dtype.str, node.shape, size]))
-            arrays.extend((node.ravel().view(np.uint8).data, _padding(node.nbytes)))
-            size += node.nbytes + len(arrays[-1])
-            return described
+            offset = placed(node.ravel().view(np.uint8).data)
+            return Ext(_ARRAY, msgspec.msgpack.encode([node.dtype.str, node.shape, offset]))
+        if isinstance(node, Bytes) and len(node) > _INLINE_BYTES:
+            return Ext(_LONG_BYTES, msgspec.msgpack.encode([len(node), placed(node)]))
         if isinstance(node, int) and not -(2**63) <= node < 2**64:
             return Ext(_LONG_INTEGER, f"{node:x}".encode())
         return node.item() if isinstance(node, np.generic) else node
@@ -92,32 +112,58 @@ def encode(tree: dict[str, Any]) -> list[Bytes]:
     checksum = xxhash.xxh3_64()
     for part in parts:
         checksum.update(part)
+    arrays.clear()  # `outline_of` refers to itself, so what it holds would wait for the cycle collector
     return [*parts, _CHECKSUM.pack(checksum.intdigest())]
 
 
-def decode(data: Bytes, place: str) -> dict[str, Any]:
-    """The tree, whose arrays are views of `data`."""
-    body = memoryview(data)[: -_CHECKSUM.size]
-    if len(body) < _HEADER.size or body[: len(_MAGIC)] != _MAGIC:
+def verify(file: BinaryIO, place: str) -> int:
+    """The bytes before the checksum. Raises `StateError` unless the file is a sound checkpoint."""
+    size = file.seek(0, io.SEEK_END) - _CHECKSUM.size
+    file.seek(0)
+    if size < _HEADER.size or file.read(len(_MAGIC)) != _MAGIC:
         raise StateError(f"{place} is not a cpmonitor checkpoint")
-    if (xxhash.xxh3_64_intdigest(body),) != _CHECKSUM.unpack_from(data, len(body)):
+    checksum = xxhash.xxh3_64(_MAGIC)
+    for start in range(len(_MAGIC), size, _CHUNK_BYTES):
+        checksum.update(file.read(min(_CHUNK_BYTES, size - start)))
+    if file.read() != _CHECKSUM.pack(checksum.intdigest()):
         raise StateError(f"{place} is damaged: its checksum is wrong")
-    _, version, length = _HEADER.unpack_from(body)
-    if version != FORMAT:
-        raise NewerFormatError(f"{place} has format {version} and this release reads {FORMAT}; upgrade cpmonitor")
+    return size
+
+
+def read(file: BinaryIO, place: str) -> Document:
+    """The file is read twice, so that nothing is allocated on the word of a damaged one."""
+    size = verify(file, place)
+    file.seek(0)
+    _, version, length = _HEADER.unpack(file.read(_HEADER.size))
+    if version > FORMAT:
+        raise NewerFormatError(f"{place} has format {version} and this release reads up to {FORMAT}; upgrade cpmonitor")
     end = _HEADER.size + length
-    arrays = body[end + len(_padding(end)) :]
+    arrays_start = end + len(_padding(end))
+
+    def go_to(offset: int, count: int) -> None:
+        if offset < 0 or count < 0 or arrays_start + offset + count > size:
+            raise ValueError("it describes bytes beyond its end")
+        file.seek(arrays_start + offset)
 
     def extension(code: int, content: memoryview) -> Any:
         if code == _LONG_INTEGER:
             return int(bytes(content), 16)
+        if code == _LONG_BYTES:
+            count, offset = msgspec.msgpack.decode(content, type=tuple[int, int])
+            go_to(offset, count)
+            return file.read(count)
         dtype, shape, offset = msgspec.msgpack.decode(content, type=tuple[str, list[int], int])
         if code != _ARRAY or np.dtype(dtype).kind not in _NUMERIC:
             raise ValueError(f"it holds an array of {dtype!r}")
-        return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
+        go_to(offset, math.prod(shape) * np.dtype(dtype).itemsize)
+        array = np.empty(shape, dtype)
+        file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        return array
 
     try:
-        return msgspec.msgpack.decode(body[_HEADER.size : end], type=dict[str, Any], ext_hook=extension)
+        if version < 1 or end > size:
+            raise ValueError("its header is wrong")
+        return Document(version, msgspec.msgpack.decode(file.read(length), type=dict[str, Any], ext_hook=extension))
     except (ValueError, TypeError, OverflowError, RecursionError, SyntaxError) as error:
         raise StateError(f"{place} is damaged: {error}") from None
 

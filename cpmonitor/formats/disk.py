@@ -3,14 +3,11 @@
 Any of them may raise `OSError`, and a write that raises may have left a part of its bytes.
 """
 
-import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
-
-import numpy as np
+from typing import BinaryIO, Protocol
 
 Bytes = bytes | bytearray | memoryview
 
@@ -25,8 +22,8 @@ class Disk(Protocol):
     def sizes(self) -> dict[str, int]:
         """Every file's name and bytes."""
 
-    def read(self, name: str) -> memoryview:
-        """A file's bytes, in memory that the caller may keep and change."""
+    def open(self, name: str) -> BinaryIO:
+        """A file to read."""
 
     def write(self, name: str, parts: Iterable[Bytes]) -> None:
         """Make or replace a file. On return its contents outlive a power cut."""
@@ -62,9 +59,11 @@ class Folder:
     def place(self, name: str) -> str:
         return str(self._path / name)
 
-    def lock(self) -> bool:
+    def lock(self, name: str = "lock") -> bool:
+        import fcntl  # only a daemon locks, and the library also runs where there is no such module
+
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = _private(self._path / "lock", os.O_RDWR | os.O_CREAT)
+        descriptor = _private(self._path / name, os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -80,8 +79,8 @@ class Folder:
                 sizes[name] = (self._path / name).stat().st_size
         return sizes
 
-    def read(self, name: str) -> memoryview:
-        return np.fromfile(self._path / name, np.uint8).data
+    def open(self, name: str) -> BinaryIO:
+        return (self._path / name).open("rb")
 
     def write(self, name: str, parts: Iterable[Bytes]) -> None:
         with open(self._path / name, "wb", opener=_private) as file:
@@ -98,7 +97,10 @@ class Folder:
             written += os.write(self._appending[1], data[written:])
 
     def sync(self, names: Iterable[str]) -> None:
-        for path in (*(self._path / name for name in names), self._path):
+        paths = [self._path / name for name in names]
+        if os.name != "nt":  # Windows cannot open a folder
+            paths.append(self._path)
+        for path in paths:
             with suppress(FileNotFoundError):
                 descriptor = os.open(path, os.O_RDONLY)
                 try:

@@ -5,9 +5,10 @@ seeded with the record's position in the whole journal, so a record cannot pass 
 to decode itself: it stays readable when the config has changed.
 """
 
+import io
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import xxhash
@@ -42,9 +43,9 @@ class Command(msgspec.Struct, array_like=True, tag=1, gc=False):
         """`tree` may hold whatever a checkpoint may, arrays included."""
         return cls(stamp, b"".join(checkpoint.encode(tree)))
 
-    @property
-    def tree(self) -> dict[str, Any]:
-        return checkpoint.decode(bytearray(self.encoded), "a command in the journal")
+    def document(self) -> checkpoint.Document:
+        """A command has a format of its own, as a checkpoint does."""
+        return checkpoint.read(io.BytesIO(self.encoded), "a command in the journal")
 
 
 Entry = Messages | Command
@@ -64,27 +65,38 @@ def record(entries: list[Entry], position: int) -> bytearray:
 
 
 class Segment:
-    """The sound records at the start of a segment's bytes."""
+    """The sound records at the start of a file, read one at a time. The figures count those read so far."""
 
-    def __init__(self, data: memoryview, position: int) -> None:
-        self.records: list[memoryview] = []
+    def __init__(self, file: BinaryIO, position: int) -> None:
+        self._file = file
+        self._size = file.seek(0, io.SEEK_END)
+        self.position = position  # of the next record
         self.sound_bytes = 0
         self.damaged = False  # what follows them is not merely a write that was cut short
-        while len(data) - self.sound_bytes >= _HEADER.size:
-            length, inverse, checksum = _HEADER.unpack_from(data, self.sound_bytes)
-            start = self.sound_bytes + _HEADER.size
-            body = data[start : start + length]
-            if length ^ inverse == _ALL_ONES and len(body) < length:
-                break
-            if (
-                length ^ inverse != _ALL_ONES
-                or xxhash.xxh3_64_intdigest(body, position + len(self.records)) != checksum
-            ):
-                self.damaged = True
-                break
-            self.records.append(body)
-            self.sound_bytes = start + length
+        file.seek(0)
 
     def __iter__(self) -> Iterator[Entry]:
-        for body in self.records:
+        while (body := self._next_record()) is not None:
             yield from _decode(body)
+
+    def skip_to_end(self) -> None:
+        while self._next_record() is not None:
+            pass
+
+    def _next_record(self) -> bytes | None:
+        room = self._size - self.sound_bytes - _HEADER.size
+        if room < 0:
+            return None
+        length, inverse, checksum = _HEADER.unpack(self._file.read(_HEADER.size))
+        if length ^ inverse != _ALL_ONES:
+            self.damaged = True
+            return None
+        if length > room:
+            return None
+        body = self._file.read(length)
+        if xxhash.xxh3_64_intdigest(body, self.position) != checksum:
+            self.damaged = True
+            return None
+        self.position += 1
+        self.sound_bytes += _HEADER.size + length
+        return body

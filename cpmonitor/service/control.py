@@ -4,18 +4,18 @@ Commands are taken one at a time, between batches. Their slow parts, such as rea
 compiling for it, run in the background while decisions go on; whatever changes the state then goes through the loop.
 """
 
-import logging
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
 
 from cpmonitor.engine.rehearsal import rehearse
+from cpmonitor.engine.settings import Settings
 from cpmonitor.errors import InputError, UserError
 from cpmonitor.formats.envelope import split_route
+from cpmonitor.formats.layout import Operate
 from cpmonitor.formats.sections import Config
 from cpmonitor.monitor import Monitor
 from cpmonitor.service.figures import View
@@ -77,13 +77,13 @@ class Control:
                 result = finish(future)
         except UserError as error:
             self._loop.log.say(order.command, f"refused: {error}")
-            self._answer(route, Answer(error=str(error)))
+            answer = Answer(error=str(error))
         except Exception as error:
-            self._loop.log.say("a bug in cpmonitor", f"{order.command} failed", logging.ERROR, error)
-            self._loop.checkpoint()
-            self._answer(route, Answer(error=f"cpmonitor failed on this command: {error!r}"))
+            answer = Answer(error=self._loop.report(f"the command {order.command}", error))
         else:
-            self._answer(route, Answer(result))
+            answer = Answer(result)
+        self._loop.undo()
+        self._answer(route, answer)
         return True
 
     def _begin(self, order: Order) -> Any:
@@ -96,7 +96,7 @@ class Control:
         name = loop.ledger.pick(order.monitor)
         if order.command == "thresholds":
             return loop.ledger.streams[name].monitor.thresholds()
-        said = loop.obey(asdict(replace(order, monitor=name)))
+        said = loop.obey(Operate(order.command, name, order.group, order.cuts, order.events))
         loop.figures.commands += 1
         group = "" if order.group is None else f" of group {order.group!r}"
         done = f"{name}: {order.command}{group} after {loop.ledger.streams[name].events:,} events"
@@ -108,14 +108,14 @@ class Control:
         future.add_done_callback(lambda _: self._wake())
         self._job = future, finish
 
-    def _prepare(self, running: dict[str, Any]) -> tuple[Config, dict[str, Monitor]]:
+    def _prepare(self, running: dict[str, Settings]) -> tuple[Config, dict[str, Monitor]]:
         config, new = self._load(), {}
         for name in config.monitors:
             settings = config.shard_settings(name)
             if name not in running:
                 new[name] = Monitor.from_settings(settings)
                 new[name].compile()
-            elif settings.to_dict() != running[name]:
+            elif settings != running[name]:
                 rehearse(settings)
         return config, new
 

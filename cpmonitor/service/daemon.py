@@ -1,7 +1,7 @@
 """The loop, wired to real sockets, a real disk, signals and the metrics port.
 
-The state directory is locked before anything is bound, so a second daemon takes nothing from the first. `/ready`
-answers only once the state is recovered and every kernel is compiled.
+The state directory and each archive's folder are locked before anything is bound, so a second daemon takes nothing from
+the first. `/ready` answers only once the state is recovered and every kernel is compiled.
 """
 
 import gc
@@ -17,6 +17,7 @@ from typing import Any
 
 from cpmonitor.engine.schema import seconds
 from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.errors import StateError
 from cpmonitor.formats.config import load_config
 from cpmonitor.formats.disk import Folder
 from cpmonitor.formats.store import Recovered, Store
@@ -26,14 +27,14 @@ from cpmonitor.service.http import HttpServer, Page
 from cpmonitor.service.logs import log
 from cpmonitor.service.loop import Loop
 from cpmonitor.service.metrics import Exporter
-from cpmonitor.service.sockets import Sockets
+from cpmonitor.service.sockets import LINGER_S, Sockets
 
 VIEW_S = 5.0  # the longest that a scrape waits for the loop
 _SWITCH_S = 5e-5  # the longest that a scrape or a checkpoint keeps the interpreter from the loop at a time
 
 
 class Daemon:
-    """Call `run` in the main thread. Other threads may call `view`, `snapshots` and `warnings`."""
+    """Call `run` in the main thread. Other threads may call `view`, `snapshots`, `warnings` and `losses`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -58,6 +59,9 @@ class Daemon:
     def warnings(self) -> list[str]:
         return self.view().service.warnings if self._ready else []
 
+    def losses(self) -> dict[str, str]:
+        return self.view().service.losses if self._ready else {}
+
     def run(self, describe: Callable[[View], Any], page: Page, tick: Callable[[], None]) -> None:
         """Until SIGTERM or SIGINT. `describe` answers `ctl status`; `page` and `tick` are the `HttpServer`'s."""
         config = self.config
@@ -71,20 +75,26 @@ class Daemon:
                 store = Store(Folder(config.state_dir), config.journal.max_bytes, every_s, writer)
                 stack.callback(_close, store)
                 recovered = store.recover()
-            sockets = stack.enter_context(closing(Sockets(config)))
+            for output in config.outputs:
+                if output.file:
+                    stack.enter_context(closing(_locked_archive(Path(output.file))))
+            network = stack.enter_context(ExitStack())
+            sockets = network.enter_context(closing(Sockets(config)))
             self._wake = sockets.wake
             if config.metrics:
                 server = HttpServer(config.metrics.listen, lambda: self._ready, self._metrics, page, tick)
                 stack.callback(server.close)
                 log.info("status page and metrics at %s", server.url)
-            loop = Loop(config, sockets, time, store, recovered, writer)
-            del recovered
+            try:
+                loop = Loop(config, sockets, time, store, recovered, writer)
+            except MemoryError:
+                raise StateError("there is not enough memory to start; the stored state is left whole") from None
             loop.compile()
             background = stack.enter_context(ThreadPoolExecutor(1, "control"))
             control = Control(loop, sockets.control, background, lambda: load_config(self._path), describe, self._wake)
             self._serve(loop, control, sockets)
             log.info("stopping")
-            loop.close()
+            loop.close(lambda: _hang_up(network))
 
     def _serve(self, loop: Loop, control: Control, sockets: Sockets) -> None:
         gc.freeze()  # a full collection would walk every object of the imported libraries while an event waits
@@ -103,10 +113,18 @@ class Daemon:
             control.step()
             if self._viewers:
                 loop.figures.denied_clients = sockets.gate.denied
-                view = loop.view()
-                while self._viewers:
-                    self._viewers.popleft().set_result(view)
+                self._show(loop)
         self._ready = False
+
+    def _show(self, loop: Loop) -> None:
+        try:
+            view = loop.view()
+        except MemoryError as error:
+            loop.report("a snapshot", error)
+            self._viewers.clear()  # they time out
+            return
+        while self._viewers:
+            self._viewers.popleft().set_result(view)
 
     def _metrics(self) -> bytes:
         view = self.view()
@@ -120,6 +138,24 @@ class Daemon:
             if first and not self._ready:  # still starting: there is nothing to finish
                 raise SystemExit
         self._wake()
+
+
+def _locked_archive(path: Path) -> Folder:
+    folder = Folder(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)  # as the umask says, unlike a state directory
+        if not folder.lock(".lock"):
+            raise StateError(f"another daemon or output writes its archive to {path}; give each a folder of its own")
+    except OSError as error:
+        raise StateError(f"cannot keep an archive in {path}: {error}") from error
+    return folder
+
+
+def _hang_up(network: ExitStack) -> bool:
+    """Whether every message left. libzmq tells only by not using up the time that it may linger."""
+    began = time.monotonic()
+    network.close()
+    return time.monotonic() - began < 0.9 * LINGER_S
 
 
 def _close(store: Store) -> None:

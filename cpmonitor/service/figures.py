@@ -25,8 +25,17 @@ class OutputFigures:
     events: int = 0
     dropped_messages: int = 0  # for pub: those that some subscriber was too far behind to get
     dropped_events: int = 0
-    queue_bytes: int = 0  # now waiting in the daemon for a push socket
+    queue_bytes: int = 0  # now waiting in the daemon for a push socket, or for room on the disk
     blocked: bool = False  # the queue is full, so the daemon reads no input
+
+
+@dataclass(slots=True)
+class AsideFigures:
+    """Something that the config leaves unused."""
+
+    name: str  # of the monitor or the output
+    holds: str
+    until: float  # Unix seconds
 
 
 @dataclass(slots=True)
@@ -50,6 +59,8 @@ class ServiceFigures:
     failed_reloads: int = 0
     commands: int = 0
     denied_clients: int = 0  # connections whose CURVE key is not on the allow-list
+    losses: dict[str, str] = field(default_factory=dict)  # of stored state, by monitor, until acknowledged
+    set_aside: list[AsideFigures] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:

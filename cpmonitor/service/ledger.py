@@ -1,10 +1,11 @@
 """All that the daemon must not forget, and the only code that changes it.
 
 The state is a function of the journal's entries alone. Live input is made into entries first, so the running daemon,
-recovery and an audit all take the same path. What is refused changes nothing and is not journalled.
+recovery and an audit all take the same path. What is refused changes nothing and is not journalled. After any
+other exception the ledger may be half changed, and must be restored.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,14 +16,15 @@ from msgspec.structs import replace
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.schema import convert
 from cpmonitor.engine.settings import INPUTS, Settings
-from cpmonitor.errors import InputError, StateError, suggestion
+from cpmonitor.errors import InputError, suggestion
 from cpmonitor.formats import wire
 from cpmonitor.formats.journal import Messages
+from cpmonitor.formats.layout import Change, Configure, DaemonState, Loss, Operate, StreamState, Tree
 from cpmonitor.formats.sections import Input, Limits
 from cpmonitor.monitor import Monitor
 from cpmonitor.service.senders import Requests, Sequences
 
-GROUP_COMMANDS = ("freeze", "thaw", "reset", "refit", "acknowledge")
+Fetch = Callable[[str], Tree]  # the tree of a file that a change names
 
 
 @dataclass(slots=True)
@@ -30,13 +32,24 @@ class Stream:
     """A monitor, and the counts from which its outputs take their sequence numbers."""
 
     monitor: Monitor
-    settings: dict[str, Any]  # as last asked for; the monitor may be waiting for a block's end to adopt them
+    settings: Settings  # as last asked for; the monitor may be waiting for a block's end to adopt them
     events: int = 0
     accepted: int = 0
     notices: int = 0
+    loss: str | None = None  # of stored state, until it is acknowledged
 
-    def take_notices(self) -> list[dict[str, Any]]:
+    @classmethod
+    def of(cls, monitor: Monitor, stored: StreamState) -> "Stream":
+        settings = convert(stored.settings, Settings)
+        return cls(monitor, settings, stored.events, stored.accepted, stored.notices, stored.loss)
+
+    def stored(self) -> StreamState:
+        return StreamState(self.settings.to_dict(), self.events, self.accepted, self.notices, self.loss)
+
+    def take_notices(self, earlier: list[dict[str, Any]] | None = None) -> list[dict[str, Any]]:
         notices = self.monitor.take_notices()
+        if earlier:
+            notices = earlier + notices
         if notices:
             notices = [{**notice, wire.SEQUENCE: number} for number, notice in enumerate(notices, self.notices)]
             self.notices += len(notices)
@@ -61,7 +74,6 @@ class Refused:
     """One message."""
 
     cause: str
-    fault: Exception | None = None  # a bug in cpmonitor, after which the journal may not lead to the present state
 
 
 def input_name(end: Input) -> str:
@@ -69,27 +81,28 @@ def input_name(end: Input) -> str:
 
 
 class Ledger:
-    def __init__(self, tree: Mapping[str, Any] | None, limits: Limits, inputs: tuple[Input, ...] = ()) -> None:
-        tree = tree or {"monitors": {}, "streams": {}, "requests": [], "sequences": []}
-        if "streams" not in tree:
-            raise StateError("the checkpoint was written by Monitor.save, not by a daemon; move it out of state_dir")
-        self.streams = {
-            name: Stream(Monitor.from_state(state), **tree["streams"][name]) for name, state in tree["monitors"].items()
-        }
-        self.requests = Requests(limits, tree["requests"])
-        self.sequences = Sequences(limits, tree["sequences"])
+    def __init__(self, state: DaemonState, limits: Limits, inputs: tuple[Input, ...] = ()) -> None:
+        self._limits = limits
         self._reply_fields = {input_name(end): tuple(end.reply_fields.items()) for end in inputs}
+        self.restore(state)
 
-    def tree(self) -> dict[str, Any]:
-        return {
-            "monitors": {name: stream.monitor.state() for name, stream in self.streams.items()},
-            "streams": {
-                name: {"settings": s.settings, "events": s.events, "accepted": s.accepted, "notices": s.notices}
-                for name, s in self.streams.items()
-            },
-            "requests": self.requests.state(),
-            "sequences": self.sequences.state(),
-        }
+    def restore(self, state: DaemonState) -> None:
+        """Each monitor is taken out of `state`, so that the arrays which it does not keep are freed at once."""
+        self.streams: dict[str, Stream] = {}
+        for name in list(state.monitors):
+            self.streams[name] = Stream.of(Monitor.from_state(state.monitors.pop(name)), state.streams[name])
+        self.requests = Requests(self._limits, state.clients)
+        self.sequences = Sequences(self._limits, state.senders)
+        self.aside = state.aside
+
+    def state(self) -> DaemonState:
+        return DaemonState(
+            monitors={name: stream.monitor.state() for name, stream in self.streams.items()},
+            streams={name: stream.stored() for name, stream in self.streams.items()},
+            clients=self.requests.state(),
+            senders=self.sequences.state(),
+            aside=list(self.aside),
+        )
 
     def pick(self, name: str | None) -> str:
         """The monitor of that name, or else the only one."""
@@ -110,7 +123,7 @@ class Ledger:
             if batch.error:
                 yield Refused(batch.error)
                 continue
-            part = _part(entry, batch.first, len(batch.sizes))
+            part = part_of(entry, batch.first, len(batch.sizes))
             try:
                 outcome = self._decide(stream, part, codec, batch)
             except InputError as error:
@@ -118,10 +131,7 @@ class Ledger:
                     yield Refused(str(error))
                 else:  # to find the message that is to blame
                     for first in range(len(part.payloads)):
-                        yield from self.decide(_part(part, first, 1))
-            except Exception as error:
-                for i in range(len(part.payloads)):
-                    yield Refused(f"cpmonitor failed on this message: {error!r}", None if i else error)
+                        yield from self.decide(part_of(part, first, 1))
             else:
                 yield outcome
 
@@ -142,67 +152,70 @@ class Ledger:
                 self.sequences.skipped(tag)
         return Decided(entry, stream.monitor, batch.events, decisions, accept, *before, stream.take_notices(), replies)
 
-    def obey(self, order: Mapping[str, Any]) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
+    def obey(self, change: Change, fetch: Fetch) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
         """Carry out a command. Returns what it has to say, and each monitor's notices."""
-        command, said = order["command"], []
-        if command == "configure":
-            said = self._configure(order["settings"], order["states"])
+        said: list[str] = []
+        earlier: dict[str, list[dict[str, Any]]] = {}
+        if isinstance(change, Operate):
+            said = self.operate(change)
+        elif isinstance(change, Configure):
+            said = self._configure(change, fetch)
+            earlier = change.notices
+        elif isinstance(change, Loss):
+            for name, stream in self.streams.items():
+                stream.loss = change.cause
+                earlier[name] = [{"type": "state_lost", "summary": change.cause}]
+        return said, {name: stream.take_notices(earlier.get(name)) for name, stream in self.streams.items()}
+
+    def operate(self, order: Operate) -> list[str]:
+        stream = self.streams[order.monitor]
+        monitor = stream.monitor
+        if order.action == "veto":
+            monitor.veto(order.cuts)
+            known = {*INPUTS, *monitor.settings.features, *monitor.settings.cut_columns}
+            strange = [name for name in order.cuts if name not in known]
+            return [f"no setting names {name!r}; check that events have such a column" for name in strange]
+        if order.action == "calibrate":
+            sample = _sample(order.events)
+            return [f"used {monitor.calibrate(sample, order.group):,} of the file's {len(sample):,} events"]
+        if order.action == "unveto":
+            monitor.clear_vetoes()
         else:
-            monitor = self.streams[order["monitor"]].monitor
-            if command in GROUP_COMMANDS:
-                getattr(monitor, command)(order["group"])
-            elif command == "veto":
-                monitor.veto(order["cuts"])
-                known = {*INPUTS, *monitor.settings.features, *monitor.settings.cut_columns}
-                strange = [name for name in order["cuts"] if name not in known]
-                said = [f"no setting names {name!r}; check that events have such a column" for name in strange]
-            elif command == "unveto":
-                monitor.clear_vetoes()
-            elif command == "calibrate":
-                sample = _sample(order["events"])
-                said = [f"used {monitor.calibrate(sample, order['group']):,} of the file's {len(sample):,} events"]
-            else:
-                raise StateError(f"the journal holds the unknown command {command!r}; upgrade cpmonitor")
-        return said, {name: stream.take_notices() for name, stream in self.streams.items()}
+            getattr(monitor, order.action)(order.group)
+        if order.action == "acknowledge" and order.group is None:
+            stream.loss = None
+        return []
 
-    def plan(self, wanted: Mapping[str, Settings], new: Mapping[str, Monitor]) -> tuple[dict[str, Any], list[str]]:
-        """The command that adopts these settings, and what it will drop. Whatever can fail does so here.
-
-        A monitor that may read its `reference` goes into the command whole, since that file may later change.
-        """
-        said = [f"{name}: removed, with all its state" for name in self.streams if name not in wanted]
-        states = {}
-        for name, settings in wanted.items():
-            if name not in self.streams:
-                states[name] = new[name].state()
-                said.append(f"{name}: new")
-            elif settings.reference and settings.to_dict() != self.streams[name].settings:
-                copy = Monitor.from_state(self.streams[name].monitor.state())
-                said += _changes(name, copy.reconfigure(settings))
-                states[name] = copy.state()
-        plain = {name: settings.to_dict() for name, settings in wanted.items()}
-        return {"command": "configure", "settings": plain, "states": states}, said
-
-    def _configure(self, wanted: Mapping[str, Any], states: Mapping[str, Any]) -> list[str]:
+    def _configure(self, change: Configure, fetch: Fetch) -> list[str]:
         said, streams = [], {}
-        for name, settings in wanted.items():
-            if name in states:
-                monitor = Monitor.from_state(states[name])
-                stream = self.streams.get(name) or Stream(monitor, settings)
-                stream.monitor = monitor
+        for name, stored in change.settings.items():
+            settings = convert(stored, Settings)
+            if name in change.files:
+                stream = self._with_monitor(name, Monitor.from_state(fetch(change.files[name])["monitors"][name]))
+            elif name in change.states:
+                stream = self._with_monitor(name, Monitor.from_state(change.states[name]))
             elif (stream := self.streams[name]).settings != settings:
-                said += _changes(name, stream.monitor.reconfigure(convert(settings, Settings)))
+                said += changes(name, stream.monitor.reconfigure(settings))
             stream.settings = settings
             streams[name] = stream
         self.streams = streams
+        self.aside = change.aside
         return said
 
+    def _with_monitor(self, name: str, monitor: Monitor) -> Stream:
+        """Sequence numbers belong to the name, and go on whichever state serves it."""
+        if stream := self.streams.get(name):
+            stream.monitor = monitor
+            return stream
+        earlier = [aside.stream for aside in self.aside if aside.monitor == name]
+        return Stream.of(monitor, earlier[-1]) if earlier else Stream(monitor, monitor.settings)
 
-def _changes(name: str, dropped: list[str]) -> list[str]:
+
+def changes(name: str, dropped: list[str]) -> list[str]:
     return [f"{name}: {sentence}" for sentence in ("new settings", *dropped)]
 
 
-def _part(entry: Messages, first: int, count: int) -> Messages:
+def part_of(entry: Messages, first: int, count: int) -> Messages:
     if count == len(entry.payloads):
         return entry
     return replace(entry, payloads=entry.payloads[first : first + count], tags=entry.tags[first : first + count])

@@ -4,9 +4,11 @@ so that a test can run it on fakes and a seed can replay any failure.
 - Messages and commands take effect in one order, which is the journal's.
 - A change is decided, then journalled, and only then answered or published. So a message that kills the process is
   not there to kill it again.
+- A change that fails part-way is undone, by going back to the state that the journal leads to.
 - Nothing waits for a peer. The one thing that holds input back is a full push output.
 """
 
+import gc
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -14,26 +16,32 @@ from copy import deepcopy
 from typing import Any
 
 from cpmonitor.engine.schema import seconds
+from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats import envelope, wire
 from cpmonitor.formats.journal import Command, Messages
+from cpmonitor.formats.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
 from cpmonitor.formats.sections import Config
-from cpmonitor.formats.store import Recovered, Store
+from cpmonitor.formats.store import NO_MEMORY, Recovered, Store
 from cpmonitor.monitor import Monitor
-from cpmonitor.service.figures import ServiceFigures, View
+from cpmonitor.service.figures import AsideFigures, ServiceFigures, View
 from cpmonitor.service.intake import Asker, Intake
-from cpmonitor.service.ledger import Ledger, Refused
+from cpmonitor.service.ledger import Decided, Ledger, Refused, input_name, part_of
 from cpmonitor.service.logs import LimitedLog, log, printable
-from cpmonitor.service.outputs import Outputs
-from cpmonitor.service.recovery import repeat
+from cpmonitor.service.outputs import Outputs, SocketOutput, announce, described, publish
+from cpmonitor.service.planning import ASIDE_S, Plan, Shelf, contents
+from cpmonitor.service.recovery import Noticed, refusals, repeat
 from cpmonitor.service.transport import Clock, Transport
 
 TICK_S = 0.25
 MAX_PAUSE_SHARE = 0.05  # of the work between checkpoints: a state that takes long to copy is copied less often
 DRAIN_S = 2.0
+MAX_FAILURES = 16  # in one batch: enough halvings to find the one message to blame among thousands
+RELOAD_TRIES = 3
+MAX_UNUSED_OUTPUTS = 8
 
 _NOTICE_LEVELS = {
     **dict.fromkeys(("incident", "degraded", "refit_failed"), logging.WARNING),
-    "journal_failing": logging.ERROR,
+    **dict.fromkeys(("journal_failing", "state_lost"), logging.ERROR),
     "block": logging.DEBUG,
 }
 
@@ -58,7 +66,11 @@ class Loop:
         self._transport, self._clock, self._store, self._writer = transport, clock, store, writer
         self._tick_at = self._sync_at = began = clock.monotonic()
         self._work_s, self._sync_s = seconds(config.journal.checkpoint_work), seconds(config.journal.sync_every)
-        self.ledger = Ledger(recovered.tree, config.limits, config.inputs)
+        state = state_from(recovered.document) if recovered.document else DaemonState()
+        self.ledger = Ledger(state, config.limits, config.inputs)
+        self._shelf = Shelf(store)
+        self._closing = False  # a full output no longer holds back input, which would be lost with the sockets
+        self._half_changed = False  # the ledger may hold what the journal does not
         self._outputs = Outputs(config.outputs, transport.outlets, self.log)
         ends = zip(config.inputs, transport.inlets, strict=True)
         self._intakes = {inlet: Intake(end, inlet, self.ledger, self.log) for end, inlet in ends}
@@ -69,16 +81,23 @@ class Loop:
             journal_enabled=store is not None,
         )
         self._unsaved_s = 0.0
-        self._recover(recovered)
+        self._recover(recovered, state)
         self.figures.recovery_s = clock.monotonic() - began
 
     def step(self, control: Callable[[], None] | None = None, timeout_s: float = TICK_S) -> bool:
         """Wait for work and do one round of it. `control` is called if a command waits. False if nothing came."""
+        try:
+            return self._round(control, timeout_s)
+        except MemoryError as error:  # outside any change, since those see to their own failures
+            self.report("a round of work", error)
+            return True
+
+    def _round(self, control: Callable[[], None] | None, timeout_s: float) -> bool:
         inlets, outlets, blocked = list(self._intakes), [], False
         for output in self._outputs.sockets:
-            if output.queue:
+            if output.queue and output.outlet:
                 outlets.append(output.outlet)
-                blocked |= output.figures.blocked
+                blocked |= output.figures.blocked and not self._closing
         if blocked:
             inlets, self.figures.blocked_s = [], self.figures.blocked_s - self._clock.monotonic()
         if control and self._transport.control:
@@ -105,29 +124,84 @@ class Loop:
             self._tick(now)
         return bool(ready)
 
-    def obey(self, order: dict[str, Any]) -> list[str]:
-        """Carry out a command and journal it. One that raises has changed nothing."""
-        entry = Command.of(self._clock.time(), order)
-        said, notices = self.ledger.obey(entry.tree)
-        self._journal(entry)
+    def obey(self, change: Change, adopted: Mapping[str, Tree] | None = None) -> list[str]:
+        """Carry out a command and journal it. If this raises, call `undo`."""
+        entry = Command.of(self._clock.time(), tree_of(change))
+        self._half_changed = True
+        try:
+            said, notices = self.ledger.obey(change, (adopted or {}).__getitem__)
+        except UserError:
+            self._half_changed = not isinstance(change, Operate)  # a monitor that refuses has changed nothing
+            raise
+        self._journal(entry, adopted)
+        self._half_changed = False
         for name, each in notices.items():
             self._announce(name, each)
         return said
 
     def adopt(self, config: Config, new: Mapping[str, Monitor]) -> list[str]:
-        """Take a config's monitors, all or none. `new` holds those that the ledger lacks. Returns what changed."""
+        """Take a config's monitors, all or none. `new` may hold those that the ledger lacks. Returns what changed."""
         wanted = {name: config.shard_settings(name) for name in config.monitors}
-        streams = self.ledger.streams
-        if {name: settings.to_dict() for name, settings in wanted.items()} == {
-            n: s.settings for n, s in streams.items()
-        }:
+        if wanted == {name: stream.settings for name, stream in self.ledger.streams.items()}:
             return []
-        order, said = self.ledger.plan(wanted, new)
-        said += self.obey(order)
+        self._expire()
+        inputs = {input_name(end) for end in self.config.inputs}
+        plan = Plan(self.ledger, wanted, new, inputs, self._shelf, self._clock.time())
+        said = self.obey(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
         for sentence in said:
             log.info("%s", printable(sentence))
         return said
+
+    def report(self, what: str, error: Exception) -> str:
+        """Log a failure that is not the user's. Returns the cause, for an answer."""
+        cause = f"cpmonitor failed on {what}: {error!r}"
+        topic = "out of memory" if isinstance(error, MemoryError) else "a bug in cpmonitor"
+        self.log.say(topic, cause, logging.ERROR, error)
+        return cause
+
+    def undo(self) -> bool:
+        """After a failure, go back to the state that the journal leads to. False if no journal leads to the present.
+
+        Raises `StateError` if the stored state cannot be loaded, and the daemon must then stop without a checkpoint.
+        """
+        if not self._half_changed:
+            return True
+        for _ in range(RELOAD_TRIES):
+            try:
+                undone = self._go_back()
+            except MemoryError:
+                continue
+            except OSError as error:
+                raise StateError(f"cannot read the stored state after a failure: {error}") from error
+            self._half_changed = False
+            if not undone:
+                self.log.say("a failure", "there is no journal to go back to, so a part of it may remain in the state")
+                self.checkpoint()
+            return undone
+        raise StateError("there is not enough memory to load the stored state; it is whole, so start again with more")
+
+    def _go_back(self) -> bool:
+        store = self._store
+        way = store.way_back() if store else None
+        if store is None or way is None:
+            if not self.ledger.streams:
+                raise StateError("the stored state was damaged while it was being loaded")
+            return False
+        name, position = way
+        self.ledger.restore(DaemonState())  # the two states need not fit in memory together
+        gc.unfreeze()
+        gc.collect()
+        self.ledger.restore(state_from(store.load(name)))
+        for entry in store.entries_from(position):
+            for _ in repeat(self.ledger, entry, self._fetch):
+                pass
+        gc.freeze()
+        return True
+
+    def _fetch(self, file: str) -> Tree:
+        assert self._store
+        return self._store.load(file).tree
 
     def compile(self) -> None:
         """Load everything that the first events would otherwise wait for."""
@@ -139,41 +213,84 @@ class Loop:
     def view(self) -> View:
         if self._store:
             self.figures.checkpoints, self.figures.journal_errors = self._store.checkpoints, self._store.errors
+        self.figures.losses = {name: stream.loss for name, stream in self.ledger.streams.items() if stream.loss}
+        self.figures.set_aside = [
+            *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.ledger.aside),
+            *(AsideFigures(*described(each), (each.unused_since or 0) + ASIDE_S) for each in self._outputs.unused),
+        ]
         return View({name: s.monitor.snapshot() for name, s in self.ledger.streams.items()}, deepcopy(self.figures))
 
-    def close(self) -> None:
-        """Decide what has arrived, hand over what is queued, and leave a checkpoint."""
+    def close(self, hang_up: Callable[[], bool]) -> None:
+        """Decide what has arrived, hand over what is queued, and leave a checkpoint with the rest.
+
+        `hang_up` closes the sockets, and tells whether all that they had taken has left.
+        """
+        self._closing = True
         deadline = self._clock.monotonic() + DRAIN_S
         while self._clock.monotonic() < deadline:
             if not self.step(timeout_s=0.02) and not any(output.queue for output in self._outputs.sockets):
                 break
+        all_left = hang_up()
         for output in self._outputs.sockets:
-            output.abandon()
-        self.checkpoint()
+            if all_left:
+                output.handed.clear()
+            if output.queue:
+                fate = "wait for the next start" if self._store else "are lost, since there is no state_dir"
+                log.warning("output %s: %d messages that no consumer took %s", output.end.name, len(output.queue), fate)
         self._outputs.tell_archives("close")
+        self.checkpoint()
 
-    def _recover(self, recovered: Recovered) -> None:
+    def _recover(self, recovered: Recovered, state: DaemonState) -> None:
         for warning in recovered.warnings:
             log.warning("%s", warning)
         for output in self._outputs.files:
             for name in [output.end.monitor] if output.end.monitor else self.config.monitors:
                 output.open(name)
-        repeated = 0
-        for entry in recovered.entries:
-            for decided in repeat(self.ledger, entry):
-                self._outputs.archive(decided, replayed=True)
-                repeated += len(decided.decisions)
+        # A checkpoint tells which release and which outputs the journal after it belongs to.
+        roster = [backlog.output for backlog in state.backlogs if backlog.unused_since is None]
+        outdated = state.release != RELEASE or roster != self._outputs.roster()
+        owed = self._outputs.resume(state.backlogs)
+        repeated, loss = self._repeat(recovered, owed)
+        self._outputs.set_aside(owed, self._clock.time())
         for name, stream in self.ledger.streams.items():
             log.info("%s: resumes after %s events", name, f"{stream.events:,}")
-        missing = self.config.monitors.keys() - self.ledger.streams.keys()
-        new = {name: Monitor.from_settings(self.config.shard_settings(name)) for name in missing}
-        store = self._store
-        if recovered.tree is None:  # the first checkpoint holds the monitors, so no journal need come before it
-            self._store = None
-        self.adopt(self.config, new)
-        self._store = store
-        if recovered.tree is None or repeated:
+        if recovered.document is None:
+            self._begin_afresh(recovered.lost)
+            return
+        if recovered.lost:
+            loss = "a part of the journal was unreadable or never written, so the monitor went back to an earlier state"
+        if loss:
+            self.obey(Loss(loss))
+        if outdated:
             self.checkpoint()
+        self.adopt(self.config, {})
+        if (repeated or loss) and not outdated:
+            self.checkpoint()
+
+    def _repeat(self, recovered: Recovered, owed: list[SocketOutput]) -> tuple[bool, str | None]:
+        """Returns whether the journal held any events, and what of it is lost."""
+        repeated, refused, cause = False, 0, ""
+        for entry in recovered.entries:
+            for outcome in repeat(self.ledger, entry, self._fetch):
+                if isinstance(outcome, Refused):
+                    refused += 1
+                    cause = outcome.cause
+                elif isinstance(outcome, Noticed):
+                    announce(owed, outcome.monitor, outcome.notices)
+                else:
+                    repeated = True
+                    self._outputs.archive(outcome, replayed=True)
+                    publish(owed, outcome)
+                    announce(owed, outcome.entry.monitor, outcome.notices)
+        return repeated, refusals(refused, cause) if refused else None
+
+    def _begin_afresh(self, lost: bool) -> None:
+        store, self._store = self._store, None  # the first checkpoint holds all this, so no journal need come before it
+        self.adopt(self.config, {})
+        if lost:
+            self.obey(Loss("no checkpoint could be read, so the monitor started empty"))
+        self._store = store
+        self.checkpoint()
 
     def _read(self, intake: Intake) -> None:
         limits = self.config.limits
@@ -184,28 +301,55 @@ class Loop:
 
     def _decide(self, intake: Intake, entry: Messages, askers: list[Asker]) -> None:
         self.figures.last_input[entry.monitor] = entry.stamp
-        waiting = iter(askers)
-        for outcome in self.ledger.decide(entry):
-            if isinstance(outcome, Refused):
-                intake.refuse(next(waiting, None), outcome.cause)
-                if outcome.fault:
-                    self.log.say("a bug in cpmonitor", outcome.cause, logging.ERROR, outcome.fault)
-                    self.checkpoint()
+        parts = [range(len(entry.payloads))]
+        failures = 0
+        retried = None
+        while parts:
+            rest, cause = self._attempt(intake, entry, askers, parts.pop())
+            if cause is None:
                 continue
-            self.figures.batches += 1
-            self._journal(outcome.entry)
-            self._outputs.archive(outcome)
-            for reply, asker in zip(outcome.replies, waiting, strict=False):
-                asker.reply = envelope.reply([], asker.tag, reply)
-            intake.answer()
-            self._outputs.publish(outcome)
-            if outcome.notices:
-                self._announce(entry.monitor, outcome.notices)
+            failures += 1
+            may_retry = self.undo() and failures < MAX_FAILURES and rest != retried
+            if may_retry and len(rest) > 1:
+                parts += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]
+            elif may_retry and rest:
+                parts.append(rest)
+                retried = rest
+            else:
+                for number in rest:
+                    intake.refuse(askers[number] if askers else None, cause)
 
-    def _journal(self, entry: Messages | Command) -> None:
+    def _attempt(self, intake: Intake, entry: Messages, askers: list[Asker], part: range) -> tuple[range, str | None]:
+        """Decide some of an entry's messages. After a failure, returns those that are left, and the cause."""
+        first = part.start
+        try:
+            for outcome in self.ledger.decide(part_of(entry, first, len(part))):
+                if isinstance(outcome, Refused):
+                    intake.refuse(askers[first] if askers else None, outcome.cause)
+                    first += 1
+                    continue
+                self._journal(outcome.entry)
+                decided_from, first = first, first + len(outcome.entry.payloads)
+                self._hand_out(intake, outcome, askers[decided_from:first])
+        except Exception as error:
+            self._half_changed = True
+            return range(first, part.stop), self.report("this message", error)
+        return range(0), None
+
+    def _hand_out(self, intake: Intake, outcome: Decided, askers: list[Asker]) -> None:
+        self.figures.batches += 1
+        self._outputs.archive(outcome)
+        for reply, asker in zip(outcome.replies, askers, strict=False):
+            asker.reply = envelope.reply([], asker.tag, reply)
+        intake.answer()
+        publish(self._outputs.sockets, outcome)
+        if outcome.notices:
+            self._announce(outcome.entry.monitor, outcome.notices)
+
+    def _journal(self, entry: Messages | Command, adopted: Mapping[str, Tree] | None = None) -> None:
         if store := self._store:
             before = store.disk_bytes
-            if not store.append([entry]):
+            if not store.append([entry], adopted):
                 self._note_failure(store.failure)
             self.figures.journal_bytes += store.disk_bytes - before
 
@@ -222,9 +366,14 @@ class Loop:
         if self._store:
             began = self._clock.monotonic()
             self._writer.submit(self._outputs.tell_archives, "sync")  # recovery rewrites only what follows
-            tree = self.ledger.tree()
+            try:
+                state = self.ledger.state()
+                state.backlogs = self._outputs.backlogs()
+            except MemoryError:
+                self._store.miss_checkpoint(NO_MEMORY, began)
+                return
             self.figures.checkpoint_pause_s = self._clock.monotonic() - began
-            self._store.checkpoint(tree, began)
+            self._store.checkpoint(tree_of(state), began, {aside.file for aside in state.aside})
             self.figures.checkpoint_time = self._clock.time()
             self._unsaved_s = 0.0
 
@@ -241,8 +390,8 @@ class Loop:
                 self._announce(name, [notice])
 
     def _announce(self, monitor: str, notices: list[dict[str, Any]]) -> None:
+        announce(self._outputs.sockets, monitor, notices)
         for notice in notices:
-            self._outputs.announce(monitor, notice)
             level = _NOTICE_LEVELS.get(notice["type"], logging.INFO)
             if log.isEnabledFor(level):
                 self.log.say(f"{monitor}: {notice['type'].replace('_', ' ')}", notice["summary"], level)
@@ -254,4 +403,13 @@ class Loop:
         if self._transport.control:
             self._transport.control.tend()
         self._outputs.tell_archives("tick")
+        self._expire()
         self.log.tick()
+
+    def _expire(self) -> None:
+        """This needs no record in the journal: the next change of config carries the whole list."""
+        oldest = self._clock.time() - ASIDE_S
+        self.ledger.aside = [aside for aside in self.ledger.aside if aside.time > oldest]
+        self._shelf.keep_only({aside.file for aside in self.ledger.aside})
+        unused = [backlog for backlog in self._outputs.unused if (backlog.unused_since or 0) > oldest]
+        self._outputs.unused = unused[-MAX_UNUSED_OUTPUTS:]

@@ -217,6 +217,7 @@ _DAEMON = Scope[ServiceFigures]((), _whole, (
     ("blocked_seconds_total", "Time spent waiting for a full push output.", lambda f: f.blocked_s),
     ("journal_enabled", "1 if there is a journal.", lambda f: f.journal_enabled),
     ("journal_failing", "1 while decisions would not survive a crash.", lambda f: f.journal_failing),
+    ("state_lost", "Monitors whose loss of stored state is not yet acknowledged.", lambda f: len(f.losses)),
     ("journal_errors_total", "Failed writes of the journal or a checkpoint.", lambda f: f.journal_errors),
     ("journal_bytes_total", "Bytes written to the journal.", lambda f: f.journal_bytes),
     ("checkpoints_total", "Checkpoints written.", lambda f: f.checkpoints),

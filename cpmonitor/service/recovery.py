@@ -1,28 +1,45 @@
-"""The journal, read back: to resume after a stop or a crash, or to repeat past decisions for an audit."""
+"""The journal, read back: to resume after a stop or a crash, or to repeat past decisions for an audit.
+
+Another release may decide a journalled message otherwise, or refuse it. That never prevents a recovery.
+"""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.errors import StateError, suggestion
+from cpmonitor.formats import checkpoint
 from cpmonitor.formats.disk import Folder
 from cpmonitor.formats.journal import Command, Entry
+from cpmonitor.formats.layout import RELEASE, DaemonState, Operate, change_from, state_from
 from cpmonitor.formats.sections import Limits
-from cpmonitor.formats.store import history
+from cpmonitor.formats.store import Milestone, history
 from cpmonitor.monitor import Monitor
-from cpmonitor.service.ledger import Decided, Ledger, Refused
-from cpmonitor.service.logs import log
+from cpmonitor.service.ledger import Decided, Fetch, Ledger, Refused
+from cpmonitor.service.logs import log, printable
 
 
-def repeat(ledger: Ledger, entry: Entry) -> Iterator[Decided]:
-    if isinstance(entry, Command):
-        ledger.obey(entry.tree)
-        return
-    for outcome in ledger.decide(entry):
-        if isinstance(outcome, Refused):
-            raise StateError(f"a journalled message is now refused ({outcome.cause}); use the release that wrote it")
-        yield outcome
+@dataclass(slots=True)
+class Noticed:
+    """What a command made one monitor announce."""
+
+    monitor: str
+    notices: list[dict[str, Any]]
+
+
+def repeat(ledger: Ledger, entry: Entry, fetch: Fetch) -> Iterator[Decided | Noticed | Refused]:
+    try:
+        if isinstance(entry, Command):
+            _, notices = ledger.obey(change_from(entry.document()), fetch)
+            yield from (Noticed(name, each) for name, each in notices.items())
+        else:
+            yield from ledger.decide(entry)
+    except (MemoryError, checkpoint.NewerFormatError):  # skipping would lose what a later try can recover
+        raise
+    except Exception as error:
+        yield Refused(repr(error))
 
 
 def replay_journal(
@@ -33,22 +50,62 @@ def replay_journal(
     Each comes with the monitor as it was after them, and `note` gets its notices. Nothing is written, so the daemon may
     be running.
     """
-    ledger = Ledger(None, Limits())
+    disk = Folder(state_dir)
+    ledger = Ledger(DaemonState(), Limits())
+    release = RELEASE
+    told = {RELEASE}
     seen: set[str] = set()
-    for item in history(Folder(state_dir)):
-        if isinstance(item, dict):
-            before, ledger = ledger.streams.get(monitor), Ledger(item, Limits())
-            if before and (after := ledger.streams.get(monitor)) and after.events > before.events:
-                lost = f"{after.events - before.events:,} events after the first {before.events:,}"
-                log.warning("%s: the journal of %r lacks %s", state_dir, monitor, lost)
-        elif isinstance(item, Command):
-            # Other monitors are left behind, so a command to one might name a group that it has not met.
-            if (order := item.tree).get("monitor", monitor) == monitor:
-                note(ledger.obey(order)[1].get(monitor, []))
-        elif item.monitor == monitor:
-            for decided in repeat(ledger, item):
-                note(decided.notices)
-                yield decided.monitor, decided.decisions
+    refused = 0
+    for item in history(disk):
+        if isinstance(item, Milestone):
+            state = state_from(item.document)
+            if not item.follows:
+                _warn_of_gap(state_dir, monitor, ledger, state)
+            if not item.follows or {release, state.release} != {RELEASE}:
+                ledger.restore(state)
+            release = state.release
+            del state
+        elif _concerns(item, monitor):
+            if release not in told:
+                told.add(release)
+                log.warning(
+                    "%s: release %s wrote this journal, and this is %s, so the decisions repeated here may differ "
+                    "from those that were sent",
+                    *(state_dir, printable(release), RELEASE),
+                )
+            for outcome in repeat(ledger, item, lambda file: checkpoint.load(disk, file).tree):
+                if isinstance(outcome, Refused):
+                    refused += 1
+                    cause = outcome.cause
+                elif isinstance(outcome, Decided):
+                    note(outcome.notices)
+                    yield outcome.monitor, outcome.decisions
+                elif outcome.monitor == monitor:
+                    note(outcome.notices)
         seen |= ledger.streams.keys()
+    if refused:
+        log.warning("%s: %s", state_dir, printable(refusals(refused, cause)))
     if monitor not in seen:
         raise StateError(f"{state_dir} holds no monitor {monitor!r}; {suggestion(monitor, sorted(seen))}")
+
+
+def refusals(count: int, last_cause: str) -> str:
+    return f"{count:,} of the journal's messages and commands could not be repeated (the last: {last_cause})"
+
+
+def _concerns(entry: Entry, monitor: str) -> bool:
+    """Other monitors are left behind, so a command to one might name a group that it has not met."""
+    if not isinstance(entry, Command):
+        return entry.monitor == monitor
+    try:
+        change = change_from(entry.document())
+    except StateError:
+        return True  # `repeat` tells of it
+    return not isinstance(change, Operate) or change.monitor == monitor
+
+
+def _warn_of_gap(state_dir: str | Path, monitor: str, ledger: Ledger, state: DaemonState) -> None:
+    before, after = ledger.streams.get(monitor), state.streams.get(monitor)
+    if before and after and after.events > before.events:
+        lost = f"{after.events - before.events:,} events after the first {before.events:,}"
+        log.warning("%s: the journal of %r lacks %s", state_dir, monitor, lost)

@@ -7,9 +7,9 @@ a crash in the middle of a pipeline changes any decision.
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
 
 from cpmonitor.formats.envelope import Tag
+from cpmonitor.formats.layout import ClientState
 from cpmonitor.formats.sections import Limits
 
 _ENTRY_BYTES = 160  # what a kept reply costs beyond its own bytes
@@ -34,7 +34,7 @@ class _Client:
 class Requests:
     """The replies that clients of a router may ask for again."""
 
-    def __init__(self, limits: Limits, state: list[Any]) -> None:
+    def __init__(self, limits: Limits, state: list[ClientState]) -> None:
         self._limits = limits
         self._clients = OrderedDict(
             (sender, _Client(settled, expected, forgotten, OrderedDict(replies)))
@@ -43,8 +43,11 @@ class Requests:
         self._holders = OrderedDict((sender, client) for sender, client in self._clients.items() if client.replies)
         self._bytes = sum(len(reply) + _ENTRY_BYTES for c in self._holders.values() for reply in c.replies.values())
 
-    def state(self) -> list[Any]:
-        return [[key, c.settled, c.expected, c.forgotten, list(c.replies.items())] for key, c in self._clients.items()]
+    def state(self) -> list[ClientState]:
+        return [
+            ClientState(sender, client.settled, client.expected, client.forgotten, list(client.replies.items()))
+            for sender, client in self._clients.items()
+        ]
 
     def admit(self, tag: Tag) -> Turn:
         """A new request uses its number up, even if it is then refused."""
@@ -102,11 +105,11 @@ class Requests:
 class Sequences:
     """The next number of each sender on a pull or sub socket."""
 
-    def __init__(self, limits: Limits, state: list[Any]) -> None:
+    def __init__(self, limits: Limits, state: list[tuple[int, int]]) -> None:
         self._limit = limits.clients
         self._expected: OrderedDict[int, int] = OrderedDict(state)
 
-    def state(self) -> list[Any]:
+    def state(self) -> list[tuple[int, int]]:
         return list(self._expected.items())
 
     def skipped(self, tag: Tag) -> int:

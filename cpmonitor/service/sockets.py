@@ -24,7 +24,7 @@ from cpmonitor.errors import ConfigError
 from cpmonitor.formats.sections import Config, Endpoint, Input, Output
 from cpmonitor.service.connections import TEND_S, Connections
 from cpmonitor.service.curve import Gate, secure
-from cpmonitor.service.transport import QUEUED_MESSAGES, Frames
+from cpmonitor.service.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Frames
 
 LINGER_S = 2.0
 CONTROL_BYTES = 2**30  # of a command, which may carry a calibration sample
@@ -154,7 +154,7 @@ class _Pusher(_Socket):
     def __init__(self, context: zmq.Context, end: Output) -> None:
         super().__init__(context, zmq.PUSH, end)
         self.socket.immediate = 1
-        self.socket.sndhwm = QUEUED_MESSAGES // 8  # the rest waits in the daemon, where it can be counted
+        self.socket.sndhwm = PUSHED_MESSAGES
 
 
 class _Publisher(_Socket):

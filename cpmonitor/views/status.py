@@ -23,7 +23,8 @@ RECENT_S = 60
 class StatusPage:
     """Call it with a path, and call `observe` every second, but never both at once.
 
-    `warnings` gives sentences about the daemon itself, which stand above every monitor.
+    `warnings` gives sentences about the daemon itself, which stand above every monitor. `losses` tells, by monitor,
+    of stored state that was lost.
     """
 
     def __init__(
@@ -31,7 +32,9 @@ class StatusPage:
         snapshots: Callable[[], Mapping[str, Snapshot]],
         warnings: Callable[[], Sequence[str]] = tuple,
         clock: Callable[[], float] = time.monotonic,
+        losses: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
+        self._losses = losses
         self._read, self._warnings, self._clock = snapshots, warnings, clock
         self._now = clock()
         self._snapshots: Mapping[str, Snapshot] = {}
@@ -65,7 +68,8 @@ class StatusPage:
 
     def _status(self, chosen: str | None) -> dict[str, Any]:
         recent = {name: history.since(self._now - RECENT_S) for name, history in self._histories.items()}
-        verdicts = {name: judge(snapshot, recent[name]) for name, snapshot in self._snapshots.items()}
+        losses = self._losses()
+        verdicts = {name: judge(snapshot, recent[name], losses.get(name)) for name, snapshot in self._snapshots.items()}
         return {
             "warnings": list(self._warnings()),
             "monitors": [{"name": name, "level": v.level, "headline": v.headline} for name, v in verdicts.items()],

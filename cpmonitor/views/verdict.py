@@ -62,9 +62,12 @@ class Cell:
         return f"{name} of group “{self.group}”" if self.group else name
 
 
-def judge(snapshot: Snapshot, recent: Point | None = None) -> Verdict:
-    """`recent` is how much the `totals` grew in the last minute, for a caller who knows."""
+def judge(snapshot: Snapshot, recent: Point | None = None, loss: str | None = None) -> Verdict:
+    """`recent` is how much the `totals` grew in the last minute, and `loss` what a daemon lost of its state."""
     findings = [*_drift(snapshot), *_errors(snapshot), *_flow(snapshot, recent or totals(snapshot))]
+    if loss:
+        remedy = "The log names the files. Run `cpmonitor ctl CONFIG acknowledge` once you have seen to it."
+        findings.insert(0, ("warning", "Stored state was lost", f"{_sentence(loss)} {remedy}"))
     findings.sort(key=lambda finding: LEVELS.index(finding[0]))
     return Verdict(*findings[0][:2], tuple(reason for *_, reason in findings))
 

@@ -1,4 +1,8 @@
+import io
 import struct
+import subprocess
+import sys
+import tracemalloc
 
 import msgspec
 import numpy as np
@@ -22,6 +26,7 @@ LEAVES = (
     | st.floats()
     | st.text()
     | st.binary()
+    | st.binary(min_size=1).map(lambda data: data * 1025)
     | ARRAYS
     | ARRAYS.map(np.transpose)
 )
@@ -48,7 +53,7 @@ def sealed(outline, version=1):
 def test_a_tree_comes_back_bit_for_bit(tree):
     disk = FakeDisk()
     checkpoint.save(disk, "file", {"tree": tree})
-    assert bits(checkpoint.load(disk, "file")) == bits({"tree": tree})
+    assert bits(checkpoint.load(disk, "file").tree) == bits({"tree": tree})
 
 
 def test_arrays_from_a_file_are_ready_for_a_kernel(tmp_path):
@@ -60,12 +65,36 @@ def test_arrays_from_a_file_are_ready_for_a_kernel(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["state"]
 
 
+def test_writing_copies_nothing_and_reading_gives_each_array_its_own_memory(tmp_path):
+    tree = {"arrays": [np.arange(500_000.0) for _ in range(4)], "bytes": bytes(4_000_000)}
+    tracemalloc.start()
+    try:
+        checkpoint.write_checkpoint(tmp_path / "state", tree)
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+        read = checkpoint.read_checkpoint(tmp_path / "state")
+        assert tracemalloc.get_traced_memory()[1] < 21_000_000
+        kept = read["arrays"][2]
+        del read
+        assert tracemalloc.get_traced_memory()[0] < 5_000_000
+    finally:
+        tracemalloc.stop()
+    assert kept.flags.owndata and (kept == tree["arrays"][2]).all()
+
+
+def test_saving_needs_no_fcntl(tmp_path):
+    program = (
+        "import sys; sys.modules['fcntl'] = None; from cpmonitor.formats import checkpoint as c;"
+        "c.write_checkpoint(sys.argv[1], {'n': 1}); print(c.read_checkpoint(sys.argv[1]))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "state"], text=True) == "{'n': 1}\n"
+
+
 def test_every_changed_byte_and_every_cut_is_noticed():
     data = b"".join(checkpoint.encode({"scores": np.arange(5.0), "name": "jets"}))
     for place in range(len(data)):
         for damaged in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
             with pytest.raises(StateError, match=r"^here (is damaged|is not a)"):
-                checkpoint.decode(damaged, "here")
+                checkpoint.read(io.BytesIO(damaged), "here")
 
 
 @pytest.mark.parametrize(
@@ -74,12 +103,12 @@ def test_every_changed_byte_and_every_cut_is_noticed():
 def test_a_sealed_file_cannot_describe_objects_or_memory_outside_it(array):
     outline = msgspec.msgpack.encode({"a": msgspec.msgpack.Ext(1, msgspec.msgpack.encode(array))})
     with pytest.raises(StateError, match="damaged"):
-        checkpoint.decode(sealed(outline), "here")
+        checkpoint.read(io.BytesIO(sealed(outline)), "here")
 
 
 def test_a_later_format_says_to_upgrade():
-    with pytest.raises(checkpoint.NewerFormatError, match=r"format 2.*upgrade"):
-        checkpoint.decode(sealed(b"\x80", version=2), "here")
+    with pytest.raises(checkpoint.NewerFormatError, match=r"format 99.*upgrade"):
+        checkpoint.read(io.BytesIO(sealed(b"\x80", version=99)), "here")
 
 
 def test_objects_are_never_written():
@@ -94,7 +123,7 @@ def test_a_crash_leaves_the_old_file_or_the_new(seed):
     with pytest.raises(Crash):
         checkpoint.save(disk, "file", {"n": 2})
     disk.restart(power_cut=True)
-    assert checkpoint.load(disk, "file") in ({"n": 1}, {"n": 2})
+    assert checkpoint.load(disk, "file").tree in ({"n": 1}, {"n": 2})
 
 
 def test_failures_name_the_file_and_the_cause(tmp_path):

@@ -1,6 +1,7 @@
 """The state here is a list of numbers, and each journal entry appends one."""
 
 import contextlib
+import io
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +13,7 @@ from cpmonitor.formats import checkpoint, journal
 from cpmonitor.formats.disk import Folder
 from cpmonitor.formats.envelope import Tag
 from cpmonitor.formats.journal import Command, Messages, Segment
-from cpmonitor.formats.store import RETRY_S, Store, history
+from cpmonitor.formats.store import RETRY_S, Milestone, Store, history
 
 
 class Later(Executor):
@@ -41,8 +42,10 @@ class Counter:
         self.store = Store(disk, **options)
         found = self.store.recover()
         self.warnings = found.warnings
-        self.numbers = [*(found.tree or {"numbers": []})["numbers"], *(int(e.payloads[0]) for e in found.entries)]
-        if found.tree is None:
+        self.lost = found.lost
+        self.numbers = found.document.tree["numbers"] if found.document else []
+        self.numbers += [int(entry.payloads[0]) for entry in found.entries]
+        if found.document is None:
             self.checkpoint()
 
     def add(self, count=1):
@@ -68,6 +71,12 @@ def three_generations():
     return disk
 
 
+def scanned(data, position):
+    segment = Segment(io.BytesIO(data), position)
+    segment.skip_to_end()
+    return segment
+
+
 def name(kind, position):
     return f"{kind}-{position:016d}"
 
@@ -77,20 +86,20 @@ def test_entries_come_back_as_they_were():
         1.5, "jets", "router", "packed", {"id": "int64"}, [b"a", memoryview(b"b")], [None, Tag(1, 2, 0)]
     )
     data = journal.record([messages, Command.of(2.5, {"scores": np.arange(3.0)})], 7)
-    first, second = Segment(memoryview(data), 7)
+    first, second = Segment(io.BytesIO(data), 7)
     assert first == messages and first.tags[1].number == 2
-    assert second.stamp == 2.5 and second.tree["scores"].tolist() == [0, 1, 2]
-    assert Segment(memoryview(data), 8).damaged
+    assert second.stamp == 2.5 and second.document().tree["scores"].tolist() == [0, 1, 2]
+    assert scanned(data, 8).damaged
 
 
 def test_a_cut_is_told_from_damage_at_every_byte():
     records = [journal.record([Command(float(i), b"x")], i) for i in range(3)]
     data, size = b"".join(records), len(records[0])
     for place in range(len(data)):
-        cut = Segment(memoryview(data[:place]), 0)
-        changed = Segment(memoryview(data[:place] + bytes([data[place] ^ 64]) + data[place + 1 :]), 0)
-        assert (len(cut.records), cut.damaged) == (place // size, False)
-        assert (len(changed.records), changed.damaged) == (place // size, True)
+        cut = scanned(data[:place], 0)
+        changed = scanned(data[:place] + bytes([data[place] ^ 64]) + data[place + 1 :], 0)
+        assert (cut.position, cut.damaged) == (place // size, False)
+        assert (changed.position, changed.damaged) == (place // size, True)
 
 
 @pytest.mark.parametrize("power_cut", [False, True])
@@ -145,7 +154,7 @@ def test_a_corrupt_checkpoint_falls_back_and_is_kept():
     counter = Counter(disk)
     kept = name("checkpoint", 20) + ".1.unreadable"
     assert counter.numbers == list(range(25))
-    assert kept in counter.warnings[0] and disk.files[kept] == damaged
+    assert kept in counter.warnings[0] and disk.files[kept] == damaged and not counter.lost
 
 
 def test_damage_inside_the_journal_keeps_what_follows_aside():
@@ -160,6 +169,24 @@ def test_damage_inside_the_journal_keeps_what_follows_aside():
     disk.restart()
     assert Counter(disk).numbers == list(range(30))
     assert {bytes(data) for file, data in disk.files.items() if file.endswith("unreadable")} == before
+
+
+@pytest.mark.parametrize("damaged", ["checkpoint", "journal"])
+def test_a_crash_in_recovery_does_not_hide_a_loss(damaged):
+    for change in range(12):
+        disk = three_generations()
+        for file, data in disk.files.items():
+            if file.startswith(damaged):
+                data[30] ^= 1
+        disk.crash_at = disk.changes + change
+        with contextlib.suppress(Crash):
+            Store(disk).recover()
+        disk.restart()
+        counter = Counter(disk)
+        assert counter.lost
+        counter.checkpoint()
+        disk.restart()
+        assert not Counter(disk).lost
 
 
 def test_unreadable_state_is_never_overwritten_or_pruned():
@@ -178,7 +205,7 @@ def test_unreadable_state_is_never_overwritten_or_pruned():
 
 def test_state_of_a_later_release_is_left_alone(monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(checkpoint, "FORMAT", 2)
+        later.setattr(checkpoint, "FORMAT", 99)
         disk = three_generations()
     changes = disk.changes
     with pytest.raises(StateError, match="upgrade"):
@@ -204,7 +231,9 @@ def test_a_full_disk_is_reported_until_a_checkpoint_bridges_the_gap():
     assert not store.checkpoint_due(2 * RETRY_S) and store.failure is None
     disk.restart()
     assert Counter(disk).numbers == list(range(7))
-    assert [len(item["numbers"]) for item in history(disk) if isinstance(item, dict)] == [0, 6]
+    assert [
+        (len(item.document.tree["numbers"]), item.follows) for item in history(disk) if isinstance(item, Milestone)
+    ] == [(0, False), (6, False)]
 
 
 def test_tries_that_fail_do_not_eat_the_room_that_is_left():
@@ -256,8 +285,9 @@ def test_history_starts_at_the_oldest_readable_checkpoint_and_changes_nothing():
     disk = three_generations()
     disk.files[name("checkpoint", 0)][30] ^= 1
     changes = disk.changes
-    tree, *entries = history(disk)
-    assert tree["numbers"] + [int(entry.payloads[0]) for entry in entries] == list(range(25))
+    first, *later = history(disk)
+    entries = [item for item in later if not isinstance(item, Milestone)]
+    assert first.document.tree["numbers"] + [int(entry.payloads[0]) for entry in entries] == list(range(25))
     assert len(entries) == 15 and disk.changes == changes
     with pytest.raises(StateError, match="holds no checkpoint"):
         list(history(FakeDisk()))

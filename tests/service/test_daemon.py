@@ -93,7 +93,7 @@ def test_a_signal_stops_it_cleanly_and_it_resumes(tmp_path):
         consumer = daemon.connect(zmq.PULL, daemon.outputs[0])
         assert got + client.decide({"score": SCORES[500:900]})["p_value"].tolist() == p_values(SCORES[:900])
         daemon.process.send_signal(signal.SIGINT)
-        assert [row["sequence"] for row in receive_rows(consumer, wire.codec("json"), 400)] == list(range(500, 900))
+        assert [row["sequence"] for row in receive_rows(consumer, wire.codec("json"), 900)] == list(range(900))
         assert daemon.process.wait(60) == 0 and "Traceback" not in daemon.log
 
 
@@ -231,6 +231,44 @@ def test_daemons_share_a_machine_but_not_a_state_directory(tmp_path):
         assert refused.returncode and "another daemon uses" in refused.stderr and "Traceback" not in refused.stderr
         assert "a (anomaly" in obeyed(first, "status") and "b (anomaly" in obeyed(second, "status")
     assert "no daemon answers" in first.ctl("status", options=["--timeout", "0.2"]).stderr
+
+
+def test_a_second_daemon_on_an_archive_is_refused(tmp_path):
+    with Daemon(tmp_path / "a", {"m": SMALL}, outputs=[{"file": "kept"}]):
+        before = sorted((tmp_path / "a" / "kept").iterdir())
+        intruder = Daemon(tmp_path / "b", {"m": SMALL}, outputs=[{"file": "../a/kept"}])
+        refused = subprocess.run([COMMAND, "run", intruder.path], capture_output=True, text=True, timeout=120)
+        assert refused.returncode and "a folder of its own" in refused.stderr and "Traceback" not in refused.stderr
+        assert sorted((tmp_path / "a" / "kept").iterdir()) == before
+
+
+@pytest.mark.parametrize("consumer", ["absent", "stalled"])
+def test_what_a_push_socket_still_holds_at_a_stop_is_delivered_after_it(tmp_path, consumer):
+    address = f"ipc://{tmp_path}/sink"
+    with Daemon(tmp_path, {"m": SMALL}, outputs=[{"socket": "push", "connect": address}]) as daemon:
+        sink = daemon.context.socket(zmq.PULL)
+        sink.rcvhwm, sink.rcvtimeo = 1, 30_000
+        if consumer == "stalled":
+            sink.bind(address)
+        with Client(daemon.inputs[0]) as client:
+            for piece in np.split(SCORES, 20):
+                client.decide({"score": piece})
+        assert daemon.stop() == 0
+        daemon.start()
+        if consumer == "absent":
+            sink.bind(address)
+        missing = set(range(len(SCORES)))
+        while missing:
+            missing -= {row["sequence"] for row in json.loads(sink.recv_multipart()[-1])}
+
+
+def test_lost_state_shows_in_the_page_and_the_metrics(tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state" / "checkpoint-0000000000000007").write_bytes(b"rubbish")
+    with Daemon(tmp_path, {"m": SMALL}) as daemon:
+        assert "Stored state was lost" in daemon.get("/status/m.json") and daemon.metric("cpmonitor_state_lost") == 1
+        obeyed(daemon, "acknowledge")
+        assert daemon.metric("cpmonitor_state_lost") == 0
 
 
 def test_curve_guards_inputs_and_control_without_a_state_directory(tmp_path):

@@ -137,7 +137,7 @@ def test_no_input_changes_the_state_unless_it_is_accepted(wire_format):
     heads = st.lists(st.sampled_from([b"m", b"", b"\xff"]) | st.binary(min_size=24, max_size=24), max_size=3)
 
     def state():
-        return b"".join(checkpoint.encode(daemon.loop.ledger.tree()["monitors"]))
+        return b"".join(checkpoint.encode(daemon.loop.ledger.state().monitors))
 
     @settings(max_examples=150, derandomize=True, deadline=None, database=None)
     @given(heads, damaged | st.binary())
@@ -184,7 +184,7 @@ def test_the_clients_remembered_are_bounded():
     daemon = started(limits={"clients": 3})
     for sender in range(10):
         daemon.ask(b"m", Tag(sender, 0, 0).pack(), {"score": 1})
-    assert [client[0] for client in daemon.loop.ledger.tree()["requests"]] == [7, 8, 9]
+    assert [client.sender for client in daemon.loop.ledger.state().clients] == [7, 8, 9]
 
 
 def test_a_full_push_output_holds_input_back_and_loses_nothing():

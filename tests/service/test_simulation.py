@@ -1,17 +1,24 @@
-"""Whatever network and disk do, a client gets the decisions of an uninterrupted run. A seed replays a failure."""
+"""Whatever network, disk, memory, consumers and configs do, a client and a push consumer get the decisions of an
+uninterrupted run. A seed replays a failure.
+"""
 
+import gc
+import json
 import random
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import cache
+from itertools import count
 
 import numpy as np
 import pytest
-from fake_daemon import ROUTE, FakeDaemon, as_payload, rows_of
+from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
 from fake_disk import Crash, FakeDisk
 
-from cpmonitor.formats import envelope, wire
+from cpmonitor.formats import checkpoint, envelope, journal, wire
 from cpmonitor.formats.envelope import Tag
 from cpmonitor.formats.outgoing import plain_columns
+from cpmonitor.monitor import Monitor
 from cpmonitor.service.orders import Order
 
 REQUESTS, ROWS, PIPELINE = 36, 25, 6
@@ -25,6 +32,20 @@ TASKS = {
     "classification": {"classes": ["a", "b", "c"], "nonconformity": "aps", "labels": {"max_pending": 90}},
     "regression": {"group_by": ["site"], "partition": {"features": ["prediction"], "refit_every": 150}},
 }
+MISTAKES = [
+    lambda right: {"typo": right},
+    lambda right: {"m": {**right, "columns": {"score": "typo", "probs": "typo", "prediction": "typo"}}},
+    lambda right: {"m": {**right, "columns": {"id": "typo"}}},
+    lambda right: {"m": {**right, "window": 30}},
+    lambda right: {"m": {**right, "partition": {"features": ["typo"]}}},
+    lambda right: {"m": {**right, "labels": {"max_pending": 1}}},
+    lambda right: {"m": {"task": "regression"}, "other": right},
+]
+ALLOCATING = [
+    *((Monitor, name) for name in ("decide", "state", "calibrate", "freeze", "refit", "reconfigure")),
+    (journal, "record"),
+    (checkpoint, "encode"),
+]
 
 
 def event(task, number, rng):
@@ -59,13 +80,14 @@ def script(task):
 class Run:
     """One client that retries, and a daemon that is restarted whenever it dies. Without `trouble` nothing is lost."""
 
-    def __init__(self, task, seed=0, trouble=0.0, crash_at=None):
+    def __init__(self, task, seed=0, trouble=0.0, crash_at=None, allocations=None):
         self.rng, self.trouble = random.Random(seed), trouble
         self.payloads, orders = script(task)
         self.replies, self.published, self.alarms, self.crashes = {}, [], [], 0
+        self.allocations, self.mistakes = allocations, 0
         self.daemon = FakeDaemon(
             {"m": {"task": task, **COMMON, **deepcopy(TASKS[task])}},
-            outputs=[{"socket": "push"}, {"socket": "pub", "send": "alarms"}],
+            outputs=[{"socket": "push"}, {"socket": "push", "send": "alarms"}],
             disk=FakeDisk(seed, crash_at),
             journal={"checkpoint_every": "8ms"},
         )
@@ -73,9 +95,12 @@ class Run:
         for end in [*orders, REQUESTS]:
             while len(self.replies) < end:
                 self.surviving(self.exchange, end)
+                if allocations and self.rng.random() < trouble / 3:
+                    self.mistake()
             if end in orders:
                 self.command(orders[end])
-        self.surviving(self.daemon.run)
+        while not self.surviving(self.consume):
+            pass
         self.snapshot = self.daemon.snapshot()
 
     def start(self):
@@ -83,6 +108,7 @@ class Run:
             try:
                 return self.daemon.start()
             except Crash:
+                self.collect()
                 self.bury()
 
     def bury(self):
@@ -94,7 +120,8 @@ class Run:
 
     def surviving(self, action, *arguments):
         try:
-            action(*arguments)
+            with self.short_of_memory():
+                action(*arguments)
         except Crash:
             self.collect()
             self.bury()
@@ -102,6 +129,45 @@ class Run:
             return False
         self.collect()
         return True
+
+    @contextmanager
+    def short_of_memory(self):
+        """At most one allocation fails in each step."""
+        if self.allocations and self.rng.random() < self.trouble:
+            calls, doomed = count(), self.rng.randrange(3)
+            self.allocations.fails = lambda *_: next(calls) == doomed
+        try:
+            yield
+        finally:
+            if self.allocations:
+                self.allocations.fails = lambda *_: False
+
+    def mistake(self):
+        """Some wrong configs and then the right one, each by a reload or after either kind of stop."""
+        daemon, right = self.daemon, self.daemon.raw["monitors"]["m"]
+        self.mistakes += 1
+        daemon.inlets[0].waiting.clear()
+        for wrong in self.rng.sample(MISTAKES, self.rng.randint(1, 3)):
+            daemon.raw["monitors"] = wrong(right)
+            self.surviving(self.rng.choice([self.reload, self.stop, self.kill]))
+        daemon.raw["monitors"] = {"m": right}
+        self.surviving(self.rng.choice([self.reload, self.stop, self.kill]))
+
+    def reload(self):
+        while error := self.daemon.order("reload").error:
+            assert "MemoryError" in error
+
+    def stop(self):
+        self.daemon.stop()
+        raise Crash
+
+    def kill(self):
+        raise Crash
+
+    def consume(self):
+        for outlet in self.daemon.outlets:
+            outlet.room = True
+        self.daemon.run()
 
     def command(self, order):
         """An operator who gets no answer looks whether the command took effect."""
@@ -112,7 +178,8 @@ class Run:
             self.surviving(self.obeyed, order)
 
     def obeyed(self, order):
-        assert self.daemon.order(order.command, events=order.events).error is None
+        error = self.daemon.order(order.command, events=order.events).error
+        assert error is None or "MemoryError" in error
 
     def exchange(self, end):
         rng, daemon, trouble = self.rng, self.daemon, self.trouble
@@ -127,6 +194,9 @@ class Run:
                 daemon.inlets[0].waiting.append([*ROUTE, *envelope.request("m", tag, self.payloads[number])])
         if rng.random() < trouble / 2:
             daemon.disk.crash_at = daemon.disk.changes + rng.randrange(4)
+        if rng.random() < trouble:
+            for outlet in daemon.outlets:  # the consumers leave, or come back
+                outlet.room = not outlet.room
         daemon.control.step()
         if rng.random() >= 2 * trouble:
             daemon.background.work()
@@ -139,7 +209,7 @@ class Run:
             if self.rng.random() >= self.trouble / 2:
                 assert self.replies.setdefault(tag.number, payload) == payload
         self.published += rows_of(self.daemon.outlets[0].take())
-        self.alarms += [frames[-1] for frames in self.daemon.outlets[1].take()]
+        self.alarms += [json.loads(frames[-1]) for frames in self.daemon.outlets[1].take()]
 
 
 @cache
@@ -147,14 +217,28 @@ def undisturbed(task):
     return Run(task)
 
 
+def without_repeats(rows):
+    """As a consumer drops them: by a sequence number that it has passed."""
+    taken = []
+    for row in rows:
+        if row["sequence"] == len(taken):
+            taken.append(row)
+        assert row == taken[row["sequence"]]
+    return taken
+
+
+def incidents(run):
+    return {alarm["summary"] for alarm in run.alarms if alarm["type"] == "incident"}
+
+
 def assert_undisturbed(run, task):
     plain = undisturbed(task)
     assert run.replies == plain.replies
-    numbers = [row["sequence"] for row in run.published]
-    assert numbers == sorted(set(numbers))
-    assert run.published == [plain.published[number] for number in numbers]
-    assert len(plain.published) - len(numbers) <= run.crashes * PIPELINE * ROWS
-    assert run.alarms == [alarm for alarm in plain.alarms if alarm in run.alarms]
+    assert without_repeats(run.published) == plain.published
+    alarms = without_repeats([alarm for alarm in run.alarms if "sequence" in alarm and alarm["monitor"] == "m"])
+    assert run.mistakes or alarms == plain.alarms  # each change of config is announced too
+    assert incidents(run) == incidents(plain)
+    assert not run.daemon.loop.view().service.losses
     for name in ("events", "flags", "incidents", "refits", "trigger"):
         assert getattr(run.snapshot, name) == getattr(plain.snapshot, name)
     for name in ("judged", "covered", "fates", "pending", "expired"):
@@ -180,7 +264,17 @@ def test_a_crash_in_every_write(task):
         assert_undisturbed(run, task)
 
 
-@pytest.mark.parametrize("seed", range(210))
+@pytest.mark.parametrize("seed", range(150))
 def test_crashes_losses_repeats_and_reordering(seed):
     task = list(TASKS)[seed % 3]
     assert_undisturbed(Run(task, seed, trouble=0.3), task)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_wrong_configs_and_failed_allocations_as_well(seed, monkeypatch):
+    task = list(TASKS)[seed % 3]
+    undisturbed(task)
+    monkeypatch.setattr(gc, "collect", int)  # it would take most of the time
+    run = Run(task, seed, trouble=0.3, allocations=Allocations(monkeypatch, *ALLOCATING))
+    assert run.mistakes or run.allocations.failed
+    assert_undisturbed(run, task)

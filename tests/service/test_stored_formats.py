@@ -1,34 +1,107 @@
 """State that an earlier format's daemon left behind must open whole. A fixture is never written again.
 
-Each holds a state directory after `kill -9`: a checkpoint, and a journal with messages and a command. Its three
-monitors have partitions, groups, a trigger, an incident and pending labels. `next.json` has further events, and what
-that daemon decided for them.
+`fixtures/make.py` makes a `whole-N` for each format. `format-1` holds a state directory after `kill -9` whose three
+monitors have partitions, groups, a trigger, an incident and pending labels. Its `next.json` has further events, and
+what that daemon decided for them.
 """
 
 import json
 import tarfile
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+from fake_daemon import FakeDaemon
 
-from cpmonitor.formats.checkpoint import FORMAT
+from cpmonitor import Monitor
+from cpmonitor.errors import InputError, StateError
+from cpmonitor.formats import layout
+from cpmonitor.formats.checkpoint import FORMAT, Document
 from cpmonitor.formats.disk import Folder
+from cpmonitor.formats.envelope import Tag
 from cpmonitor.formats.sections import Limits
 from cpmonitor.formats.store import Store
-from cpmonitor.service.ledger import Ledger
-from cpmonitor.service.recovery import repeat
+from cpmonitor.service.ledger import Decided, Ledger, Refused
+from cpmonitor.service.recovery import repeat, replay_journal
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_stored_state_opens_and_goes_on_as_it_would_have(number, tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "fixtures" / f"format-{number}.tar.xz") as fixture:
-        fixture.extractall(tmp_path, filter="data")
+def unpack(name, folder):
+    with tarfile.open(FIXTURES / name) as fixture:
+        fixture.extractall(folder, filter="data")
+
+
+def resumed(name, folder):
+    """A daemon on a `whole` fixture, and what to expect of it."""
+    unpack(name, folder)
+    expected = json.loads((folder / "expected.json").read_text())
+    expected["monitors"]["added"]["reference"] = str(folder / "sample.csv")
+    outputs = [{"file": str(folder / "kept"), "monitor": "jets"}]
+    return FakeDaemon(expected["monitors"], outputs=outputs, disk=Folder(folder / "state")).start(), expected
+
+
+def test_every_earlier_format_has_a_fixture():
+    assert [number for number in range(1, FORMAT) if not (FIXTURES / f"whole-{number}.tar.xz").exists()] == []
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.glob("whole-*")))
+def test_everything_stored_opens_whole(name, tmp_path):
+    daemon, expected = resumed(name, tmp_path)
+    assert daemon.loop.view().service.losses == {}
+    assert daemon.snapshot("jets").vetoes == ({"phi": (1, 2)},) and daemon.snapshot("added").groups[0].frozen
+    assert (daemon.snapshot("energy").labels.pending, daemon.snapshot("energy").settings.alpha) == (150, 0.2)
+    daemon.stop().start()
+    assert pq.read_table(tmp_path / "kept")["id"].to_pylist() == expected["flagged"]
+    for asked in (expected["repeat"], *expected["next"]):
+        rows = daemon.ask(asked["monitor"].encode(), Tag(*asked["tag"]).pack(), asked["events"])
+        for row, recorded in zip(rows, asked["decisions"], strict=True):
+            for key, value in recorded.items():
+                assert row[key] == (pytest.approx(value, rel=1e-9) if isinstance(value, float) else value)
+    assert daemon.snapshot("energy").labels.judged == 300
+    daemon.stop()
+    saved = expected["saved"]
+    out = Monitor.load(tmp_path / "saved").process({"score": saved["scores"]})
+    assert out["p_value"].tolist() == saved["p_values"]
+
+
+def test_replay_says_that_another_release_wrote_a_journal(tmp_path, caplog):
+    daemon, _ = resumed("whole-1.tar.xz", tmp_path)
+    daemon.ask(b"jets", {"score": 1})
+    daemon.stop()
+    assert sum(len(decisions) for _, decisions in replay_journal(tmp_path / "state", "jets", len)) == 251
+    assert caplog.text.count("may differ from those that were sent") == 1
+
+
+def test_a_journal_recovers_although_a_command_and_a_message_are_now_refused(tmp_path, monkeypatch, caplog):
+    def refuse(*_):
+        raise InputError("no longer allowed")
+
+    def decide(self, events, real=Monitor.decide, **options):
+        return refuse() if self.settings.task == "regression" else real(self, events, **options)
+
+    monkeypatch.setattr(Monitor, "veto", refuse)
+    monkeypatch.setattr(Monitor, "decide", decide)
+    daemon, _ = resumed("whole-1.tar.xz", tmp_path)
+    assert sum(daemon.snapshot("jets").events.values()) == 250
+    assert "2 of the journal's messages and commands" in daemon.loop.view().service.losses["jets"]
+    daemon.stop()
+
+
+def test_a_tree_that_breaks_the_schema_is_refused_by_its_key():
+    with pytest.raises(StateError, match=r"format .* declares.*events"):
+        layout.state_from(Document(FORMAT, {"streams": {"m": {"settings": {}, "events": "many"}}}))
+
+
+def test_rich_monitors_of_format_1_go_on_as_they_would_have(tmp_path):
+    unpack("format-1.tar.xz", tmp_path)
     store = Store(Folder(tmp_path / "state"))
     recovered = store.recover()
-    ledger = Ledger(recovered.tree, Limits())
-    repeated = [decided for entry in recovered.entries for decided in repeat(ledger, entry)]
+    ledger = Ledger(layout.state_from(recovered.document), Limits())
+    outcomes = [outcome for entry in recovered.entries for outcome in repeat(ledger, entry, {}.__getitem__)]
     store.close()
-    assert (recovered.warnings, sum(len(decided.decisions) for decided in repeated)) == ([], 300)
+    assert not recovered.warnings and not [each for each in outcomes if isinstance(each, Refused)]
+    assert sum(len(each.decisions) for each in outcomes if isinstance(each, Decided)) == 300
 
     jets, energy, flavour = (ledger.streams[name].monitor.snapshot() for name in ("jets", "energy", "flavour"))
     assert (sum(jets.events.values()), jets.incident_count, len(jets.vetoes)) == (3000, 1, 1)

@@ -1,0 +1,254 @@
+"""From a config's monitors to the one change that adopts them, such that no mistake in a config destroys state.
+
+- A state that the new settings cannot use in full is first set aside, in a file.
+- It returns when a later config suits it better than it suits the running state. It then catches up with what the
+  journal has recorded for that monitor meanwhile, so it is what it would have been without the mistake.
+- Whatever can fail does so here, before the ledger changes.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cpmonitor.engine.schema import convert
+from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.stored import rescored_by
+from cpmonitor.errors import InputError, StateError
+from cpmonitor.formats.journal import Command, Entry
+from cpmonitor.formats.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
+from cpmonitor.formats.sections import Limits
+from cpmonitor.formats.store import ADOPTED, ASIDE, Store, monitor_file
+from cpmonitor.monitor import Monitor
+from cpmonitor.service.ledger import Ledger, Stream, changes
+
+ASIDE_DAYS = 30
+ASIDE_S = ASIDE_DAYS * 86_400
+MAX_ASIDE_EACH = 4  # for one monitor's name
+MAX_ASIDE = 1000
+
+
+class Fit(NamedTuple):
+    """How well a state that was gathered under some settings serves others. Greater is better, the first field most."""
+
+    same_scores: bool
+    agreement: int  # minus the number of columns and the like that differ
+    window: int
+    max_pending: int
+    wait_s: float
+    max_groups: int
+
+
+def fit(have: Settings, want: Settings) -> Fit:
+    differences = [have.column(name) != want.column(name) for name in {*have.columns, *want.columns}]
+    differences.append(have.classes != want.classes)
+    differences.append(have.partition_basis != want.partition_basis)
+    return Fit(
+        same_scores=not rescored_by(have, want),
+        agreement=-sum(differences),
+        window=min(have.window, want.window),
+        max_pending=min(each.labels.max_pending if each.labels else 0 for each in (have, want)),
+        wait_s=min(each.labels.wait_s if each.labels else 0 for each in (have, want)),
+        max_groups=min(have.max_groups, want.max_groups),
+    )
+
+
+def narrows(old: Settings, new: Settings) -> bool:
+    """Whether going back to the old settings would find something missing."""
+    return fit(new, old) < fit(old, old)
+
+
+class Shelf:
+    """The states that are set aside: files in the store, or in memory for a daemon that has none."""
+
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._trees: dict[str, Tree] = {}
+        self._changes = 0
+
+    def next_position(self) -> int:
+        self._changes += 1
+        return self._store.position if self._store else self._changes
+
+    def put(self, file: str, tree: Tree) -> None:
+        if self._store:
+            self._store.save(file, tree)
+        else:
+            self._trees[file] = tree
+
+    def get(self, file: str) -> Tree:
+        return self._store.load(file).tree if self._store else self._trees[file]
+
+    def keep_only(self, files: Collection[str]) -> None:
+        """A store removes its files by itself, once a checkpoint no longer lists them."""
+        self._trees = {file: tree for file, tree in self._trees.items() if file in files}
+
+    def knows_all_after(self, aside: Aside) -> bool:
+        return self._store is not None and self._store.holds_all_from(aside.position + 1)
+
+    def entries_after(self, aside: Aside) -> Iterator[Entry]:
+        return self._store.entries_from(aside.position + 1) if self._store else iter(())
+
+
+class Plan:
+    """`change` adopts the wanted settings, `adopted` holds the trees of the files that it names, and `said` tells.
+
+    `new` may hold monitors that were built ahead, and `inputs` names the config's inputs.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        wanted: Mapping[str, Settings],
+        new: Mapping[str, Monitor],
+        inputs: Collection[str],
+        shelf: Shelf,
+        now: float,
+    ) -> None:
+        self.change = Configure({name: settings.to_dict() for name, settings in wanted.items()})
+        self.adopted: dict[str, Tree] = {}
+        self.said: list[str] = []
+        self._inputs = inputs
+        self._shelf = shelf
+        self._now = now
+        self._position = shelf.next_position()
+        self._aside = list(ledger.aside)
+        self._files = 0
+        for name, stream in ledger.streams.items():
+            if name not in wanted:
+                self.said.append(f"{name}: removed")
+                self._set_aside(name, stream, removed=True)
+        for name, settings in wanted.items():
+            running = ledger.streams.get(name)
+            if running is None or running.settings != settings:
+                self._adopt(name, settings, running, new.get(name))
+        self.change.aside = self._within_bounds()
+
+    def _adopt(self, name: str, settings: Settings, running: Stream | None, new: Monitor | None) -> None:
+        returned = self._bring_back(name, settings, running)
+        if running and narrows(running.monitor.settings, settings):
+            self._set_aside(name, running)
+        if returned:
+            self._carry(name, returned)
+        elif running is None:
+            self._carry(name, new or Monitor.from_settings(settings))
+            self.said.append(f"{name}: new")
+        elif settings.reference:  # that file may be wrong now, or change later
+            successor = Monitor.from_state(running.monitor.state())
+            self.said += changes(name, successor.reconfigure(settings))
+            self.change.notices[name] = successor.take_notices()
+            self._carry(name, successor)
+
+    def _carry(self, name: str, monitor: Monitor) -> None:
+        file = self._file(ADOPTED)
+        self.change.files[name] = file
+        self.adopted[file] = {"monitors": {name: monitor.state()}}
+
+    def _file(self, kind: str) -> str:
+        self._files += 1
+        return monitor_file(kind, self._position, self._files)
+
+    def _set_aside(self, name: str, stream: Stream, removed: bool = False) -> None:
+        scores, pending = _holdings(stream.monitor)
+        has_counts_to_keep = removed and (stream.events or stream.notices or stream.loss)
+        if not (scores or pending or has_counts_to_keep):
+            return
+        aside = Aside(
+            monitor=name,
+            file=self._file(ASIDE),
+            settings=stream.monitor.settings.to_dict(),
+            stream=stream.stored(),
+            position=self._position,
+            time=self._now,
+            scores=scores,
+            pending=pending,
+        )
+        try:
+            self._shelf.put(aside.file, {"monitors": {name: stream.monitor.state()}})
+        except StateError as error:
+            raise StateError(f"this config needs the state of {name!r} set aside: {error}") from error
+        self._aside.append(aside)
+        self.said.append(
+            f"{name}: its state, with {contents(aside)}, is set aside for {ASIDE_DAYS} days, "
+            "and returns with a config that suits it"
+        )
+
+    def _bring_back(self, name: str, settings: Settings, running: Stream | None) -> Monitor | None:
+        candidates = [aside for aside in self._aside if aside.monitor == name]
+        if not candidates:
+            return None
+        aside = max(candidates, key=lambda each: (fit(_settings_of(each), settings), each.position))
+        its_fit = fit(_settings_of(aside), settings)
+        if not its_fit.same_scores:
+            return None
+        whole = self._shelf.knows_all_after(aside)
+        if running and (present_fit := fit(running.monitor.settings, settings)).same_scores:
+            if its_fit <= present_fit:
+                return None
+            # Where the journal cannot bring it up to date, a stale state must offer much more than the running one.
+            if not whole and _size(aside) <= 2 * sum(_holdings(running.monitor)):
+                return None
+        try:
+            monitor = Monitor.from_state(self._shelf.get(aside.file)["monitors"][name])
+        except StateError as error:
+            self.said.append(f"{name}: the state that was set aside cannot return: {error}")
+            return None
+        self.said.append(f"{name}: the state that was set aside returns, with {contents(aside)}")
+        self.said += [f"{name}: {sentence}" for sentence in monitor.reconfigure(settings)]
+        if events := self._catch_up(aside, monitor):
+            self.said.append(f"{name}: it has caught up with {events:,} events from the journal")
+        if not whole:
+            self.said.append(f"{name}: it lacks the events since then that no journal holds")
+        if not narrows(_settings_of(aside), settings):
+            self._aside.remove(aside)
+        return monitor
+
+    def _catch_up(self, aside: Aside, monitor: Monitor) -> int:
+        """Nothing is answered or published again. Returns the number of events."""
+        ledger = Ledger(DaemonState(), Limits())
+        stream = ledger.streams[aside.monitor] = Stream(monitor, monitor.settings)
+        for entry in self._shelf.entries_after(aside):
+            if isinstance(entry, Command):
+                change = change_from(entry.document())
+                # A reset was meant for the state that ran then.
+                if isinstance(change, Operate) and change.monitor == aside.monitor and change.action != "reset":
+                    with suppress(InputError):
+                        ledger.operate(change)
+            elif entry.monitor == aside.monitor and entry.input in self._inputs:  # not another config's stream
+                for _ in ledger.decide(replace(entry, input="", tags=[])):
+                    pass
+        return stream.events
+
+    def _within_bounds(self) -> list[Aside]:
+        """The newest of each monitor come first, and then the largest: those of a run of mistakes hold little."""
+        newest = {aside.monitor: aside.file for aside in self._aside}
+        ranked = sorted(self._aside, key=lambda aside: (newest[aside.monitor] != aside.file, -_size(aside)))
+        counts: Counter[str] = Counter()
+        kept: set[str] = set()
+        for aside in ranked:
+            counts[aside.monitor] += 1
+            if counts[aside.monitor] <= MAX_ASIDE_EACH and len(kept) < MAX_ASIDE:
+                kept.add(aside.file)
+            else:
+                self.said.append(f"{aside.monitor}: a state set aside earlier, with {contents(aside)}, is dropped")
+        return [aside for aside in self._aside if aside.file in kept]
+
+
+def contents(aside: Aside) -> str:
+    return f"{aside.scores:,} scores and {aside.pending:,} pending predictions"
+
+
+def _settings_of(aside: Aside) -> Settings:
+    return convert(aside.settings, Settings)
+
+
+def _size(aside: Aside) -> int:
+    return aside.scores + aside.pending
+
+
+def _holdings(monitor: Monitor) -> tuple[int, int]:
+    """Its scores, and its predictions that wait for a label."""
+    snapshot = monitor.snapshot()
+    return int(sum(lane.size for group in snapshot.groups for lane in group.lanes)), int(snapshot.labels.pending)

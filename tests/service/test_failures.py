@@ -1,0 +1,233 @@
+"""Lost state is told, outputs catch up, and a failure in the middle of a change leaves no trace."""
+
+import errno
+import json
+import tracemalloc
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
+
+from cpmonitor.errors import StateError
+from cpmonitor.formats import checkpoint
+from cpmonitor.formats.archive import Archive
+from cpmonitor.formats.store import RETRY_S
+from cpmonitor.monitor import Monitor
+
+SMALL = {"task": "anomaly", "alpha": 0.1, "window": 100}
+
+
+def scores(count, seed=0):
+    return [{"score": score} for score in np.random.default_rng(seed).normal(size=count).tolist()]
+
+
+def started(**keys):
+    return FakeDaemon({"m": dict(SMALL)}, **keys).start()
+
+
+def sequence_of(outlet):
+    return [row["sequence"] for row in rows_of(outlet.take())]
+
+
+@pytest.mark.parametrize("damaged", ["checkpoint", "journal"])
+def test_lost_state_is_told_until_each_monitor_is_acknowledged(damaged):
+    daemon = FakeDaemon({"a": SMALL, "b": SMALL}).start()
+    daemon.ask(b"a", scores(50))
+    for name, data in daemon.disk.files.items():
+        if name.startswith(damaged):
+            data[40] ^= 1
+    assert daemon.restart().status().count("Stored state was lost") == 2
+    assert daemon.restart().stop().start().status().count("Stored state was lost") == 2
+    daemon.order("acknowledge", monitor="a")
+    assert list(daemon.restart().loop.view().service.losses) == ["b"]
+
+
+@pytest.mark.parametrize("room_returns", [False, True])
+def test_a_restart_tells_of_what_a_full_disk_never_stored(room_returns):
+    daemon = started()
+    daemon.disk.capacity = sum(daemon.disk.sizes().values())
+    daemon.ask(scores(50))
+    if room_returns:
+        daemon.disk.capacity = None
+    daemon.stop().disk.capacity = None
+    assert ("Stored state was lost" in daemon.start().status()) != room_returns
+
+
+def test_a_first_start_and_a_kill_lose_nothing():
+    daemon = started()
+    daemon.ask(scores(50))
+    assert "lost" not in daemon.status() + daemon.restart().status()
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_push_consumer_that_was_away_gets_every_decision_and_notice(end):
+    daemon = started(outputs=[{"socket": "push"}, {"socket": "push", "send": "alarms"}])
+    for outlet in daemon.outlets:
+        outlet.room = False
+    for block in range(3):
+        daemon.ask([{"score": 1, "run": 1, "block": block}] * 100)
+        if block == 1:
+            daemon.loop.checkpoint()
+    if end == "stop":
+        daemon.stop()
+    daemon.restart().run()
+    assert sequence_of(daemon.outlets[0]) == list(range(300))
+    assert [json.loads(frames[-1])["block"] for frames in daemon.outlets[1].sent] == ["0", "1"]
+
+
+def test_a_stop_decides_the_input_that_a_full_output_held_back():
+    outputs = [{"socket": "push", "queue_bytes": 10_000}]
+    daemon = started(inputs=[{"socket": "pull"}], outputs=outputs, limits={"batch_messages": 1})
+    daemon.outlets[0].room = False
+    daemon.inlets[0].waiting.extend([as_payload(scores(100))] for _ in range(10))
+    daemon.run()
+    assert daemon.inlets[0].waiting
+    daemon.stop().start().run()
+    assert sequence_of(daemon.outlets[0]) == list(range(1000))
+
+
+def test_a_clean_restart_repeats_only_what_may_not_have_left():
+    daemon = started(outputs=[{"socket": "push"}])
+    daemon.ask(scores(10))
+    daemon.stop().start().ask(scores(10))
+    assert sequence_of(daemon.outlets[0]) == list(range(10, 20))
+    daemon.stop(all_left=False).start().run()
+    assert sequence_of(daemon.outlets[0]) == list(range(10, 20))
+
+
+def test_a_backlog_outlasts_a_config_without_its_output():
+    daemon = started(outputs=[{"socket": "push"}])
+    daemon.outlets[0].room = False
+    daemon.ask(scores(10))
+    right, daemon.raw["outputs"] = daemon.raw["outputs"], [{"socket": "push", "bind": "ipc://typo"}]
+    daemon.restart().ask(scores(5))
+    assert sequence_of(daemon.outlets[0]) == list(range(10, 15)) and "outputs0, 1 messages" in daemon.status()
+    daemon.raw["outputs"] = right
+    daemon.restart().run()
+    assert sequence_of(daemon.outlets[0]) == list(range(10))
+
+
+def test_a_backlog_stays_bounded_over_restarts():
+    daemon = started(outputs=[{"socket": "push", "when_full": "drop", "queue_bytes": 10_000}])
+    for _ in range(10):
+        daemon.outlets[0].room = False
+        daemon.ask(scores(100))
+        daemon.stop().start()
+    assert 10_000 <= daemon.loop.view().service.outputs["ipc://outputs0"].queue_bytes < 16_000
+
+
+@pytest.fixture
+def archive_disk(monkeypatch):
+    """While `full`, nothing can be added to an archive's folder."""
+    disk = {"full": False}
+
+    def refusing(real):
+        def write(*arguments):
+            if disk["full"]:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            real(*arguments)
+
+        return write
+
+    for name in ("_append", "_rotate"):
+        monkeypatch.setattr(Archive, name, refusing(getattr(Archive, name)))
+    return disk
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "stop", "kill"])
+def test_an_archive_catches_up_after_a_full_disk(tmp_path, archive_disk, meanwhile, caplog):
+    daemon = started(outputs=[{"file": str(tmp_path), "send": "all"}])
+    daemon.ask(scores(10))
+    archive_disk["full"] = True
+    daemon.ask(scores(10))
+    daemon.loop.checkpoint()
+    daemon.ask(scores(10))
+    assert "No space" in caplog.text
+    if meanwhile == "stop":
+        daemon.stop()
+    if meanwhile != "nothing":
+        daemon.restart()
+    daemon.ask(scores(10))
+    archive_disk["full"] = False
+    daemon.ask(scores(10))
+    daemon.restart().stop()
+    assert pq.read_table(tmp_path)["position"].to_pylist() == list(range(50))
+
+
+def test_an_archive_counts_what_outgrows_its_queue(tmp_path, archive_disk):
+    daemon = started(outputs=[{"file": str(tmp_path), "send": "all", "queue_bytes": 10_000}])
+    archive_disk["full"] = True
+    for _ in range(20):
+        daemon.ask(scores(10))
+    archive_disk["full"] = False
+    dropped = daemon.stop().loop.figures.outputs[str(tmp_path)].dropped_events
+    assert 100 < dropped < 200 and pq.read_table(tmp_path).num_rows == 200 - dropped
+
+
+def test_a_message_that_fails_half_applied_is_refused_alone_and_leaves_no_trace(monkeypatch):
+    allocations = Allocations(monkeypatch, (Monitor, "decide"))
+    allocations.fails = lambda _, arguments: 13 in arguments[1]["score"]
+    daemon, twin = started(), started()
+    for each, sent in ((daemon, range(40)), (twin, [n for n in range(40) if n != 13])):
+        each.ask(scores(50))
+        each.inlets[0].waiting.extend([*ROUTE, as_payload({"score": score})] for score in sent)
+        each.run()
+    replies = daemon.inlets[0].take()
+    assert b"MemoryError" in replies.pop(13)[-1] and replies == twin.inlets[0].take()
+    assert daemon.ask(scores(50, 1)) == twin.ask(scores(50, 1))
+    assert daemon.restart().ask(scores(50, 2)) == twin.ask(scores(50, 2))
+
+
+@pytest.mark.parametrize(("command", "method"), [("reset", "reset"), ("reload", "reconfigure")])
+def test_a_command_that_fails_half_applied_leaves_no_trace(monkeypatch, command, method):
+    daemon, twin = started(), started()
+    assert daemon.ask(scores(50)) == twin.ask(scores(50))
+    Allocations(monkeypatch, (Monitor, method)).fails = lambda *_: True
+    daemon.raw["monitors"]["m"] |= {"window": 20, "alpha": 0.3}
+    assert "MemoryError" in daemon.order(command).error
+    assert daemon.ask(scores(50, 1)) == twin.ask(scores(50, 1))
+
+
+def test_a_daemon_that_cannot_go_back_stops_and_its_state_is_whole(monkeypatch):
+    daemon, twin = started(), started()
+    assert daemon.ask(scores(50)) == twin.ask(scores(50))
+    with monkeypatch.context() as patch, pytest.raises(StateError, match="not enough memory"):
+        Allocations(patch, (Monitor, "decide")).fails = lambda *_: True
+        daemon.ask(scores(5))
+    assert daemon.restart().ask(scores(50, 1)) == twin.ask(scores(50, 1))
+
+
+@pytest.mark.parametrize("call", [(Monitor, "state"), (checkpoint, "encode")])
+def test_a_checkpoint_without_memory_is_told_and_tried_again(monkeypatch, call):
+    daemon, twin = started(), started()
+    assert daemon.ask(scores(50)) == twin.ask(scores(50))
+    with monkeypatch.context() as patch:
+        Allocations(patch, call).fails = lambda *_: True
+        daemon.loop.checkpoint()
+        assert daemon.ask(scores(50, 1)) == twin.ask(scores(50, 1))
+        assert daemon.loop.figures.journal_failing
+    daemon.clock.now += RETRY_S
+    daemon.run()
+    daemon.run()
+    assert not daemon.loop.figures.journal_failing
+    assert daemon.restart().ask(scores(50, 2)) == twin.ask(scores(50, 2))
+
+
+def test_recovery_keeps_nothing_of_a_checkpoint_that_monitors_have_not_taken(monkeypatch):
+    ballast = np.zeros(5_000_000)
+    monkeypatch.setattr(Monitor, "state", lambda self, real=Monitor.state: {"own": real(self), "ballast": ballast})
+    monkeypatch.setattr(Monitor, "from_state", lambda state, real=Monitor.from_state: real(state["own"]))
+    daemon = started().stop()
+    tracemalloc.start()
+    try:
+        recovered = []
+        monkeypatch.setattr(type(daemon.store), "recover", _remembering(type(daemon.store).recover, recovered))
+        daemon.start()
+        assert recovered and tracemalloc.get_traced_memory()[0] < ballast.nbytes / 4
+    finally:
+        tracemalloc.stop()
+
+
+def _remembering(real, results):
+    return lambda self: results.append(real(self)) or results[-1]
