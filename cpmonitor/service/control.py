@@ -136,4 +136,8 @@ class Control:
 
     def _answer(self, route: Frames | None, answer: Answer) -> None:
         if route and self._inlet:
-            self._inlet.send([*route, msgspec.msgpack.encode(answer, enc_hook=lambda value: value.tolist())])
+            try:
+                encoded = msgspec.msgpack.encode(answer, enc_hook=lambda value: value.tolist())
+            except MemoryError as error:
+                encoded = msgspec.msgpack.encode(Answer(error=self._loop.report("an answer", error)))
+            self._inlet.send([*route, encoded])

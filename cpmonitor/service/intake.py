@@ -56,7 +56,9 @@ class Intake:
                 if size > max_bytes:
                     raise InputError(f"{wire.too_large(size, max_bytes, 'bytes')}, or raise max_message_bytes")
                 if name != last_name:
-                    monitor = self._ledger.pick(name or end.monitor)
+                    # A sender that gets no answer cannot send again, so its messages are kept for the monitor's return.
+                    is_kept = not routed and self._ledger.is_away(name)
+                    monitor = name if is_kept else self._ledger.pick(name or end.monitor)
                     if monitor not in sorted_:
                         sorted_[monitor] = Messages(stamp, monitor, self._name, end.format, end.fields or None, []), []
                     (entry, askers), last_name = sorted_[monitor], name

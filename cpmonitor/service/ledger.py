@@ -114,6 +114,10 @@ class Ledger:
             raise InputError(f"no monitor is named; name one of {', '.join(self.streams)}")
         return next(iter(self.streams))
 
+    def is_away(self, name: str) -> bool:
+        """The config lacks this monitor, and its state is set aside."""
+        return name not in self.streams and any(aside.monitor == name for aside in self.aside)
+
     def decide(self, entry: Messages) -> Iterator[Decided | Refused]:
         """Outcomes that cover the entry's messages once, in order. Each is applied only when it is asked for."""
         stream = self.streams[entry.monitor]

@@ -10,7 +10,7 @@ so that a test can run it on fakes and a seed can replay any failure.
 
 import gc
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 from cpmonitor.engine.schema import seconds
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats import envelope, wire
-from cpmonitor.formats.journal import Command, Messages
+from cpmonitor.formats.journal import Command, Entry, Messages
 from cpmonitor.formats.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
 from cpmonitor.formats.sections import Config
 from cpmonitor.formats.store import NO_MEMORY, Recovered, Store
@@ -193,10 +193,10 @@ class Loop:
         gc.unfreeze()
         gc.collect()
         self.ledger.restore(state_from(store.load(name)))
-        for entry in store.entries_from(position):
-            for _ in repeat(self.ledger, entry, self._fetch):
-                pass
+        _, loss = self._repeat(store.entries_from(position), None)
         gc.freeze()
+        if loss:
+            self.obey(Loss(loss))
         return True
 
     def _fetch(self, file: str) -> Tree:
@@ -250,7 +250,7 @@ class Loop:
         roster = [backlog.output for backlog in state.backlogs if backlog.unused_since is None]
         outdated = state.release != RELEASE or roster != self._outputs.roster()
         owed = self._outputs.resume(state.backlogs)
-        repeated, loss = self._repeat(recovered, owed)
+        repeated, loss = self._repeat(recovered.entries, owed)
         self._outputs.set_aside(owed, self._clock.time())
         for name, stream in self.ledger.streams.items():
             log.info("%s: resumes after %s events", name, f"{stream.events:,}")
@@ -267,18 +267,20 @@ class Loop:
         if (repeated or loss) and not outdated:
             self.checkpoint()
 
-    def _repeat(self, recovered: Recovered, owed: list[SocketOutput]) -> tuple[bool, str | None]:
-        """Returns whether the journal held any events, and what of it is lost."""
+    def _repeat(self, entries: Iterable[Entry], owed: list[SocketOutput] | None) -> tuple[bool, str | None]:
+        """Returns whether they held any events, and what of them is lost. Without `owed`, outputs have it all."""
         repeated, refused, cause = False, 0, ""
-        for entry in recovered.entries:
+        for entry in entries:
             for outcome in repeat(self.ledger, entry, self._fetch):
+                repeated |= isinstance(outcome, Decided)
                 if isinstance(outcome, Refused):
                     refused += 1
                     cause = outcome.cause
+                elif owed is None:
+                    continue
                 elif isinstance(outcome, Noticed):
                     announce(owed, outcome.monitor, outcome.notices)
                 else:
-                    repeated = True
                     self._outputs.archive(outcome, replayed=True)
                     publish(owed, outcome)
                     announce(owed, outcome.entry.monitor, outcome.notices)
@@ -300,6 +302,11 @@ class Loop:
         intake.answer()
 
     def _decide(self, intake: Intake, entry: Messages, askers: list[Asker]) -> None:
+        if self.ledger.is_away(entry.monitor):
+            self._journal(entry)
+            for _ in entry.payloads:
+                intake.refuse(None, f"the config lacks the monitor {entry.monitor!r}, whose state is set aside")
+            return
         self.figures.last_input[entry.monitor] = entry.stamp
         parts = [range(len(entry.payloads))]
         failures = 0

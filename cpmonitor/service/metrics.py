@@ -244,7 +244,7 @@ _OUTPUTS = Scope[OutputFigures](("output",), lambda f: _keyed(f.outputs), (
     ("output_events_total", "Events sent or written.", lambda o: o.events),
     ("output_dropped_messages_total", "Messages that some receiver did not get.", lambda o: o.dropped_messages),
     ("output_dropped_events_total", "The events in those messages.", lambda o: o.dropped_events),
-    ("output_queue_bytes", "Bytes that wait for a push socket.", lambda o: o.queue_bytes),
+    ("output_queue_bytes", "Bytes that wait for a push socket or a full disk.", lambda o: o.queue_bytes),
     ("output_blocked", "1 while the queue is full, so that the daemon reads no input.", lambda o: o.blocked),
 ))
 SERVICE_SCOPES: tuple[Scope[Any], ...] = (

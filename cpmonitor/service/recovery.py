@@ -34,7 +34,7 @@ def repeat(ledger: Ledger, entry: Entry, fetch: Fetch) -> Iterator[Decided | Not
         if isinstance(entry, Command):
             _, notices = ledger.obey(change_from(entry.document()), fetch)
             yield from (Noticed(name, each) for name, each in notices.items())
-        else:
+        elif not ledger.is_away(entry.monitor):
             yield from ledger.decide(entry)
     except (MemoryError, checkpoint.NewerFormatError):  # skipping would lose what a later try can recover
         raise

@@ -7,10 +7,10 @@ import tracemalloc
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
+from fake_daemon import ROUTE, Allocations, Background, FakeDaemon, as_payload, rows_of
 
 from cpmonitor.errors import StateError
-from cpmonitor.formats import checkpoint
+from cpmonitor.formats import archive, checkpoint
 from cpmonitor.formats.archive import Archive
 from cpmonitor.formats.store import RETRY_S
 from cpmonitor.monitor import Monitor
@@ -132,6 +132,8 @@ def archive_disk(monkeypatch):
 
     for name in ("_append", "_rotate"):
         monkeypatch.setattr(Archive, name, refusing(getattr(Archive, name)))
+    # A thread would outlive a pretended kill, and seal spools alongside its successor.
+    monkeypatch.setattr(archive, "ThreadPoolExecutor", lambda *_, **__: Background())
     return disk
 
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
-from fake_daemon import FakeDaemon, rows_of
+from fake_daemon import FakeDaemon, as_payload, rows_of
 
 from cpmonitor.errors import StateError
+from cpmonitor.formats.disk import Folder
 from cpmonitor.formats.store import Recovered
 from cpmonitor.service import planning
 from cpmonitor.service.control import Control
 from cpmonitor.service.loop import Loop
+from cpmonitor.service.recovery import replay_journal
 
 RIGHT = {"task": "regression", "window": 400, "partition": {"features": ["x"]}}
 WRONG = {
@@ -112,6 +114,29 @@ def test_two_configs_in_one_folder_each_keep_their_state_and_sequence():
         restart(daemon, m=RIGHT)
         assert_alike(daemon, twin, 8 + 3 * turn)
         assert rows_of(daemon.outlets[0].sent)[0]["sequence"] == 800 + 300 * turn
+
+
+def test_a_monitor_catches_up_with_what_was_pushed_to_it_while_its_name_was_misspelt():
+    daemon, twin = (warmed(inputs=[{"socket": "router"}, {"socket": "pull"}]) for _ in range(2))
+    reload(daemon, typo=RIGHT)
+    assert "no monitor 'm'" in daemon.ask(b"m", traffic(50))["error"]
+    for each in (daemon, twin):
+        each.inlets[1].waiting.append([b"m", as_payload(traffic(8))])
+        each.run()
+    restart(daemon, m=RIGHT)
+    assert "lost" not in daemon.status()
+    assert_alike(daemon, twin, 9)
+
+
+def test_replay_repeats_what_was_sent_before_during_and_after_a_mistake(tmp_path):
+    daemon, sent = FakeDaemon({"m": RIGHT}, disk=Folder(tmp_path)).start(), []
+    for step in range(9):
+        if step in (4, 6):
+            reload(daemon, m=RIGHT | WRONG["window"] if step == 4 else RIGHT)
+        sent += [row["upper"] or np.inf for row in daemon.ask(traffic(step))]
+    daemon.stop()
+    repeated = [decisions.to_dict()["upper"] for _, decisions in replay_journal(tmp_path, "m", len)]
+    assert np.concatenate(repeated).tolist() == sent
 
 
 def test_another_configs_stream_under_the_same_name_is_not_caught_up_with():
