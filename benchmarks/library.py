@@ -16,7 +16,12 @@ from sortedcontainers import SortedList
 from benchmarks import streams
 from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, INPUT_HZ, Run, rows
-from cpmonitor.engine import context, decisions, events, group, labels, tally, tasks, trigger, watch
+from cpmonitor.engine import decisions, tasks, trigger
+from cpmonitor.engine.calibration import alarm as watch
+from cpmonitor.engine.calibration import context, group
+from cpmonitor.engine.ingest import reader as events
+from cpmonitor.engine.labels import join as labels
+from cpmonitor.engine.reporting import counters as tally
 
 STAGES: dict[str, list[tuple[Any, str]]] = {
     "read, check and score": [(events.Reader, "read")],

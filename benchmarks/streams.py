@@ -121,7 +121,7 @@ class Run:
     def filled(self) -> "Run":
         """Until the windows are full. A partition holds some events out of them."""
         settings = self.monitor.settings
-        return self.advance(settings.window * settings.lanes + 200_000)
+        return self.advance(settings.window * settings.class_windows + 200_000)
 
 
 ANOMALY = Case(scores, {"task": "anomaly", "alpha": 0.001, "window": 100_000})

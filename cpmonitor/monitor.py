@@ -1,19 +1,22 @@
-"""`Monitor`: the engine, with its reference and its saved state in files."""
+"""`Monitor`: the library's way to the engine, with its reference and its saved state in files."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Never, Self, Unpack
 
-from cpmonitor.engine.engine import Engine, calibrated
-from cpmonitor.engine.pipeline import Pipeline
-from cpmonitor.engine.rehearsal import rehearse
-from cpmonitor.engine.schema import convert
-from cpmonitor.engine.settings import Settings
-from cpmonitor.engine.stored import rescored_by
-from cpmonitor.errors import InputError, StateError
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.precompile import precompile
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.verdict import Verdict, judge
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.settings import ClassName, Settings
+from cpmonitor.errors import StateError
+from cpmonitor.formats import reference as reference_file
+from cpmonitor.keywords import DriftKeys, Events, Keywords, LabelKeys, PartitionKeys, Results, TriggerKeys
 
 
-class Monitor(Engine):
-    """Conformal decisions on a stream of scored events. The keywords are a monitor's keys in the YAML config.
+class Monitor:
+    """Conformal decisions on a stream of scored events. A monitor belongs to one thread, and can be copied and pickled.
 
     >>> monitor = Monitor(task="anomaly", alpha=0.1)
     >>> monitor.calibrate({"score": range(99)})
@@ -21,28 +24,178 @@ class Monitor(Engine):
     >>> out = monitor.process({"score": [49.0, 1000.0]})
     >>> out["p_value"].round(3), out["flag"]
     (array([0.51, 0.01]), array([False,  True]))
+
+    The keywords are a monitor's keys in the YAML config. Where one is None, its value follows from the others.
+
+    Args:
+        task: What is decided: a flag, a set of classes or an interval.
+        alpha: The error level. By default 0.01 for anomalies, and otherwise 0.1.
+        window: The scores kept for each group, and for each class that is calibrated apart. By default 100 over the
+            tightest alpha, within 10,000 to 10,000,000.
+        reference: A file of ordinary events, which fills the windows and fits the partition.
+        rolling: If false, a window stops changing once it holds a reference, or else once it is full.
+        ties: "random" makes the error rate exact, and not merely at most alpha, where scores tie.
+        assurance: The probability with which this very window errs at most alpha. It excludes `adapt`.
+        stranger: "smaller" flips an anomaly score, as for a log-probability.
+        nonconformity: How a label is scored: "lac" (default), "aps", "raps" or "knn" for sets; "absolute" (default),
+            "normalized" or "cqr" for intervals.
+        raps_penalty: What "raps" adds for each rank past `raps_free_ranks`.
+        raps_free_ranks: The ranks that "raps" leaves free.
+        classes: The class names, in the order of `probs`.
+        per_class: Calibrate each class apart, so that each is covered.
+        adapt: Steer the level from the misses. By default on for rolling sets and intervals.
+        labels: How long predictions wait for late labels. Anomalies wait only if this is given, even as `{}`.
+        columns: Your name for each of our columns, such as `{"score": "loss"}`.
+        group_by: The columns whose values never share a window.
+        max_groups: The groups kept. At the cap, the one that has been idle longest gives way.
+        partition: Even out the error rate along these features.
+        drift: False turns the alarm off; a dict sets it.
+        trigger: The paths that accept events, and their rate cap.
+        significance: Add the output column `significance`.
+        pass_through: Input columns to copy to the output.
+        seed: All randomness is a hash of this and an event's position or id.
+
+    Raises:
+        ConfigError: A keyword is unknown, out of range or at odds with another.
+        InputError: The reference cannot be used.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(_started(convert(settings, Settings)))
+    def __init__(
+        self,
+        *,
+        task: Literal["anomaly", "classification", "regression"] | None = None,
+        alpha: float | None = None,
+        window: int | None = None,
+        reference: str | Path | None = None,
+        rolling: bool = True,
+        ties: Literal["conservative", "random"] = "conservative",
+        assurance: float | None = None,
+        stranger: Literal["larger", "smaller"] = "larger",
+        nonconformity: str | None = None,
+        raps_penalty: float = 0.01,
+        raps_free_ranks: int = 2,
+        classes: Sequence[ClassName] = (),
+        per_class: bool = True,
+        adapt: bool | None = None,
+        labels: LabelKeys | None = None,
+        columns: Mapping[str, str] | None = None,
+        group_by: Sequence[str] = ("model_version",),
+        max_groups: int | None = None,
+        partition: PartitionKeys | None = None,
+        drift: DriftKeys | bool = True,
+        trigger: TriggerKeys | None = None,
+        significance: bool = False,
+        pass_through: Sequence[str] = (),
+        seed: int = 0,
+        **unknown: Never,
+    ) -> None:
+        keywords = {name: value for name, value in locals().items() if name not in ("self", "unknown")}
+        self._engine = reference_file.new_engine(_settings(keywords | unknown))
 
-    @classmethod
-    def from_settings(cls, settings: Settings) -> Self:
-        return cls(**settings.to_dict())
+    @property
+    def settings(self) -> Settings:
+        """The settings in force, with every default filled in."""
+        return self._engine.settings
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle and copy by way of the state, since the arrays are aligned views and a refit may be running."""
-        return self.from_state, (self.state(),)
+    @property
+    def config_hash(self) -> str:
+        """A short name for those settings, which is the same on every machine."""
+        return self._engine.config_hash
+
+    def process(self, events: Events) -> Results:
+        """Decide events, in order. The result has a row for each, and none for a late label.
+
+        `events` is a dict of columns, a DataFrame or an Arrow table. A row with an unusable value gets the status
+        "invalid". A table that cannot be used at all raises `InputError`, and changes nothing.
+        """
+        return self._engine.decide(events).to_dict()  # type: ignore[return-value]
+
+    def label(self, ids: Any, labels: Any, group: Mapping[str, Any] | None = None) -> None:
+        """Bring the labels of earlier events, or one label. An id whose label is None or NaN goes on waiting.
+
+        A label answers its id in every group, unless `group` gives `group_by` values: one for all, or one for each id.
+        """
+        self._engine.label(ids, labels, group)
+
+    def calibrate(self, events: Events, group: str | None = None) -> int:
+        """Add a reference to the windows, and fit the partition on it. Returns how many of its rows were used.
+
+        It serves `group`, or else the groups that its columns name, or else every group without one of its own.
+        """
+        return self._engine.calibrate(events, group)
+
+    def verdict(self) -> Verdict:
+        """Whether all is well, as the status page says it: a `level`, a `headline` and `reasons`."""
+        return judge(self._engine.snapshot())
+
+    def snapshot(self) -> Snapshot:
+        """Every count and figure. It shares nothing with the monitor, so another thread may read it."""
+        return self._engine.snapshot()
+
+    def take_notices(self) -> list[dict[str, Any]]:
+        """Incidents, block summaries and the like since the last call, in order. Each has a `type` and a `summary`."""
+        return self._engine.take_notices()
+
+    def thresholds(self) -> dict[str, list[Any]]:
+        """The thresholds in force, as the columns of a lookup table."""
+        return self._engine.thresholds()
+
+    def freeze(self, group: str | None = None) -> None:
+        """Hold the window, the partition and the level of one group, or of all, as they are."""
+        self._engine.freeze(group)
+
+    def thaw(self, group: str | None = None) -> None:
+        """Let them move again."""
+        self._engine.thaw(group)
+
+    def reset(self, group: str | None = None) -> None:
+        """Go back to the reference, which is read again if its file was replaced. Without one, warm up again."""
+        self._engine.check_group(group)
+        reference_file.reconfigure(self._engine, self._engine.newest_settings)
+        self._engine.reset(group)
+
+    def drop(self, group: str) -> None:
+        """Retire a group, with the predictions that wait in it."""
+        self._engine.drop(group)
+
+    def refit(self, group: str | None = None) -> None:
+        """Fit the partition now, and wait for the result."""
+        self._engine.refit(group)
+
+    def acknowledge(self, group: str | None = None) -> None:
+        """Accept the stream since an incident as the new normal, which ends `degraded`."""
+        self._engine.acknowledge(group)
+
+    def veto(self, region: Mapping[str, tuple[float | None, float | None]]) -> None:
+        """Keep events out of calibration, and out of every path but `always`, if they lie in all of these ranges."""
+        self._engine.veto(region)
+
+    def unveto(self) -> None:
+        """Lift every veto."""
+        self._engine.unveto()
+
+    def reconfigure(self, **changes: Unpack[Keywords]) -> list[str]:
+        """Change some of the constructor's keywords; None gives one its default. Returns what that drops, in sentences.
+
+        All that still applies is kept, and a reference whose file was replaced is read again. Where events have a
+        `block`, the change waits for the next one.
+        """
+        settings = _settings(self._engine.newest_settings.keywords() | changes)
+        return reference_file.reconfigure(self._engine, settings)
+
+    def compile(self) -> None:
+        """Load every kernel that these settings can need, so that no later call stalls for it."""
+        precompile(self.settings)
 
     def save(self, path: str | Path) -> None:
         """Write the whole state, atomically, in the daemon's checkpoint format."""
         from cpmonitor.formats.checkpoint import write_checkpoint
 
-        write_checkpoint(path, {"monitors": {"monitor": self.state()}})
+        write_checkpoint(path, {"monitors": {"monitor": self._engine.state()}})
 
     @classmethod
     def load(cls, path: str | Path, name: str | None = None) -> Self:
-        """Read what `save` or a daemon wrote. `name` picks among a daemon's monitors."""
+        """Read what `save` or a daemon wrote, in this release or an earlier one. `name` picks a daemon's monitor."""
         from cpmonitor.formats.checkpoint import read_checkpoint
 
         states = read_checkpoint(path)["monitors"]
@@ -50,22 +203,16 @@ class Monitor(Engine):
             raise StateError(f"{path} holds the monitors {', '.join(states)}; give one of them as name")
         return cls.from_state(states[name or next(iter(states))])
 
-    def compile(self) -> None:
-        """Load every kernel that these settings can need, so that no later call stalls for it."""
-        rehearse(self.settings)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_state, (self._engine.state(),)
 
-    def _successor(self, settings: Settings) -> Pipeline:
-        return _started(settings) if rescored_by(self.settings, settings) else Pipeline(settings)
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """What `pickle` and `copy` call, also for the pickles of earlier releases."""
+        monitor = cls.__new__(cls)
+        monitor._engine = Engine.from_state(state)
+        return monitor
 
 
-def _started(settings: Settings) -> Pipeline:
-    pipeline = Pipeline(settings)
-    if settings.reference:
-        from cpmonitor.formats.files import read_table
-
-        events = read_table(settings.reference, settings)
-        try:
-            calibrated(pipeline, events)
-        except InputError as error:
-            raise InputError(f"reference {settings.reference}: {error}") from None
-    return pipeline
+def _settings(keywords: Mapping[str, Any]) -> Settings:
+    return convert({name: value for name, value in keywords.items() if value is not None}, Settings)

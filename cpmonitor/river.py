@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from river import base
 from river.conf import Interval
 
-from cpmonitor.engine.settings import DERIVED_FEATURES
+from cpmonitor.engine.settings.settings import DERIVED_FEATURES
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.monitor import Monitor
 
@@ -214,4 +214,5 @@ def _query(event_id: EventId) -> dict[str, Any]:
 
 def _decide(monitor: Monitor, features: dict[str, list[Any]], **columns: Any) -> dict[str, Any]:
     event = features | {monitor.settings.column(name): [value] for name, value in columns.items()}
-    return {name: values[0] for name, values in monitor.process(event).items()}
+    results: Mapping[str, Any] = monitor.process(event)
+    return {name: values[0] for name, values in results.items()}

@@ -7,7 +7,7 @@ import msgspec
 from fake_disk import FakeDisk
 
 from cpmonitor.cli import status
-from cpmonitor.engine.schema import convert, seconds
+from cpmonitor.engine.settings.convert import convert, seconds
 from cpmonitor.formats.sections import Config
 from cpmonitor.formats.store import Store
 from cpmonitor.service.control import Control

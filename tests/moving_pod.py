@@ -16,7 +16,7 @@ from pathlib import Path
 import zmq
 
 from cpmonitor import Client
-from cpmonitor.engine.schema import convert
+from cpmonitor.engine.settings.convert import convert
 from cpmonitor.formats.sections import Config, Input, Output
 from cpmonitor.service.peers import Producer, listen
 from cpmonitor.service.sockets import Sockets

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cpmonitor.engine.schema import convert
-from cpmonitor.engine.settings import Settings
-from cpmonitor.engine.snapshot import Diagnostics, Group, Histogram, LabelCounts, Lane, Leaf, Snapshot
+from cpmonitor.engine.reporting.snapshot import ClassWindow, Diagnostics, Group, Histogram, LabelCounts, Leaf, Snapshot
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.settings import Settings
 
 
 def histogram(edges, counts, total=0.0):
@@ -27,7 +27,7 @@ def labels(**changes):
 
 
 def lane(errors, judged=10_000, size=10_000, name="", level=0.01):
-    return Lane(name, size, level, 2.5, judged, errors)
+    return ClassWindow(name, size, level, 2.5, judged, errors)
 
 
 def leaf(errors, judged=10_000, size=10_000, rule="all", thresholds=(2.5,)):

@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 from commands import succeeds
 
-from cpmonitor.engine import settings
+from cpmonitor.engine.settings import settings
 from cpmonitor.formats.config import load_config
 
 ROOT = Path(__file__).parents[1]

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cpmonitor.cli.plan import pending_bytes, rate_band, window_bytes
+from cpmonitor.cli.plan import rate_band, window_bytes
 from cpmonitor.cli.terminal import say, say_table, size_text
 from cpmonitor.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
-    from cpmonitor.engine import settings as engine
-    from cpmonitor.engine.settings import Settings
+    from cpmonitor.engine.settings import settings as engine
+    from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.sections import Config, Endpoint, Input, Output
 
 Row = tuple[str, str]
@@ -42,22 +42,22 @@ def _reference_scores(settings: Settings) -> int | None:
     """The scores that the reference puts into its fullest window."""
     if settings.reference is None:
         return None
-    from cpmonitor.monitor import Monitor
+    from cpmonitor.formats.reference import new_engine
 
-    snapshot = Monitor.from_settings(settings).snapshot()
-    held = max((lane.size for group in snapshot.groups for lane in group.lanes), default=0)
+    snapshot = new_engine(settings).snapshot()
+    held = max((window.size for group in snapshot.groups for window in group.windows), default=0)
     if not held:
         raise ConfigError(f"no event of {settings.reference} is fit to calibrate on. {snapshot.last_refusal or ''}")
     return held
 
 
 def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
-    from cpmonitor.engine.settings import cut_ends
+    from cpmonitor.engine.settings.settings import cut_ends
 
-    if settings.nonconformity == "knn" and held is None:
+    if settings.score_type.needs_reference and held is None:
         raise ConfigError("nonconformity: knn needs a reference, a file of embeddings with their labels")
     most, limit = settings.window, f"window is {settings.window:,}"
-    if held is not None and held < most and not settings.rolling:
+    if held is not None and not settings.rolling:
         most, limit = held, f"the reference gives {held:,} and rolling is false"
     if most < settings.scores_needed:
         raise ConfigError(f"it would never stop warming: {_needs(settings)}, but {limit}")
@@ -80,10 +80,12 @@ def _needs(settings: Settings) -> str:
 
 
 def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
-    from cpmonitor.engine.events import wanted_columns
+    from cpmonitor.engine.ingest.reader import wanted_columns
+    from cpmonitor.engine.labels.pending import room_for_predictions
+    from cpmonitor.engine.tasks.choice import new_task
     from cpmonitor.formats.columns import listed
 
-    alpha, each = settings.alpha, " for each class" if settings.lanes > 1 else ""
+    alpha, each = settings.alpha, " for each class" if settings.class_windows > 1 else ""
     if settings.task == "anomaly":
         yield "Task", f"flags at most {alpha:g} of ordinary events; a {settings.stranger} score is stranger"
     else:
@@ -101,14 +103,15 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
     else:
         low, high = rate_band(alpha, settings.window if settings.rolling else held or settings.window, 0.95)
         yield "Error rate", f"{low:.3g} to {high:.3g} for 95% of such windows"
-    group = settings.lanes * window_bytes(settings.window, len(settings.features))
+    group = settings.class_windows * window_bytes(settings.window, len(settings.features))
     memory = f"about {size_text(group)}"
     if settings.group_by:
         memory += f" for each {' and '.join(settings.group_by)}, of which up to {settings.max_groups:,} are kept"
     yield "Memory", memory
     if labels := settings.labels:
-        memory = size_text(pending_bytes(labels.max_pending, len(settings.classes) + len(settings.features)))
-        yield "Late labels", f"up to {labels.max_pending:,} predictions ({memory}) wait {labels.wait or '90d'} for one"
+        room, each_bytes = room_for_predictions(settings, new_task(settings))
+        memory = size_text(room * each_bytes)
+        yield "Late labels", f"up to {room:,} predictions ({memory}) wait {labels.wait or '90d'} for one"
     yield "Reads", listed(wanted_columns(settings))
     yield "Writes", listed([*settings.outputs, *settings.pass_through])
 
@@ -136,7 +139,7 @@ def _trigger(settings: Settings) -> Iterator[Row]:
 
 
 def _conditions(path: engine.Path, settings: Settings) -> Iterator[str]:
-    from cpmonitor.engine.settings import cut_ends
+    from cpmonitor.engine.settings.settings import cut_ends
 
     if path.alpha:
         yield f"p <= {path.alpha:g}, which needs {path.scores_needed:,} scores"

@@ -75,11 +75,21 @@ def _add_group_command(name: str, purpose: str) -> None:
 
 _add_group_command("freeze", "Hold the window, the partition and the level as they are.")
 _add_group_command("thaw", "Let them move again.")
-_add_group_command("reset", "Empty the window, and warm up again.")
+_add_group_command("reset", "Go back to the reference, or without one warm up again.")
 _add_group_command("refit", "Fit the partition again.")
 _add_group_command(
     "acknowledge", "Accept the stream as the new normal, which ends `degraded` and a report of lost state."
 )
+
+
+@ctl.command()
+def drop(
+    context: typer.Context,
+    group: Annotated[str, typer.Option("--group", "-g", help="As `status` names it.")],
+    monitor: MonitorName = None,
+) -> None:
+    """Retire a group, such as an old model version, with the predictions that wait in it."""
+    say(*context.obj.ask("drop", monitor=monitor, group=group))
 
 
 @ctl.command()

@@ -4,7 +4,6 @@ The threshold is the k-th largest of n scores, so the rate that it gives is Beta
 distribution. Its relative spread is about 1/sqrt(k), and k is about alpha times n.
 """
 
-import inspect
 import math
 from typing import Annotated
 
@@ -15,7 +14,6 @@ from cpmonitor.cli.terminal import duration_text, say, say_table, size_text
 from cpmonitor.errors import UserError
 
 SLOT_BYTES, SLOT_FEATURE_BYTES = 40, 16
-PENDING_BYTES, PENDING_VALUE_BYTES = 70, 8
 
 
 def plan(
@@ -70,19 +68,14 @@ def window_bytes(window: int, features: int) -> int:
     return window * (SLOT_BYTES + SLOT_FEATURE_BYTES * features)
 
 
-def pending_bytes(labels: int, values: int) -> int:
-    """`values` counts the classes and the features."""
-    return labels * (PENDING_BYTES + PENDING_VALUE_BYTES * values)
-
-
 def rate_band(alpha: float, window: int, share: float) -> tuple[float, float]:
     """The central interval that holds the realised error rate of this share of all windows."""
     from scipy.special import betaincinv
 
-    from cpmonitor.conformal.window import allowance
+    from cpmonitor.conformal.levels import errors_allowed
 
     # The engine's own rule, uncompiled: only kernels can call the compiled one.
-    rank = min(max(inspect.unwrap(allowance)(window, alpha), 1), window)
+    rank = min(max(errors_allowed(window, alpha), 1), window)
     low, high = betaincinv(rank, window + 1 - rank, [(1 - share) / 2, (1 + share) / 2])
     return low, high
 

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from cpmonitor.engine.decisions import Decisions
-    from cpmonitor.engine.settings import Settings
-    from cpmonitor.engine.snapshot import Snapshot
-    from cpmonitor.monitor import Monitor
+    from cpmonitor.engine.engine import Engine
+    from cpmonitor.engine.pipeline import Observer
+    from cpmonitor.engine.reporting.snapshot import Snapshot
+    from cpmonitor.engine.settings.settings import Settings
 
 SHOWN_INCIDENTS = 10
 
@@ -39,9 +40,9 @@ def replay(
 ) -> None:
     """Decide a file of events, or repeat the decisions in a journal."""
     from cpmonitor.formats.config import load_config, pick_monitor
+    from cpmonitor.formats.reference import new_engine
     from cpmonitor.formats.tables import to_arrow
     from cpmonitor.formats.writers import open_writer, refuse_overwrite
-    from cpmonitor.monitor import Monitor
 
     name, settings = pick_monitor(load_config(config), monitor)
     refuse_overwrite(output, source, config, settings.reference)
@@ -57,7 +58,7 @@ def replay(
                 raise InputError("a journal repeats labels as they came; leave out --label-delay")
             steps = replay_journal(source, name, note)
         else:
-            fresh = Monitor.from_settings(settings)
+            fresh = new_engine(settings)
             steps = ((fresh, decisions) for _, decisions in decide_file(fresh, source, label_delay))
         for engine, decisions in steps:
             count += len(decisions)
@@ -75,18 +76,18 @@ def replay(
 
 
 def decide_file(
-    monitor: Monitor,
+    monitor: Engine,
     path: Path,
     label_delay: int = 0,
     columns: Collection[str] | None = None,
     cut: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]] = iter,
+    observer: Observer | None = None,
 ) -> Iterator[tuple[pa.RecordBatch, Decisions]]:
     """Each batch of a file with its decisions, under a progress bar. The next batch is read meanwhile.
 
     `cut` may split the batches, for a caller that looks at the monitor between them.
     """
-    from cpmonitor.engine.delay import LabelDelay
-    from cpmonitor.engine.tasks import new_task
+    from cpmonitor.engine.labels.delay import LabelDelay
     from cpmonitor.formats.files import read_ahead, read_events, with_unread
 
     settings = monitor.settings
@@ -96,17 +97,19 @@ def decide_file(
     with progress_bar(path.name) as progress:
         for events in cut(read_ahead(read_events(path, settings, columns, progress=progress))):
             try:
-                decisions = monitor.decide(events if seen else with_unread(events, path), delay=delay)
+                decisions = monitor.decide(
+                    events if seen else with_unread(events, path), delay=delay, observer=observer
+                )
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
             seen.update(events.schema.names)
             decided += len(decisions)
             yield events, decisions
     if not decided:
-        causes = _missing(settings, new_task(settings).required, seen, path) if seen else []
+        causes = _missing(settings, settings.score_type.reads, seen, path) if seen else []
         raise InputError(": ".join([f"{path} holds no events", *causes[:1]]))
     if delay:
-        monitor.release(delay)
+        monitor.release(delay, observer)
     monitor.close_block()
     # The engine takes an optional column that is absent for an empty one, which would hide a misspelt name.
     for sentence in _missing(settings, [*settings.columns, *["label"] * bool(delay)], seen, path):
@@ -114,8 +117,8 @@ def decide_file(
 
 
 def summarise(snapshot: Snapshot) -> None:
+    from cpmonitor.engine.reporting.verdict import judge
     from cpmonitor.views.tables import tiles
-    from cpmonitor.views.verdict import judge
 
     rows = tiles(snapshot)
     for name, path in snapshot.trigger.paths.items() if snapshot.trigger else ():

@@ -19,8 +19,8 @@ def report(
 ) -> None:
     """Replay a file of events and draw how the guarantee held, as one HTML file that works offline."""
     from cpmonitor.formats.config import load_config, pick_monitor
+    from cpmonitor.formats.reference import new_engine
     from cpmonitor.formats.writers import refuse_overwrite, replacing
-    from cpmonitor.monitor import Monitor
     from cpmonitor.views.report import Report
 
     name, settings = pick_monitor(load_config(config), monitor)
@@ -28,8 +28,8 @@ def report(
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report {output} will be HTML; end its name in .html")
     with replacing(output) as draft:
-        made = Report(Monitor.from_settings(settings), label_delay)
-        for events, decisions in decide_file(made.monitor, source, label_delay, cut=made.cut):
+        made = Report(new_engine(settings), label_delay)
+        for events, decisions in decide_file(made.monitor, source, label_delay, cut=made.cut, observer=made.observe):
             made.add(events, decisions)
         draft.write_bytes(made.html(name, source.name))
     say(f"{name}: report written to {output}")

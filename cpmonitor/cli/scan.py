@@ -16,11 +16,10 @@ import typer
 from cpmonitor.cli.replay import decide_file, say_problems
 from cpmonitor.cli.terminal import say, say_table
 from cpmonitor.errors import InputError, UserError
-from cpmonitor.limits import MAX_WINDOW
 
 if TYPE_CHECKING:
-    from cpmonitor.engine.snapshot import Snapshot
-    from cpmonitor.monitor import Monitor
+    from cpmonitor.engine.engine import Engine
+    from cpmonitor.engine.reporting.snapshot import Snapshot
     from cpmonitor.views.survey import Survey
 
 
@@ -46,7 +45,7 @@ def scan(
     refuse_overwrite(output, file, reference)
     monitor = _monitor(score, alpha, smaller, reference)
     untouched = monitor.state() if fdr and output else None
-    calibrated = _scores_held(monitor.snapshot())
+    calibrated = monitor.snapshot().all_groups.scores
     survey = Survey(top, smaller, calibrated if fdr else 0)
     _run(monitor, file, survey, None if untouched else output)
     snapshot = monitor.snapshot()
@@ -68,30 +67,27 @@ def scan(
         say("No incident: nothing shows that the scores change along the file.")
 
 
-def _monitor(score: str, alpha: float, smaller: bool, reference: Path | None) -> Monitor:
+def _monitor(score: str, alpha: float, smaller: bool, reference: Path | None) -> Engine:
     """One that reads the score and the id alone, so that no other column of an unknown file can get in the way."""
+    from cpmonitor.engine.engine import Engine
+    from cpmonitor.engine.settings.convert import convert
+    from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.files import read_table
-    from cpmonitor.monitor import Monitor
 
     keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": {"score": score}, "group_by": ()}
     keys["stranger"] = "smaller" if smaller else "larger"
     if reference is None:
-        return Monitor(**keys)
+        return Engine(convert(keys, Settings))
     events = read_table(reference, columns=[score])
-    monitor = Monitor(**keys, window=min(len(events), MAX_WINDOW), rolling=False)
+    monitor = Engine(convert(keys | {"rolling": False}, Settings))
     monitor.calibrate(events)
-    monitor.freeze()
-    if (held := _scores_held(monitor.snapshot())) < (needed := monitor.settings.scores_needed):
+    if (held := monitor.snapshot().all_groups.scores) < (needed := monitor.settings.scores_needed):
         raise InputError(f"{reference} has {held:,} usable scores, and alpha {alpha:g} needs {needed:,}; raise --alpha")
     return monitor
 
 
-def _scores_held(snapshot: Snapshot) -> int:
-    return sum(lane.size for group in snapshot.groups for lane in group.lanes)
-
-
-def _run(monitor: Monitor, file: Path, survey: Survey | None, output: Path | None, cutoff: float | None = None) -> None:
-    from cpmonitor.engine.columns import numbers
+def _run(monitor: Engine, file: Path, survey: Survey | None, output: Path | None, cutoff: float | None = None) -> None:
+    from cpmonitor.engine.ingest.coerce import numbers
     from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
     from cpmonitor.formats.writers import open_writer
 
@@ -110,7 +106,7 @@ def _run(monitor: Monitor, file: Path, survey: Survey | None, output: Path | Non
 
 
 def _say_flags(snapshot: Snapshot, survey: Survey, calibrated: int) -> None:
-    from cpmonitor.views import chance
+    from cpmonitor.engine.reporting import chance
 
     settings, judged = snapshot.settings, snapshot.events["ok"]
     if judged:

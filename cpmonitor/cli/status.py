@@ -11,12 +11,13 @@ if TYPE_CHECKING:
 
 
 def describe(view: "View") -> dict[str, Any]:
-    from cpmonitor.views.verdict import judge
+    from cpmonitor.engine.reporting.verdict import judge
 
     monitors = {
         name: {
             "task": snapshot.settings.task,
             "config_hash": snapshot.config_hash,
+            "waiting_config": snapshot.waiting_config,
             "verdict": asdict(judge(snapshot, loss=view.service.losses.get(name))),
             "events": snapshot.events,
             "flags": snapshot.flags,
@@ -24,7 +25,7 @@ def describe(view: "View") -> dict[str, Any]:
             "labels": {key: getattr(snapshot.labels, key) for key in ("judged", "covered", "pending")},
             "groups": {
                 group.name: {key: getattr(group, key) for key in ("warming", "frozen", "alarm", "degraded")}
-                | {"scores": sum(lane.size for lane in group.lanes), "leaves": len(group.leaves)}
+                | {"scores": sum(window.size for window in group.windows), "leaves": len(group.leaves)}
                 for group in snapshot.groups
             },
             "trigger": snapshot.trigger and asdict(snapshot.trigger),
@@ -53,6 +54,8 @@ def lines(status: dict[str, Any]) -> Iterator[str]:
 
 def _details(monitor: dict[str, Any]) -> Iterator[str]:
     yield from monitor["verdict"]["reasons"]
+    if waiting := monitor.get("waiting_config"):
+        yield f"config {waiting} waits for the next block"
     yield f"events: {_counts(monitor['events']) or 'none'}"
     if monitor["task"] == "anomaly":
         yield f"flags: {monitor['flags']:,}, against {monitor['expected_flags']:,.0f} expected by chance"

@@ -12,7 +12,7 @@ from cpmonitor.cli import reach
 from cpmonitor.errors import InputError
 
 if TYPE_CHECKING:
-    from cpmonitor.engine.settings import Settings
+    from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.sections import Output
 
 

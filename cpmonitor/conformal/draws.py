@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from cpmonitor.conformal.jit import inline, kernel, signed, unsigned
+from cpmonitor.conformal.compiled.jit import inline, kernel, signed, unsigned
 
 
 class Purpose(IntEnum):
@@ -16,7 +16,7 @@ class Purpose(IntEnum):
     NEIGHBOURS = 4
     SHUFFLE = 5
     PRESCALE = 7
-    FAIRNESS = 8
+    SELECTION_BIAS = 8
     DRIFT = 9
 
 

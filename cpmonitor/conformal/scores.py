@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cpmonitor.conformal.jit import kernel
+from cpmonitor.conformal.compiled.jit import kernel
 
 
 def adaptive(probs: np.ndarray, draws: np.ndarray, penalty: float = 0.0, free_ranks: int = 0) -> np.ndarray:
@@ -55,3 +55,15 @@ def _neighbour_ranks(
             for point in range(len(labels)):
                 nearer += distances[point] < nearest
             scores[row, label] = 1 + nearer
+
+
+@kernel
+def note_likeliest(probs: np.ndarray, confidences: np.ndarray, classes: np.ndarray) -> None:
+    """Write each row's largest probability, and the first class that has it."""
+    for row in range(len(probs)):
+        best = 0
+        for label in range(1, probs.shape[1]):
+            if probs[row, label] > probs[row, best]:
+                best = label
+        confidences[row] = probs[row, best]
+        classes[row] = best

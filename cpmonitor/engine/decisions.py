@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-STATUSES = ("ok", "warming", "invalid")
-OK, WARMING, INVALID = range(3)
+from cpmonitor.engine.outputs import STATUSES
 
 _STATUS_NAMES = np.array(STATUSES)
-_ALL_OK = np.broadcast_to(_STATUS_NAMES[OK:WARMING], 2**40)
+_ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # copying these is quicker than looking each one up
 
 
 @dataclass(slots=True)
@@ -47,12 +46,10 @@ class Decisions:
         """The columns as users see them: `status` as text, and each `set` as a tuple of class names."""
         columns = dict(self.columns)
         status = columns["status"]
-        if len(status) > 256 and not np.count_nonzero(
-            status
-        ):  # writing "ok" for each event would cost a tenth of the decision
-            columns["status"] = _ALL_OK[: len(status)]
+        if len(status) <= len(_ALL_OK) and not np.count_nonzero(status):
+            columns["status"] = _ALL_OK[: len(status)].copy()
         else:
-            columns["status"] = _STATUS_NAMES[status]
+            columns["status"] = _STATUS_NAMES.take(status)
         if self.classes:
             columns["set"] = _named_sets(columns["set"], self.classes)
         return columns
@@ -76,10 +73,18 @@ def listed(values: np.ndarray) -> list[Any]:
     return [moment.replace(tzinfo=UTC) if isinstance(moment, datetime) else moment for moment in moments]
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def widths(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """0 for an empty interval."""
-    return np.fmax(upper - lower, 0)
+def joined_columns(pieces: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """A change of settings may add or remove a column between two pieces. Rows without it get NaN, None or 0."""
+    if len(pieces) == 1:
+        return pieces[0]
+    kinds = {name: values.dtype for piece in pieces for name, values in piece.items()}
+    joined = {}
+    for name, kind in kinds.items():
+        blank = {"f": np.nan, "O": None}.get(kind.kind, 0)
+        parts = [piece[name] if name in piece else np.full(len(piece["id"]), blank, kind) for piece in pieces]
+        mixed = len({part.dtype.kind for part in parts}) > 1  # users' values of different kinds stay as they were sent
+        joined[name] = np.concatenate(parts, dtype=object if mixed else None)
+    return joined
 
 
 def _named_sets(members: np.ndarray, classes: Sequence[Any]) -> np.ndarray:

@@ -1,190 +1,259 @@
 """The engine behind `Monitor`, the daemon and `replay`: a pipeline, the commands that act on it, and its blocks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from cpmonitor.engine import export, stored
-from cpmonitor.engine.batch import joined_columns
-from cpmonitor.engine.blanks import MAX_BATCH
 from cpmonitor.engine.blocks import Block, block_starts, growth
-from cpmonitor.engine.columns import Table, plain
-from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.delay import LabelDelay
-from cpmonitor.engine.figures import counts_of, snapshot_of
-from cpmonitor.engine.group import Group
-from cpmonitor.engine.pipeline import Pipeline
-from cpmonitor.engine.schema import convert
-from cpmonitor.engine.settings import Cut, Settings, check_cut
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
+from cpmonitor.engine.calibration.references import ReferenceFile
+from cpmonitor.engine.decisions import Decisions, joined_columns
+from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, plain
+from cpmonitor.engine.labels.delay import LabelDelay
+from cpmonitor.engine.pipeline import Observer, Pipeline
+from cpmonitor.engine.reporting import export
+from cpmonitor.engine.reporting.gather import counts_of, snapshot_of
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.reconfigure import losses, must_read_reference, rescored_by
+from cpmonitor.engine.settings.settings import Cut, Settings, check_cut
+from cpmonitor.engine.state.migrate import current
+from cpmonitor.engine.state.schema import FORMAT
+from cpmonitor.engine.state.transfer import carry_over, pipeline_from, state_of
 from cpmonitor.errors import InputError
-from cpmonitor.limits import MAX_VETOES
+from cpmonitor.limits import MAX_GROUPS, MAX_VETOES
 
 
 class Engine:
-    """Not thread-safe: one thread decides, and others read its snapshots."""
+    """Not thread-safe: one thread decides, and others read its snapshots. It reads no file: see `ReferenceFile`."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, settings: Settings, reference: ReferenceFile | None = None) -> None:
+        self._pipeline = Pipeline(settings)
         self._next: Pipeline | None = None  # takes over at the next block boundary
         self._block: Block | None = None
         self._counts_before_block: dict[str, Any] = {}
+        if reference:
+            _take_reference_file(self._pipeline, reference)
 
     @property
     def settings(self) -> Settings:
         return self._pipeline.settings
 
     @property
+    def newest_settings(self) -> Settings:
+        """Those that wait for the block's end, or else those in force."""
+        return (self._next or self._pipeline).settings
+
+    @property
     def config_hash(self) -> str:
         return self._pipeline.digest
 
-    def process(self, events: Any) -> dict[str, np.ndarray]:
-        """Decide a dict of columns, a DataFrame or an Arrow table. Returns the output columns."""
-        return self.decide(events).to_dict()
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        return self._pipeline.context.categories
 
     def decide(
-        self, events: Any, strict: bool = True, stamp: float | np.ndarray | None = None, delay: LabelDelay | None = None
+        self,
+        events: Any,
+        strict: bool = True,
+        stamp: float | None = None,
+        delay: LabelDelay | None = None,
+        observer: Observer | None = None,
     ) -> Decisions:
-        """As `process`, in compact form. If this raises, nothing has changed.
+        """Decide a dict of columns, a DataFrame or an Arrow table. If this raises, nothing has changed.
 
         Unless `strict`, a missing column makes rows invalid and raises nothing. `stamp` stands in for missing times.
         """
-        table = self._pipeline.reader.table(events)
-        following = self._next.reader.table(events) if self._next else None
+        pipeline = self._pipeline
+        reader = pipeline.reader
+        table = reader.table(events)
+        next_table = self._next.reader.table(events) if self._next else None
         if strict:
-            self._pipeline.reader.require(table, events, stamp is None, self._pipeline.position > 0)
-        stamps = None if stamp is None else np.empty(table.size)
-        if stamps is not None:
-            stamps[:] = stamp
-        starts = dict(block_starts(table, self._block)) if "run" in table or "block" in table else {}
-        if not starts and table.size <= MAX_BATCH:
-            columns, is_event = self._pipeline.decide(table, stamps, delay)
-            rows = None if len(columns["id"]) == table.size else np.flatnonzero(is_event)
-            return Decisions(columns, self.settings.classes, rows, [(0, self.config_hash)])
-        cuts = sorted({*starts, *range(0, table.size, MAX_BATCH)})
-        pieces, events_of, configs, decided = [], [], [(0, self.config_hash)], 0
+            reader.require(table, events, needs_time=stamp is None, started=pipeline.position > 0)
+        stamp = np.nan if stamp is None else stamp
+        starts = block_starts(reader, table, self._block) if "run" in table or "block" in table else {}
+        if not starts and table.size <= reader.most_rows:
+            columns, is_event = pipeline.decide(table, stamp, delay, observer)
+            rows = None if is_event is None else np.flatnonzero(is_event)
+            return Decisions(columns, pipeline.settings.classes, rows, [(0, pipeline.digest)])
+        if pipeline.pending and "id" in table:
+            pipeline.pending.reserve(table.size)
+        return self._decide_in_parts(table, next_table, starts, stamp, delay, observer)
+
+    def _decide_in_parts(
+        self,
+        table: Table,
+        next_table: Table | None,
+        starts: dict[int, Block],
+        stamp: float,
+        delay: LabelDelay | None,
+        observer: Observer | None,
+    ) -> Decisions:
+        """`next_table` is the same events, as the waiting settings read them."""
+        most_rows = min(pipeline.reader.most_rows for pipeline in filter(None, (self._pipeline, self._next)))
+        cuts = sorted({*starts, *range(0, table.size, most_rows)})
+        pieces, rows = [], []
+        configs, decided = [(0, self.config_hash)], 0
         for start, stop in zip(cuts, [*cuts[1:], table.size], strict=True):
             if start in starts:
                 self.close_block()
                 self._block, self._counts_before_block = starts[start], counts_of(self._pipeline)
-                if following is not None and self._next is None:
-                    table, following = following, None
+                if next_table is not None:
+                    table, next_table = next_table, None
                     configs.append((decided, self.config_hash))
-            part = table.part(start, stop)
-            columns, is_event = self._pipeline.decide(part, None if stamps is None else stamps[start:stop], delay)
+            columns, is_event = self._pipeline.decide(table.part(start, stop), stamp, delay, observer)
             pieces.append(columns)
-            events_of.append(is_event)
+            rows.append(np.ones(stop - start, bool) if is_event is None else is_event)
             decided += len(columns["id"])
-        if len(configs) > 1:
-            pieces = _alike(pieces)
-        rows = None if decided == table.size else np.flatnonzero(np.concatenate(events_of))
-        return Decisions(joined_columns(pieces), self.settings.classes, rows, configs)
+        event_rows = None if decided == table.size else np.flatnonzero(np.concatenate(rows))
+        return Decisions(joined_columns(pieces), self.settings.classes, event_rows, configs)
 
-    def label(self, ids: Any, labels: Any) -> None:
+    def label(self, ids: Any, labels: Any, group: Mapping[str, Any] | None = None) -> None:
         """Bring the labels of earlier events, or one label. An id whose label is None or NaN goes on waiting."""
-        if not hasattr(ids, "__len__") or isinstance(ids, str):
+        if not hasattr(ids, "__len__") or isinstance(ids, str | bytes):
             ids, labels = [ids], [labels]
-        names = self.settings.column("id"), self.settings.column("label")
-        table = self._pipeline.reader.table(dict(zip(names, (ids, labels), strict=True)))
-        values, bad, _ = self._pipeline.task.labels(table)
-        if not (given := bad | ~np.isnan(values)).all():
-            ids, labels = plain(table["id"])[given], plain(table["label"])[given]
-        self.decide(dict(zip(names, (ids, labels), strict=True)), strict=False)
+        settings, columns = self.settings, {"id": ids, "label": labels}
+        for name, value in (group or {}).items():
+            if name not in settings.group_by:
+                raise InputError(f"group names {name!r}, and group_by is {list(settings.group_by)}")
+            columns[name] = value if np.ndim(value) else [value] * len(ids)
+        events = {settings.column(name): values for name, values in columns.items()}
+        table = self._pipeline.reader.table(events)
+        values = self._pipeline.task.read_labels(table["label"])
+        if not (given := marked(values, GARBLED) | ~np.isnan(values)).all():
+            events = {settings.column(name): plain(table[name])[given] for name in columns}
+        self.decide(events, strict=False)
 
-    def release(self, delay: LabelDelay) -> None:
+    def release(self, delay: LabelDelay, observer: Observer | None = None) -> None:
         """Bring the labels that `delay` still holds."""
-        if (labels := delay.rest()) is not None:
-            self._pipeline.run(labels, [""])
+        self._pipeline.release(delay, observer)
 
     def calibrate(self, events: Any, group: str | None = None) -> int:
         """Add a reference to the windows and fit the partition on it. Returns how many of its rows were used."""
-        return calibrated(self._pipeline, events, group)
+        return _calibrate(self._pipeline, events, group, from_file=False)
+
+    def check_group(self, group: str | None) -> None:
+        """Raises `InputError` if there is no such group. For the commands below, None is every group."""
+        self._pipeline.groups.named(group)
 
     def freeze(self, group: str | None = None) -> None:
-        """Hold the window, the partition and the level as they are."""
-        self._each(group, lambda chosen: chosen.freeze("operator"))
+        for chosen in self._pipeline.groups.named(group):
+            chosen.freeze("operator")
 
     def thaw(self, group: str | None = None) -> None:
-        self._each(group, lambda chosen: chosen.freeze(None))
+        for chosen in self._pipeline.groups.named(group):
+            chosen.freeze(None)
 
     def reset(self, group: str | None = None) -> None:
-        """Empty the window and warm up again."""
-        self._each(group, Group.start_over)
+        """Go back to the reference, or without one warm up again."""
+        self.check_group(group)
+        if self._next and self._next.settings == self.settings:  # it waits only with a replaced reference
+            self.take_over()
+        for chosen in self._pipeline.groups.named(group):
+            self._pipeline.groups.start_over(chosen, self._pipeline.position)
+
+    def drop(self, group: str) -> None:
+        """Retire a group, with the predictions that wait in it."""
+        if group is None:
+            raise InputError("name the group to drop")
+        (chosen,) = self._pipeline.groups.named(group)
+        self._pipeline.groups.drop(chosen, self._pipeline.position, "an operator said so")
 
     def refit(self, group: str | None = None) -> None:
-        """Fit the partition now."""
         if not self.settings.partition:
             raise InputError("this monitor has no partition to refit")
-        self._each(group, Group.refit)
+        for chosen in self._pipeline.groups.named(group):
+            chosen.refit(self._pipeline.position)
 
     def acknowledge(self, group: str | None = None) -> None:
-        """Accept the stream since an incident as the new normal, which ends `degraded`."""
-        self._each(group, Group.acknowledge)
+        for chosen in self._pipeline.groups.named(group):
+            chosen.acknowledge()
 
     def veto(self, region: Mapping[str, Cut]) -> None:
-        """Keep the events of a region out of calibration and out of every path but `always`."""
-        reader = self._pipeline.reader
+        vetoes = self._pipeline.reader.features.vetoes
         try:
             cuts = convert(dict(region), dict[str, Cut])
             for name, cut in cuts.items():
                 check_cut(name, cut)
         except (TypeError, ValueError) as error:
             raise InputError(f"a veto gives [low, high] for each column: {error}") from None
-        if not cuts or len(reader.vetoes) >= MAX_VETOES:
+        if not cuts or len(vetoes) >= MAX_VETOES:
             raise InputError(f"a veto needs at least one column, and there may be {MAX_VETOES} of them")
-        self._set_vetoes([*reader.vetoes, cuts])
+        self._set_vetoes([*vetoes, cuts])
 
-    def clear_vetoes(self) -> None:
+    def unveto(self) -> None:
         self._set_vetoes([])
 
-    def reconfigure(self, settings: Settings) -> list[str]:
-        """Change settings, at the next block boundary if there are blocks. Returns what that drops, in sentences."""
-        if settings == self.settings:
+    def needs_reference(self, settings: Settings, fingerprint: str | None) -> bool:
+        """Whether `reconfigure` must be given the file of these settings. No `fingerprint`: it is unreadable."""
+        if self._next and self._next.groups.references.fingerprint is not None and settings == self._next.settings:
+            return fingerprint not in (None, self._next.groups.references.fingerprint)
+        if fingerprint is None:
+            return must_read_reference(self.settings, settings) or settings.reference != self.settings.reference
+        return (
+            must_read_reference(self.settings, settings) or fingerprint != self._pipeline.groups.references.fingerprint
+        )
+
+    def reconfigure(self, settings: Settings, reference: ReferenceFile | None = None) -> list[str]:
+        """Change settings, at the block's end if events have a `block`. Returns what that drops, in sentences."""
+        if reference is None and settings == self.newest_settings:
+            return []
+        if reference is None and settings == self.settings:
             self._next = None
             return []
-        old, self._next = self.settings, self._successor(settings)
-        self._next.reader.set_vetoes(self._pipeline.reader.vetoes)
-        dropped = stored.losses(self._pipeline, settings)
-        if self._block is None or (old.task, old.classes) != (settings.task, settings.classes):
-            self.close_block()
+        old, successor = self._pipeline, Pipeline(settings)
+        successor.reader.set_vetoes(old.reader.features.vetoes)
+        if old.settings.partition_basis == settings.partition_basis and not rescored_by(old.settings, settings):
+            successor.context.categories.update(old.context.categories)  # the same lists, so that codes agree
+        if reference:
+            _take_reference_file(successor, reference)
+        dropped = losses(self.snapshot(), settings, reads_reference=reference is not None)
+        self._next = successor
+        if (old.settings.task, old.settings.classes) != (settings.task, settings.classes):
+            self.close_block()  # one batch cannot hold decisions of both kinds
+        elif not (self._block and self._block[1]):
+            self.take_over()
         return dropped
 
     def close_block(self) -> None:
         """End the open block with its summary, and let waiting settings take effect."""
         pipeline = self._pipeline
-        log = pipeline.context.log
         if self._block is not None:
-            (run, block), counts = self._block, growth(counts_of(pipeline), self._counts_before_block)
+            run, block = self._block
+            counts = growth(counts_of(pipeline), self._counts_before_block)
             summary = f"run {run} block {block}: {sum(counts['events'].values()):,} events"
             details = {**counts, "config_hash": pipeline.digest, "groups": [export.outline(g) for g in pipeline.groups]}
-            log.notify("block", summary, pipeline.position, run=run, block=block, **details)
+            pipeline.log.notify("block", summary, pipeline.position, run=run, block=block, **details)
             self._block = None
-        if self._next is not None:
-            stored.restore(self._next, stored.state_of(pipeline))
-            self._pipeline, self._next = self._next, None
-            fresh = self._pipeline.context.log
-            fresh.notices, fresh.refit_s = log.notices, log.refit_s
-            fresh.notify(
-                "config", f"config {self.config_hash} is in force", pipeline.position, config_hash=self.config_hash
-            )
+        self.take_over()
+
+    def take_over(self) -> None:
+        """Let waiting settings take effect now."""
+        old, new = self._pipeline, self._next
+        if new is not None:
+            new.log.notices, new.log.refit_s = old.log.notices, old.log.refit_s
+            carry_over(new, state_of(old))
+            self._pipeline, self._next = new, None
+            new.log.notify("config", f"config {new.digest} is in force", new.position, config_hash=new.digest)
 
     def take_notices(self) -> list[dict[str, Any]]:
         """Incidents, block summaries and the like since the last call, in stream order."""
-        notices = self._pipeline.context.log.notices
+        notices = self._pipeline.log.notices
         if not notices:
             return []
         taken = sorted(notices, key=lambda notice: notice["position"])
         notices.clear()
         return taken
 
-    def snapshot(self) -> Snapshot:
-        return snapshot_of(self._pipeline)
+    def snapshot(self, most_groups: int = MAX_GROUPS) -> Snapshot:
+        """It describes up to `most_groups` groups: those in the worst state."""
+        return snapshot_of(self._pipeline, most_groups, waiting_config=self._next.digest if self._next else None)
 
     def thresholds(self) -> dict[str, list[Any]]:
         """The thresholds in force, as the columns of a lookup table."""
-        trigger = self._pipeline.trigger
-        paths = trigger.counts().paths if trigger else {}
+        menu = self._pipeline.menu
+        paths = menu.counts().paths if menu else {}
         levels = {name: path.level for name, path in paths.items() if path.level is not None}
         rows = [row for group in self._pipeline.groups for row in export.threshold_rows(group, levels)]
         names = rows[0] if rows else ("group", "class", "path", "leaf", "threshold")
@@ -192,40 +261,50 @@ class Engine:
 
     def state(self) -> dict[str, Any]:
         """Everything that later decisions depend on, as plain data and arrays that nothing will change."""
-        blocks = {"block": self._block, "counts_before_block": self._counts_before_block}
-        return {**stored.state_of(self._pipeline), **blocks, "next": self._next and stored.state_of(self._next)}
+        return {
+            "format": FORMAT,
+            "in_force": state_of(self._pipeline),
+            "waiting": self._next and state_of(self._next),
+            "block": self._block,
+            "counts_before_block": self._counts_before_block,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        """Of this format or any earlier one. Raises `StateError` if it is not sound."""
+        state = current(state)
         engine = cls.__new__(cls)
-        Engine.__init__(engine, stored.pipeline_from(state))
-        engine._block, engine._counts_before_block = state["block"], state["counts_before_block"]
-        engine._next = state["next"] and stored.pipeline_from(state["next"])
+        engine._pipeline = pipeline_from(state["in_force"])
+        engine._next = state["waiting"] and pipeline_from(state["waiting"])
+        engine._block = state["block"]
+        engine._counts_before_block = state["counts_before_block"]
         return engine
 
-    def _successor(self, settings: Settings) -> Pipeline:
-        return Pipeline(settings)
-
-    def _each(self, group: str | None, act: Callable[[Group], None]) -> None:
-        for chosen in self._pipeline.groups.named(group):
-            act(chosen)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle and copy by way of the state, since structs hold addresses and a refit may be running."""
+        return self.from_state, (self.state(),)
 
     def _set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
         for pipeline in filter(None, (self._pipeline, self._next)):
             pipeline.reader.set_vetoes(vetoes)
 
 
-def _alike(pieces: list[dict[str, np.ndarray]]) -> list[dict[str, np.ndarray]]:
-    """A change of settings inside a batch may add or remove columns; rows without one get zeros or nothing."""
-    kinds = {name: values.dtype for piece in pieces for name, values in piece.items()}
-    blanks = {name: {"f": np.nan, "O": None}.get(kind.kind, 0) for name, kind in kinds.items()}
-    return [
-        {name: piece[name] if name in piece else np.full(len(piece["id"]), blanks[name], kinds[name]) for name in kinds}
-        for piece in pieces
-    ]
+def _calibrate(pipeline: Pipeline, events: Any, group: str | None, from_file: bool) -> int:
+    reader, groups = pipeline.reader, pipeline.groups
+    table = reader.table(events)
+    reader.require(table, events, needs_time=False, started=False, needs_groups=False)
+    name = None if group is None else groups.spelled(group)
+    samples, faults = read_reference(reader, table, FIRST_POSITION + pipeline.referenced, name)
+    groups.calibrate(samples, pipeline.position, from_file)
+    pipeline.referenced += table.size
+    if faults.any():
+        pipeline.count_refusals(table, faults)
+    return sum(len(sample.positions) for sample in samples.values())
 
 
-def calibrated(pipeline: Pipeline, events: Any, group: str | None = None) -> int:
-    table: Table = pipeline.reader.table(events)
-    pipeline.reader.require(table, events, needs_time=False, started=False)
-    return pipeline.calibrate(table, group)
+def _take_reference_file(pipeline: Pipeline, reference: ReferenceFile) -> None:
+    try:
+        _calibrate(pipeline, reference.events, None, from_file=True)
+    except InputError as error:
+        raise InputError(f"reference {pipeline.settings.reference}: {error}") from None
+    pipeline.groups.references.fingerprint = reference.fingerprint

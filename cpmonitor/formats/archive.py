@@ -27,9 +27,9 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from cpmonitor.engine.columns import Column, Table, numbers, times
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.ingest.coerce import Column, Table, numbers, times
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats.disk import Folder
 from cpmonitor.formats.layout import Frame

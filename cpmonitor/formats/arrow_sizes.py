@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from cpmonitor.engine.arrow_columns import unwrapped
+from cpmonitor.engine.ingest.arrow_columns import unwrapped
 
 _TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 

@@ -13,8 +13,8 @@ import yaml
 from msgspec import inspect
 
 from cpmonitor import limits
-from cpmonitor.engine.schema import convert
-from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import ConfigError, suggestion
 from cpmonitor.formats.sections import Config
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cpmonitor.engine.events import text_columns, wanted_columns
-from cpmonitor.engine.settings import INPUTS, Settings
+from cpmonitor.engine.ingest.reader import text_columns, wanted_columns
+from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.errors import InputError, UserError
 from cpmonitor.formats.cells import Numbers, is_text, whole_or_text
 from cpmonitor.formats.columns import folded, match_columns, missing_column

@@ -2,7 +2,7 @@
 
 The field names below are the stored keys. A new field with a default needs nothing more. Any other change needs a
 higher `checkpoint.FORMAT`, a step in each chain of migrations, and a fixture from `tests/fixtures/make.py`.
-A monitor's own state is opaque here: `Monitor.from_state` checks and migrates it.
+A monitor's own state is opaque here: `Engine.from_state` checks and migrates it.
 """
 
 from collections.abc import Callable, Mapping
@@ -91,7 +91,7 @@ class DaemonState(Struct):
 class Operate(Struct, tag="operate"):
     """An operator's command to one monitor."""
 
-    action: Literal["freeze", "thaw", "reset", "refit", "acknowledge", "veto", "unveto", "calibrate"]
+    action: Literal["freeze", "thaw", "reset", "refit", "acknowledge", "drop", "veto", "unveto", "calibrate"]
     monitor: str
     group: str | None = None
     cuts: dict[str, tuple[float | None, float | None]] = {}  # veto

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.columns import Table
+from cpmonitor.engine.ingest.coerce import Table
 from cpmonitor.formats.wire import Codec
 
 PAYLOAD_ROWS, PAYLOAD_BYTES = 8192, 1 << 20

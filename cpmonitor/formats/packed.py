@@ -19,23 +19,14 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.settings import BINARY_PREFIX, text_of
+from cpmonitor.engine.outputs import OUTPUTS
+from cpmonitor.engine.settings.settings import BINARY_PREFIX, text_of
 from cpmonitor.errors import InputError
 from cpmonitor.formats.sections import struct_type
 from cpmonitor.formats.wire import SEQUENCE, Batch, Codec, Payload, as_list
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
-_DECISION_TYPES = {
-    "id": "int64",
-    "status": "uint8",
-    "leaf": "int32",
-    "drift": "bool",
-    "flag": "bool",
-    "set_size": "int32",
-    "accept": "bool",
-    "paths": "uint64",
-    SEQUENCE: "uint64",
-}
+_DECISION_TYPES = {**{name: output.packed_type for name, output in OUTPUTS.items()}, SEQUENCE: "uint64"}
 
 
 class Packed(Codec):

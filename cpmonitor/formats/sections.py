@@ -13,8 +13,8 @@ from msgspec import Meta
 from msgspec.structs import force_setattr, replace
 
 from cpmonitor import limits
-from cpmonitor.engine.schema import Section, seconds
-from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.settings.convert import Section, seconds
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import suggestion
 
 Format = Literal["json", "msgpack", "arrow", "packed"]

@@ -13,10 +13,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from cpmonitor.engine.decisions import INVALID, OK, STATUSES, Decisions
-from cpmonitor.engine.settings import text_of
+from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.outputs import INVALID, OK, OUTPUTS, STATUSES
+from cpmonitor.engine.settings.settings import text_of
 
-_NULL_IF_INVALID = ("p_value", "significance", "lower", "upper", "set_size")
+_NULL_IF_INVALID = {name for name, output in OUTPUTS.items() if output.null_if_invalid}
 _NUMBERS = {np.dtype(code): pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIqQfd"}
 
 

@@ -5,29 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.engine.outputs import OUTPUTS
 from cpmonitor.formats.wire import Codec, as_list
 
 Columns = dict[str, np.ndarray]
 
 TIMEOUT = "timeout"
 
-# Each output column's value where nothing is known. For a valid row, JSON's null is the end that has no bound.
-_UNKNOWN: dict[str, Any] = {
-    "id": None,
-    "status": TIMEOUT,
-    "leaf": -1,
-    "drift": False,
-    "p_value": np.nan,
-    "flag": False,
-    "significance": -np.inf,
-    "set": None,
-    "set_size": 0,
-    "lower": -np.inf,
-    "upper": np.inf,
-    "accept": False,
-    "paths": 0,
-}
-OUTPUTS = tuple(_UNKNOWN)
+_UNKNOWN: dict[str, Any] = {name: output.unknown for name, output in OUTPUTS.items()} | {"status": TIMEOUT}
 
 
 def read(codec: Codec, payload: bytes) -> Columns:

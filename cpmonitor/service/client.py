@@ -19,6 +19,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from cpmonitor import limits
+from cpmonitor.engine.outputs import OUTPUTS
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.formats import wire
 from cpmonitor.formats.outgoing import payloads, plain_columns, take
@@ -109,7 +110,7 @@ class Client:
         self._on_timeout = on_timeout
         self._codec = wire.codec(format)
         self._max_bytes = limits.MAX_MESSAGE_BYTES if format == "arrow" else limits.MAX_OBJECT_MESSAGE_BYTES
-        self._outputs: Iterable[str] = answers.OUTPUTS  # until a reply tells which this monitor has
+        self._outputs: Iterable[str] = OUTPUTS  # until a reply tells which this monitor has
         self._connect = partial(Exchange, self.addresses, read_keys(secret_key, server_key), monitor, timeout_s)
         self._processes = {os.getpid(): _Process(self._connect())}
         self._closed = False

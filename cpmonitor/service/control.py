@@ -11,13 +11,14 @@ from typing import Any
 
 import msgspec
 
-from cpmonitor.engine.rehearsal import rehearse
-from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.precompile import precompile
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError, UserError
 from cpmonitor.formats.envelope import split_route
 from cpmonitor.formats.layout import Operate
+from cpmonitor.formats.reference import new_engine
 from cpmonitor.formats.sections import Config
-from cpmonitor.monitor import Monitor
 from cpmonitor.service.figures import View
 from cpmonitor.service.logs import log, printable
 from cpmonitor.service.loop import Loop
@@ -96,7 +97,11 @@ class Control:
         name = loop.ledger.pick(order.monitor)
         if order.command == "thresholds":
             return loop.ledger.streams[name].monitor.thresholds()
-        said = loop.obey(Operate(order.command, name, order.group, order.cuts, order.events))
+        said = []
+        if order.command == "reset":
+            loop.ledger.streams[name].monitor.check_group(order.group)
+            said = loop.refresh_reference(name)
+        said += loop.obey(Operate(order.command, name, order.group, order.cuts, order.events))
         loop.figures.commands += 1
         group = "" if order.group is None else f" of group {order.group!r}"
         done = f"{name}: {order.command}{group} after {loop.ledger.streams[name].events:,} events"
@@ -108,18 +113,17 @@ class Control:
         future.add_done_callback(lambda _: self._wake())
         self._job = future, finish
 
-    def _prepare(self, running: dict[str, Settings]) -> tuple[Config, dict[str, Monitor]]:
+    def _prepare(self, running: dict[str, Settings]) -> tuple[Config, dict[str, Engine]]:
         config, new = self._load(), {}
         for name in config.monitors:
             settings = config.shard_settings(name)
             if name not in running:
-                new[name] = Monitor.from_settings(settings)
-                new[name].compile()
-            elif settings != running[name]:
-                rehearse(settings)
+                new[name] = new_engine(settings)
+            if settings != running.get(name):
+                precompile(settings)
         return config, new
 
-    def _adopt(self, prepared: Future[tuple[Config, dict[str, Monitor]]]) -> list[str]:
+    def _adopt(self, prepared: Future[tuple[Config, dict[str, Engine]]]) -> list[str]:
         loop = self._loop
         try:
             config, new = prepared.result()

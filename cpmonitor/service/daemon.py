@@ -15,8 +15,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from cpmonitor.engine.schema import seconds
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.convert import seconds
 from cpmonitor.errors import StateError
 from cpmonitor.formats.config import load_config
 from cpmonitor.formats.disk import Folder

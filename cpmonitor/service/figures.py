@@ -5,7 +5,7 @@ The loop counts into one `ServiceFigures` and hands other threads a copy, inside
 
 from dataclasses import dataclass, field
 
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Snapshot
 
 
 @dataclass(slots=True)

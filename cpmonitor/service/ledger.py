@@ -14,14 +14,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.schema import convert
-from cpmonitor.engine.settings import INPUTS, Settings
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.errors import InputError, suggestion
 from cpmonitor.formats import wire
 from cpmonitor.formats.journal import Messages
 from cpmonitor.formats.layout import Change, Configure, DaemonState, Loss, Operate, StreamState, Tree
 from cpmonitor.formats.sections import Input, Limits
-from cpmonitor.monitor import Monitor
 from cpmonitor.service.senders import Requests, Sequences
 
 Fetch = Callable[[str], Tree]  # the tree of a file that a change names
@@ -31,7 +31,7 @@ Fetch = Callable[[str], Tree]  # the tree of a file that a change names
 class Stream:
     """A monitor, and the counts from which its outputs take their sequence numbers."""
 
-    monitor: Monitor
+    monitor: Engine
     settings: Settings  # as last asked for; the monitor may be waiting for a block's end to adopt them
     events: int = 0
     accepted: int = 0
@@ -39,7 +39,7 @@ class Stream:
     loss: str | None = None  # of stored state, until it is acknowledged
 
     @classmethod
-    def of(cls, monitor: Monitor, stored: StreamState) -> "Stream":
+    def of(cls, monitor: Engine, stored: StreamState) -> "Stream":
         settings = convert(stored.settings, Settings)
         return cls(monitor, settings, stored.events, stored.accepted, stored.notices, stored.loss)
 
@@ -59,7 +59,7 @@ class Stream:
 @dataclass(slots=True)
 class Decided:
     entry: Messages
-    monitor: Monitor
+    monitor: Engine
     events: Any
     decisions: Decisions
     accept: np.ndarray | None  # None: all
@@ -90,7 +90,7 @@ class Ledger:
         """Each monitor is taken out of `state`, so that the arrays which it does not keep are freed at once."""
         self.streams: dict[str, Stream] = {}
         for name in list(state.monitors):
-            self.streams[name] = Stream.of(Monitor.from_state(state.monitors.pop(name)), state.streams[name])
+            self.streams[name] = Stream.of(Engine.from_state(state.monitors.pop(name)), state.streams[name])
         self.requests = Requests(self._limits, state.clients)
         self.sequences = Sequences(self._limits, state.senders)
         self.aside = state.aside
@@ -141,6 +141,9 @@ class Ledger:
 
     def _decide(self, stream: Stream, entry: Messages, codec: wire.Codec, batch: wire.Batch) -> Decided:
         decisions = stream.monitor.decide(batch.events, strict=False, stamp=entry.stamp)
+        notices = stream.take_notices()
+        if notices and any(notice["type"] == "out_of_memory" for notice in notices):
+            raise MemoryError("a part of the message was refused")  # the journal would not repeat that
         accept = decisions.columns.get("accept", decisions.columns.get("flag"))
         before = stream.events, stream.accepted
         stream.events += len(decisions)
@@ -154,7 +157,7 @@ class Ledger:
         else:
             for tag in filter(None, entry.tags):
                 self.sequences.skipped(tag)
-        return Decided(entry, stream.monitor, batch.events, decisions, accept, *before, stream.take_notices(), replies)
+        return Decided(entry, stream.monitor, batch.events, decisions, accept, *before, notices, replies)
 
     def obey(self, change: Change, fetch: Fetch) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
         """Carry out a command. Returns what it has to say, and each monitor's notices."""
@@ -183,7 +186,7 @@ class Ledger:
             sample = _sample(order.events)
             return [f"used {monitor.calibrate(sample, order.group):,} of the file's {len(sample):,} events"]
         if order.action == "unveto":
-            monitor.clear_vetoes()
+            monitor.unveto()
         else:
             getattr(monitor, order.action)(order.group)
         if order.action == "acknowledge" and order.group is None:
@@ -195,9 +198,9 @@ class Ledger:
         for name, stored in change.settings.items():
             settings = convert(stored, Settings)
             if name in change.files:
-                stream = self._with_monitor(name, Monitor.from_state(fetch(change.files[name])["monitors"][name]))
+                stream = self._with_monitor(name, Engine.from_state(fetch(change.files[name])["monitors"][name]))
             elif name in change.states:
-                stream = self._with_monitor(name, Monitor.from_state(change.states[name]))
+                stream = self._with_monitor(name, Engine.from_state(change.states[name]))
             elif (stream := self.streams[name]).settings != settings:
                 said += changes(name, stream.monitor.reconfigure(settings))
             stream.settings = settings
@@ -206,7 +209,7 @@ class Ledger:
         self.aside = change.aside
         return said
 
-    def _with_monitor(self, name: str, monitor: Monitor) -> Stream:
+    def _with_monitor(self, name: str, monitor: Engine) -> Stream:
         """Sequence numbers belong to the name, and go on whichever state serves it."""
         if stream := self.streams.get(name):
             stream.monitor = monitor
@@ -215,8 +218,11 @@ class Ledger:
         return Stream.of(monitor, earlier[-1]) if earlier else Stream(monitor, monitor.settings)
 
 
-def changes(name: str, dropped: list[str]) -> list[str]:
-    return [f"{name}: {sentence}" for sentence in ("new settings", *dropped)]
+def changes(name: str, dropped: list[str], is_new: bool = True) -> list[str]:
+    """Settings that are not new were taken again for their reference."""
+    return [
+        f"{name}: {sentence}" for sentence in ("new settings" if is_new else "the reference is read again", *dropped)
+    ]
 
 
 def part_of(entry: Messages, first: int, count: int) -> Messages:

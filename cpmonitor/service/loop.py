@@ -15,14 +15,18 @@ from concurrent.futures import Executor
 from copy import deepcopy
 from typing import Any
 
-from cpmonitor.engine.schema import seconds
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.precompile import precompile
+from cpmonitor.engine.settings.convert import seconds
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats import envelope, wire
 from cpmonitor.formats.journal import Command, Entry, Messages
 from cpmonitor.formats.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
+from cpmonitor.formats.reference import needs_reading
 from cpmonitor.formats.sections import Config
 from cpmonitor.formats.store import NO_MEMORY, Recovered, Store
-from cpmonitor.monitor import Monitor
+from cpmonitor.limits import MAX_GROUPS
 from cpmonitor.service.figures import AsideFigures, ServiceFigures, View
 from cpmonitor.service.intake import Asker, Intake
 from cpmonitor.service.ledger import Decided, Ledger, Refused, input_name, part_of
@@ -139,14 +143,26 @@ class Loop:
             self._announce(name, each)
         return said
 
-    def adopt(self, config: Config, new: Mapping[str, Monitor]) -> list[str]:
+    def adopt(self, config: Config, new: Mapping[str, Engine]) -> list[str]:
         """Take a config's monitors, all or none. `new` may hold those that the ledger lacks. Returns what changed."""
-        wanted = {name: config.shard_settings(name) for name in config.monitors}
-        if wanted == {name: stream.settings for name, stream in self.ledger.streams.items()}:
+        return self._adopt({name: config.shard_settings(name) for name in config.monitors}, new, config.monitors)
+
+    def refresh_reference(self, name: str) -> list[str]:
+        """Read one monitor's reference again, if its file was replaced."""
+        return self._adopt({name: stream.settings for name, stream in self.ledger.streams.items()}, {}, [name])
+
+    def _adopt(self, wanted: dict[str, Settings], new: Mapping[str, Engine], look_at: Iterable[str]) -> list[str]:
+        """The references of the monitors in `look_at` are read again where they were replaced."""
+        streams = self.ledger.streams
+        unchanged = {name for name in wanted if name in streams and streams[name].settings == wanted[name]}
+        unchanged -= {
+            name for name in look_at if name in unchanged and needs_reading(streams[name].monitor, wanted[name])
+        }
+        if unchanged == wanted.keys() == streams.keys():
             return []
         self._expire()
         inputs = {input_name(end) for end in self.config.inputs}
-        plan = Plan(self.ledger, wanted, new, inputs, self._shelf, self._clock.time())
+        plan = Plan(self.ledger, wanted, unchanged, new, inputs, self._shelf, self._clock.time())
         said = self.obey(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
         for sentence in said:
@@ -206,11 +222,11 @@ class Loop:
     def compile(self) -> None:
         """Load everything that the first events would otherwise wait for."""
         for stream in self.ledger.streams.values():
-            stream.monitor.compile()
+            precompile(stream.settings)
         for name in {end.format for end in self.config.inputs} | {end.format for end in self.config.outputs}:
             wire.codec(name).warm()
 
-    def view(self) -> View:
+    def view(self, most_groups: int = MAX_GROUPS) -> View:
         if self._store:
             self.figures.checkpoints, self.figures.journal_errors = self._store.checkpoints, self._store.errors
         self.figures.losses = {name: stream.loss for name, stream in self.ledger.streams.items() if stream.loss}
@@ -218,7 +234,9 @@ class Loop:
             *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.ledger.aside),
             *(AsideFigures(*described(each), (each.unused_since or 0) + ASIDE_S) for each in self._outputs.unused),
         ]
-        return View({name: s.monitor.snapshot() for name, s in self.ledger.streams.items()}, deepcopy(self.figures))
+        return View(
+            {name: s.monitor.snapshot(most_groups) for name, s in self.ledger.streams.items()}, deepcopy(self.figures)
+        )
 
     def close(self, hang_up: Callable[[], bool]) -> None:
         """Decide what has arrived, hand over what is queued, and leave a checkpoint with the rest.

@@ -20,7 +20,7 @@ import numpy as np
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
-from cpmonitor.engine.snapshot import Group, Histogram, Lane, Leaf, PathCounts, Snapshot
+from cpmonitor.engine.reporting.snapshot import ClassWindow, Group, Histogram, Leaf, PathCounts, Snapshot
 from cpmonitor.service.figures import InputFigures, OutputFigures, ServiceFigures
 
 MAX_SERIES = 1024
@@ -61,8 +61,8 @@ def _groups(snapshot: Snapshot) -> list[tuple[tuple[str, ...], Group]]:
     return [((g.name,), g) for g in sorted(snapshot.groups, key=lambda g: not (g.alarm or g.degraded))]
 
 
-def _lanes(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Lane]]:
-    return (((*key, lane.name), lane) for key, group in _groups(snapshot) for lane in group.lanes)
+def _windows(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], ClassWindow]]:
+    return (((*key, window.name), window) for key, group in _groups(snapshot) for window in group.windows)
 
 
 def _leaves(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Leaf]]:
@@ -72,8 +72,8 @@ def _leaves(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Leaf]]:
 def _leaf_thresholds(snapshot: Snapshot) -> Rows:
     for key, group in _groups(snapshot):
         for i, leaf in enumerate(group.leaves):
-            for lane, threshold in zip(group.lanes, leaf.thresholds, strict=True):
-                yield (*key, str(i), lane.name), threshold
+            for window, threshold in zip(group.windows, leaf.thresholds, strict=True):
+                yield (*key, str(i), window.name), threshold
 
 
 def _feature_shifts(snapshot: Snapshot) -> Rows:
@@ -106,17 +106,18 @@ _MONITOR = Scope[Snapshot]((), _whole, (
     ("window_capacity", "Scores that each window keeps.", lambda s: s.settings.window),
     ("scores_needed", "Scores that a window needs to stop warming.", lambda s: s.settings.scores_needed),
     ("event_timestamp_seconds", "The newest event time.", lambda s: s.time),
+    ("skewed_events_total", "Events whose time was far from the stream's.", lambda s: s.skew.events),
     ("vetoed_total", "Events in a vetoed region.", lambda s: s.vetoed),
     ("vetoes", "Vetoes in force.", lambda s: len(s.vetoes)),
     ("borrowed_total", "Decisions for which a starved leaf used an ancestor's scores.", lambda s: s.borrowed),
-    ("groups", "Groups that have a window.", lambda s: len(s.groups)),
+    ("groups", "Groups that have a window.", lambda s: s.all_groups.count),
     ("evicted_groups_total", "Idle groups dropped to make room.", lambda s: s.evicted_groups),
-    ("warming", "1 while any group is short of scores.", lambda s: any(g.warming for g in s.groups)),
-    ("frozen", "1 while any group's window is frozen.", lambda s: any(g.frozen for g in s.groups)),
+    ("warming", "1 while any group is short of scores.", lambda s: s.all_groups.warming > 0),
+    ("frozen", "1 while any group's window is frozen.", lambda s: s.all_groups.frozen > 0),
     ("drift_alarm", "1 while any group's drift alarm is on.", lambda s: s.alarm),
     ("degraded", "1 while the error rate under the thresholds from before an incident is off.", lambda s: s.degraded),
     ("drift_evidence_ratio", "The largest drift statistic over its threshold; 1 raises the alarm.",
-     lambda s: max((g.evidence for g in s.groups), default=0)),
+     lambda s: s.all_groups.evidence),
     ("incidents_total", "Drift incidents.", lambda s: s.incident_count),
     ("uniformity_distance", "Kolmogorov distance of recent p-values from uniform.", lambda s: s.diagnostics.uniformity),
     ("serial_correlation", "Lag-one correlation of recent p-values.", lambda s: s.diagnostics.serial_correlation),
@@ -163,12 +164,12 @@ _GROUPS = Scope[Group](("group",), _groups, (
     ("leaves", "Leaves in the group's partition.", lambda g: len(g.leaves)),
     ("tree_instability_ratio", "The share of scores whose removal changes a conformal_tree.", lambda g: g.instability),
 ))
-_LANES = Scope[Lane](("group", "class"), _lanes, (
-    ("window_size", "Scores in the window.", lambda lane: lane.size),
-    ("effective_alpha", "The error level in force, after adapt or assurance.", lambda lane: lane.level),
-    ("threshold", "The score threshold in the window's largest leaf.", lambda lane: lane.threshold),
-    ("window_judged", "Recent flag decisions or labels of the window.", lambda lane: lane.judged),
-    ("window_errors", "The flags or misses among them.", lambda lane: lane.errors),
+_WINDOWS = Scope[ClassWindow](("group", "class"), _windows, (
+    ("window_size", "Scores in the window.", lambda window: window.size),
+    ("effective_alpha", "The error level in force, after adapt or assurance.", lambda window: window.level),
+    ("threshold", "The score threshold in the window's largest leaf.", lambda window: window.threshold),
+    ("window_judged", "Recent flag decisions or labels of the window.", lambda window: window.judged),
+    ("window_errors", "The flags or misses among them.", lambda window: window.errors),
 ))
 _LEAVES = Scope[Leaf](("group", "leaf"), _leaves, (
     ("leaf_size", "Scores in the leaf.", lambda leaf: leaf.size),
@@ -199,7 +200,7 @@ MONITOR_SCOPES: tuple[Scope[Any], ...] = (
     _counts("label_fates_total", "fate", "Labels received, each with exactly one fate.", lambda s: s.labels.fates),
     _counts("expired_predictions_total", "reason", "Predictions that stopped waiting for a label.",
             lambda s: s.labels.expired),
-    _GROUPS, _LANES, _LEAVES,
+    _GROUPS, _WINDOWS, _LEAVES,
     Scope(("group", "leaf", "class"), _leaf_thresholds,
           (("leaf_threshold", "The score threshold at the leaf's typical features.", float),)),
     Scope(("group", "feature"), _feature_shifts,

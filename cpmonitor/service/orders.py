@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 import zmq
 
-from cpmonitor.engine.settings import Cut, Settings
+from cpmonitor.engine.settings.settings import Cut, Settings
 from cpmonitor.errors import ConfigError, InputError, UserError
 from cpmonitor.formats import wire
 from cpmonitor.formats.sections import Config
@@ -29,6 +29,7 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
         "reset",
         "refit",
         "acknowledge",
+        "drop",
         "veto",
         "unveto",
         "calibrate",

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cpmonitor.engine.schema import convert, seconds
+from cpmonitor.engine.settings.convert import convert, seconds
 from cpmonitor.formats import wire
 from cpmonitor.formats.layout import Backlog, Frame, Message, Tree
 from cpmonitor.formats.sections import Output

@@ -13,15 +13,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cpmonitor.engine.schema import convert
-from cpmonitor.engine.settings import Settings
-from cpmonitor.engine.stored import rescored_by
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.reconfigure import rescored_by
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError, StateError
 from cpmonitor.formats.journal import Command, Entry
 from cpmonitor.formats.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
+from cpmonitor.formats.reference import new_engine, reconfigure
 from cpmonitor.formats.sections import Limits
 from cpmonitor.formats.store import ADOPTED, ASIDE, Store, monitor_file
-from cpmonitor.monitor import Monitor
 from cpmonitor.service.ledger import Ledger, Stream, changes
 
 ASIDE_DAYS = 30
@@ -37,6 +38,7 @@ class Fit(NamedTuple):
     agreement: int  # minus the number of columns and the like that differ
     window: int
     max_pending: int
+    max_bytes: int
     wait_s: float
     max_groups: int
 
@@ -50,6 +52,7 @@ def fit(have: Settings, want: Settings) -> Fit:
         agreement=-sum(differences),
         window=min(have.window, want.window),
         max_pending=min(each.labels.max_pending if each.labels else 0 for each in (have, want)),
+        max_bytes=min(each.labels.max_bytes if each.labels else 0 for each in (have, want)),
         wait_s=min(each.labels.wait_s if each.labels else 0 for each in (have, want)),
         max_groups=min(have.max_groups, want.max_groups),
     )
@@ -102,7 +105,8 @@ class Plan:
         self,
         ledger: Ledger,
         wanted: Mapping[str, Settings],
-        new: Mapping[str, Monitor],
+        unchanged: Collection[str],
+        new: Mapping[str, Engine],
         inputs: Collection[str],
         shelf: Shelf,
         now: float,
@@ -121,27 +125,26 @@ class Plan:
                 self.said.append(f"{name}: removed")
                 self._set_aside(name, stream, removed=True)
         for name, settings in wanted.items():
-            running = ledger.streams.get(name)
-            if running is None or running.settings != settings:
-                self._adopt(name, settings, running, new.get(name))
+            if name not in unchanged:
+                self._adopt(name, settings, ledger.streams.get(name), new.get(name))
         self.change.aside = self._within_bounds()
 
-    def _adopt(self, name: str, settings: Settings, running: Stream | None, new: Monitor | None) -> None:
+    def _adopt(self, name: str, settings: Settings, running: Stream | None, new: Engine | None) -> None:
         returned = self._bring_back(name, settings, running)
         if running and narrows(running.monitor.settings, settings):
             self._set_aside(name, running)
         if returned:
             self._carry(name, returned)
         elif running is None:
-            self._carry(name, new or Monitor.from_settings(settings))
+            self._carry(name, new or new_engine(settings))
             self.said.append(f"{name}: new")
         elif settings.reference:  # that file may be wrong now, or change later
-            successor = Monitor.from_state(running.monitor.state())
-            self.said += changes(name, successor.reconfigure(settings))
+            successor = Engine.from_state(running.monitor.state())
+            self.said += changes(name, reconfigure(successor, settings), is_new=settings != running.settings)
             self.change.notices[name] = successor.take_notices()
             self._carry(name, successor)
 
-    def _carry(self, name: str, monitor: Monitor) -> None:
+    def _carry(self, name: str, monitor: Engine) -> None:
         file = self._file(ADOPTED)
         self.change.files[name] = file
         self.adopted[file] = {"monitors": {name: monitor.state()}}
@@ -175,7 +178,7 @@ class Plan:
             "and returns with a config that suits it"
         )
 
-    def _bring_back(self, name: str, settings: Settings, running: Stream | None) -> Monitor | None:
+    def _bring_back(self, name: str, settings: Settings, running: Stream | None) -> Engine | None:
         candidates = [aside for aside in self._aside if aside.monitor == name]
         if not candidates:
             return None
@@ -191,12 +194,12 @@ class Plan:
             if not whole and _size(aside) <= 2 * sum(_holdings(running.monitor)):
                 return None
         try:
-            monitor = Monitor.from_state(self._shelf.get(aside.file)["monitors"][name])
+            monitor = Engine.from_state(self._shelf.get(aside.file)["monitors"][name])
         except StateError as error:
             self.said.append(f"{name}: the state that was set aside cannot return: {error}")
             return None
         self.said.append(f"{name}: the state that was set aside returns, with {contents(aside)}")
-        self.said += [f"{name}: {sentence}" for sentence in monitor.reconfigure(settings)]
+        self.said += [f"{name}: {sentence}" for sentence in reconfigure(monitor, settings)]
         if events := self._catch_up(aside, monitor):
             self.said.append(f"{name}: it has caught up with {events:,} events from the journal")
         if not whole:
@@ -205,7 +208,7 @@ class Plan:
             self._aside.remove(aside)
         return monitor
 
-    def _catch_up(self, aside: Aside, monitor: Monitor) -> int:
+    def _catch_up(self, aside: Aside, monitor: Engine) -> int:
         """Nothing is answered or published again. Returns the number of events."""
         ledger = Ledger(DaemonState(), Limits())
         stream = ledger.streams[aside.monitor] = Stream(monitor, monitor.settings)
@@ -248,7 +251,7 @@ def _size(aside: Aside) -> int:
     return aside.scores + aside.pending
 
 
-def _holdings(monitor: Monitor) -> tuple[int, int]:
+def _holdings(monitor: Engine) -> tuple[int, int]:
     """Its scores, and its predictions that wait for a label."""
-    snapshot = monitor.snapshot()
-    return int(sum(lane.size for group in snapshot.groups for lane in group.lanes)), int(snapshot.labels.pending)
+    snapshot = monitor.snapshot(most_groups=0)
+    return snapshot.all_groups.scores, snapshot.labels.pending

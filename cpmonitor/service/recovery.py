@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.engine import Engine
 from cpmonitor.errors import StateError, suggestion
 from cpmonitor.formats import checkpoint
 from cpmonitor.formats.disk import Folder
@@ -16,7 +17,6 @@ from cpmonitor.formats.journal import Command, Entry
 from cpmonitor.formats.layout import RELEASE, DaemonState, Operate, change_from, state_from
 from cpmonitor.formats.sections import Limits
 from cpmonitor.formats.store import Milestone, history
-from cpmonitor.monitor import Monitor
 from cpmonitor.service.ledger import Decided, Fetch, Ledger, Refused
 from cpmonitor.service.logs import log, printable
 
@@ -44,7 +44,7 @@ def repeat(ledger: Ledger, entry: Entry, fetch: Fetch) -> Iterator[Decided | Not
 
 def replay_journal(
     state_dir: str | Path, monitor: str, note: Callable[[list[dict[str, Any]]], object]
-) -> Iterator[tuple[Monitor, Decisions]]:
+) -> Iterator[tuple[Engine, Decisions]]:
     """Every decision of one monitor that the journal still holds, under the settings and commands of its time.
 
     Each comes with the monitor as it was after them, and `note` gets its notices. Nothing is written, so the daemon may

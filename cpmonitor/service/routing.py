@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cpmonitor.engine.columns import distinct, name_of, plain
+from cpmonitor.engine.ingest.coerce import distinct, name_of, plain
 from cpmonitor.formats.wire import as_list
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.settings import Settings
-from cpmonitor.engine.snapshot import Snapshot
-from cpmonitor.views import chance, plots
+from cpmonitor.engine.reporting import chance
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.views import plots
 from cpmonitor.views.history import History
 from cpmonitor.views.plots import Panel, Trace
 

@@ -4,34 +4,12 @@ import math
 
 import numpy as np
 
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.totals import Totals, totals
 
-Point = dict[str, float]
+Point = Totals
 
 MAX_POINTS = 512
-
-
-def totals(snapshot: Snapshot) -> Point:
-    """Counts since the monitor began. An error is a flag or a miss, among the events that were judged."""
-    labels = snapshot.labels
-    point: Point = {"events": sum(snapshot.events.values()), "invalid": snapshot.events["invalid"]}
-    if snapshot.settings.task == "anomaly":
-        point |= {"judged": snapshot.events["ok"], "errors": snapshot.flags}
-    else:
-        point |= {"judged": labels.judged, "errors": labels.judged - labels.covered}
-    if trigger := snapshot.trigger:
-        point |= {"accepted": trigger.accepted, "dead_s": trigger.dead_s, "elapsed_s": trigger.elapsed_s}
-        point |= {
-            f"path {name}": path.prescaled if path.shadow else path.accepted for name, path in trigger.paths.items()
-        }
-    return point
-
-
-def effective_scores(snapshot: Snapshot) -> float:
-    """The size of the one window whose error rate would spread as much as that of all the monitor's together."""
-    lanes = [lane for group in snapshot.groups for lane in group.lanes]
-    spread = sum(lane.judged**2 / (lane.size + 1) for lane in lanes)
-    return sum(lane.judged for lane in lanes) ** 2 / spread if spread else sum(lane.size for lane in lanes)
 
 
 class History:
@@ -46,8 +24,8 @@ class History:
         point = totals(snapshot) | {
             "x": x,
             "alpha": snapshot.settings.alpha,
-            "scores": effective_scores(snapshot),
-            "evidence": max((group.evidence for group in snapshot.groups), default=0.0),
+            "scores": snapshot.all_groups.effective_scores,
+            "evidence": snapshot.all_groups.evidence,
         }
         points = self.points
         if points and any(point[count] < points[-1][count] for count in ("events", "judged", "errors")):

@@ -1,23 +1,20 @@
 """What a report needs of single decisions, gathered from a stream of any length in bounded memory.
 
 Counts are exact. Feature values are sampled once there are many: errors apart from all events, so that a rare flag is
-not lost among ordinary events. A late label finds its decision while that is among the newest `PENDING_BYTES`.
+not lost among ordinary events.
 """
-
-from collections import deque
 
 import numpy as np
 
-from cpmonitor.engine.batch import Batch, joined_columns
-from cpmonitor.engine.decisions import OK, Decisions
-from cpmonitor.engine.settings import Settings
-
-Rows = dict[str, np.ndarray]
+from cpmonitor.engine.ingest.batch import SIGNAL, Batch
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.kinds import FLAGS, SETS
 
 SAMPLE_ROWS = 200_000
-PENDING_BYTES = 2**26
 MAX_CLASSES = 1024
 LEVELS = 10 ** (np.arange(-80, 1) / 10)
+
+_ROUNDING = 1e-7  # a p-value waits for its label in single precision
 
 
 class Sample:
@@ -37,70 +34,26 @@ class Outcomes:
     """Of one monitor's decisions with status ok."""
 
     def __init__(self, settings: Settings, features: int) -> None:
-        self.task = settings.task
-        self.judged, self.errors = Sample(features), Sample(features)  # for anomalies: of all but labelled signal
+        self.judged = Sample(features)  # for anomalies: all but labelled signal
+        self.errors = Sample(features)
         self.signal = np.zeros(len(LEVELS), np.int64)  # by the least level at which each would be flagged
         classes = min(len(settings.classes), MAX_CLASSES)
         self.together = np.zeros((classes, classes))  # sets that hold both classes
-        self._pending: deque[Rows] = deque()
-        self._pending_bytes = 0
 
-    def add(self, batch: Batch, features: np.ndarray, decisions: Decisions) -> None:
-        """`features` has a row for each of the batch's, late labels included."""
-        ok = decisions.columns["status"] == OK
-        at = np.flatnonzero(batch.is_event)[ok]
-        results = {"anomaly": ("p_value", "flag"), "classification": ("set",), "regression": ("lower", "upper")}
-        rows = {name: decisions.columns[name][ok] for name in results[self.task]}
-        rows |= {"features": features[at], "key": batch.keys[at], "label": batch.labels[at]}
-        audited = batch.calibrate | (self.task == "anomaly")  # as in the engine, other labels are no fair sample
-        if self.task == "anomaly":
-            background = rows["label"] != 1
-            self._count(rows["features"][background], rows["flag"][background])
-        if self.task == "classification":
-            members = rows["set"][:, :MAX_CLASSES].astype(np.float32)
-            self.together += members.T @ members
-        unlabelled = np.isnan(rows["label"])
-        self._judge(_take(rows, ~unlabelled & audited[at]))
-        self._hold(_take(rows, unlabelled & audited[at] & batch.named[at]))
-        late = ~batch.is_event & audited & ~np.isnan(batch.labels)
-        if self._pending and late.any():
-            self._join(batch.keys[late], batch.labels[late])
-
-    def _hold(self, rows: Rows) -> None:
-        if len(rows["key"]):
-            self._pending.append(rows)
-            self._pending_bytes += _bytes(rows)
-        while self._pending_bytes > PENDING_BYTES and len(self._pending) > 1:
-            self._pending_bytes -= _bytes(self._pending.popleft())
-
-    def _join(self, keys: np.ndarray, labels: np.ndarray) -> None:
-        keys, firsts = np.unique(keys, return_index=True)
-        pieces, self._pending, self._pending_bytes, joined = self._pending, deque(), 0, []
-        for rows in pieces:
-            places = np.searchsorted(keys, rows["key"]).clip(max=len(keys) - 1)
-            found = keys[places] == rows["key"]
-            joined.append(_take(rows, found) | {"label": labels[firsts[places[found]]]})
-            self._hold(_take(rows, ~found) if found.any() else rows)
-        self._judge(joined_columns(joined))
-
-    def _judge(self, rows: Rows) -> None:
-        labels = rows["label"]
-        if self.task == "anomaly":
-            levels = np.searchsorted(LEVELS * (1 + 1e-12), rows["p_value"][labels == 1])
-            self.signal += np.bincount(levels, minlength=len(LEVELS))
-        elif self.task == "classification":
-            self._count(rows["features"], ~rows["set"][np.arange(len(labels)), labels.astype(int)])
+    def add(self, batch: Batch, features: np.ndarray) -> None:
+        """`features` has a row for each of the batch's. A late label's row looks like its event's by now."""
+        size = batch.size
+        is_warm = ~batch.warming[:size]
+        is_ok = batch.predicts[:size] & is_warm
+        if batch.emits == FLAGS:
+            is_signal = batch.labels[:size] == SIGNAL
+            judged = is_ok & ~is_signal
+            p_values = batch.p_values[:size][is_signal & is_warm]
+            self.signal += np.bincount(np.searchsorted(LEVELS * (1 + _ROUNDING), p_values), minlength=len(LEVELS))
         else:
-            self._count(rows["features"], ~((rows["lower"] <= labels) & (labels <= rows["upper"])))
-
-    def _count(self, features: np.ndarray, errors: np.ndarray) -> None:
-        self.judged.add(features)
-        self.errors.add(features[errors])
-
-
-def _take(rows: Rows, which: np.ndarray) -> Rows:
-    return {name: values[which] for name, values in rows.items()}
-
-
-def _bytes(rows: Rows) -> int:
-    return sum(values.nbytes + 1000 for values in rows.values())  # with room for each array's own overhead
+            judged = batch.learns[:size] & is_warm
+        self.judged.add(features[judged])
+        self.errors.add(features[judged & batch.missed[:size]])
+        if batch.emits == SETS:
+            members = batch.members[:size, :MAX_CLASSES][is_ok].astype(np.float32)
+            self.together += members.T @ members

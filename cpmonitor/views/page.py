@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.verdict import Verdict
 from cpmonitor.views.plots import Panel
 from cpmonitor.views.tables import tiles
-from cpmonitor.views.verdict import Verdict
 
 _HERE = Path(__file__).parent
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpmonitor.conformal.partition import codes_of
+from cpmonitor.conformal.partition.partition import codes_of
 from cpmonitor.engine.engine import Engine
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.errors import InputError
 from cpmonitor.views import plots
 from cpmonitor.views.plots import Panel, Trace
@@ -32,13 +32,13 @@ def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Pan
     """`sample` has a column for each of the first features. None where there is nothing to draw, or far too much."""
     settings = snapshot.settings
     boxes = sum(min(65 ** len(settings.features), 2**14) if g.trend else len(g.leaves) ** 2 for g in snapshot.groups)
-    if not settings.partition or not 0 < boxes * settings.lanes * (1 + len(settings.paths)) <= MAX_TABLE_ROWS:
+    if not settings.partition or not 0 < boxes * settings.class_windows * (1 + len(settings.paths)) <= MAX_TABLE_ROWS:
         return None
     try:
         table = engine.thresholds()
     except InputError:
         return None
-    group, lane = max(((g, lane) for g in snapshot.groups for lane in g.lanes), key=lambda pair: pair[1].size)
+    group, lane = max(((g, lane) for g in snapshot.groups for lane in g.windows), key=lambda pair: pair[1].size)
     keys = zip(table["group"], table["class"], table["path"], strict=True)
     rows = [row for row, key in enumerate(keys) if key == (group.name, lane.name, "")]
     axes = [_bins(table, rows, name, sample[:, i : i + 1].ravel()) for i, name in enumerate(settings.features)]

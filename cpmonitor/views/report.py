@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.delay import LabelDelay
-from cpmonitor.engine.events import Reader
-from cpmonitor.engine.settings import INPUTS, Settings
-from cpmonitor.engine.tasks import new_task
-from cpmonitor.monitor import Monitor
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.labels.delay import LabelDelay
+from cpmonitor.engine.reporting.verdict import judge
+from cpmonitor.engine.settings.settings import INPUTS, Settings
+from cpmonitor.formats.reference import new_engine
 from cpmonitor.views import figures, page, studies, tables
 from cpmonitor.views.history import History
 from cpmonitor.views.outcomes import Outcomes
 from cpmonitor.views.partition_map import partition_map
-from cpmonitor.views.verdict import judge
 
 MAX_FEATURES = 8
 
@@ -27,16 +28,16 @@ _COMPARED = ("Signal efficiency", "Mean set size", "Mean width")
 
 
 class Report:
-    """Pass the events through `cut` and the monitor, give each batch to `add`, and then ask for the `html`."""
+    """Pass the events through `cut` and the monitor, with `observe` as its observer. Give each batch to `add`, and
+    then ask for the `html`.
+    """
 
-    def __init__(self, monitor: Monitor, label_delay: int = 0) -> None:
+    def __init__(self, monitor: Engine, label_delay: int = 0) -> None:
         self.monitor, settings = monitor, monitor.settings
-        task = new_task(settings)
-        task.restore(monitor.state()["task"])  # knn cannot read an event without its neighbours
-        self._reader = Reader(settings, task)
-        self._features = settings.features[:MAX_FEATURES] or task.summary_names[:1]
+        self._features = settings.features[:MAX_FEATURES] or settings.score_type.summary_names[:1]
+        self._for_twin = np.zeros((0, len(self._features)))  # the features of the rows that it has yet to decide
         self._delay = LabelDelay(label_delay) if label_delay else None
-        self._twin = Monitor.from_settings(_unpartitioned(settings)) if settings.partition else None
+        self._twin = new_engine(_unpartitioned(settings)) if settings.partition else None
         names = ("with the partition", "without") if self._twin else ("observed",)
         self._variants = {name: Outcomes(settings, len(self._features)) for name in names}
         self._position = 0
@@ -53,24 +54,31 @@ class Report:
                 rows += len(piece)
                 yield piece
 
-    def add(self, events: Any, decisions: Decisions) -> None:
-        batch = self._reader.read(self._reader.table(events), self._position).batch
-        features = (batch.features if self._twin else batch.summaries)[:, : len(self._features)]
-        decided = [decisions]
+    def observe(self, batch: Batch) -> None:
+        features = (batch.features if self._twin else batch.summaries.T)[: batch.size, : len(self._features)]
+        next(iter(self._variants.values())).add(batch, features)
         if self._twin:
-            decided.append(self._twin.decide(events, strict=False, delay=self._delay))
+            self._for_twin = np.concatenate([self._for_twin, features])
+
+    def _observe_twin(self, batch: Batch) -> None:
+        features, self._for_twin = np.split(self._for_twin, [batch.size])
+        self._variants["without"].add(batch, features)
+
+    def add(self, events: Any, decisions: Decisions) -> None:
+        if self._twin:
+            self._twin.decide(events, strict=False, delay=self._delay, observer=self._observe_twin)
             self._twin.take_notices()
-        for outcomes, theirs in zip(self._variants.values(), decided, strict=True):
-            outcomes.add(batch, features, theirs)
         self._position += len(decisions)
-        self._history.add(self._position, self.monitor.snapshot())
+        self._history.add(self._position, self.monitor.snapshot(most_groups=0))
         self.monitor.take_notices()
 
     def html(self, name: str, source: str) -> bytes:
+        if self._twin and self._delay:
+            self._twin.release(self._delay, self._observe_twin)
         snapshot, variants = self.monitor.snapshot(), self._variants
         settings, outcomes = snapshot.settings, next(iter(variants.values()))
         timeline = figures.Timeline(snapshot, self._history, "events", lambda x: x)
-        categories = self._reader.categories
+        categories = self.monitor.categories
         panels = [
             timeline.error_rate(),
             studies.calibration(snapshot),

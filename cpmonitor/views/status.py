@@ -11,10 +11,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.views import figures, page, tables
 from cpmonitor.views.history import History
-from cpmonitor.views.verdict import Verdict, judge
 
 HISTORY_S = 6 * 3600
 RECENT_S = 60

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from cpmonitor.conformal.partition import codes_of
-from cpmonitor.engine.settings import Settings
-from cpmonitor.engine.snapshot import Snapshot
+from cpmonitor.conformal.partition.partition import codes_of
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import figures, plots
-from cpmonitor.views.history import effective_scores
 from cpmonitor.views.outcomes import LEVELS, Outcomes
 from cpmonitor.views.plots import Panel
 
@@ -64,7 +63,7 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
     # The band is as wide as the samples of errors and of events make it, where those were thinned.
     events, alpha = count(first.judged.rows) / first.judged.share, settings.alpha
     judged = events / (1 / first.errors.share + alpha * (1 / first.judged.share - 1))
-    scores = max(effective_scores(snapshot), events.sum() * settings.rolling) * events / events.sum()
+    scores = max(snapshot.all_groups.effective_scores, events.sum() * settings.rolling) * events / events.sum()
     edges = np.r_[centres[0], (centres[1:] + centres[:-1]) / 2, centres[-1]]
     if categorical or len(centres) == 1:
         edges[[0, -1]] += (-0.5, 0.5)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpmonitor.engine.decisions import INVALID, WARMING, Decisions
+from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.outputs import INVALID, WARMING
 
 SORTED_SHARE = 0.99  # of the steps between unequal neighbours that go one way
 SORTED_ROWS = 10  # fewer are in order by chance too often

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.snapshot import Snapshot
-from cpmonitor.views import chance, plots
+from cpmonitor.engine.reporting import chance
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.totals import totals
+from cpmonitor.engine.reporting.verdict import Cell, cells, percent, shown
+from cpmonitor.views import plots
 from cpmonitor.views.figures import EXPECTED, measure
-from cpmonitor.views.history import totals
 from cpmonitor.views.plots import Panel
-from cpmonitor.views.verdict import Cell, cells, percent, shown
 
 MAX_ROWS = 32
 

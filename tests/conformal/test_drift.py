@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.stats import kstest, norm
 from streams import seeded
 
-from cpmonitor.conformal import bets, diagnostics
 from cpmonitor.conformal.draws import uniforms
-from cpmonitor.conformal.drift import SAMPLE, Detector, Watched
+from cpmonitor.conformal.drift import bets, diagnostics
+from cpmonitor.conformal.drift.e_detector import SAMPLE, Detector, Watched
 
 STEPS = np.ldexp(np.tile([1, 1.25, 1.5, 1.75], 25), np.repeat(np.arange(-26, -1), 4))
 BIN_ENDS = np.r_[0, STEPS[1:], 0.5]

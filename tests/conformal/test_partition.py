@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from streams import seeded
 
-from cpmonitor.conformal import conformal_tree, scores, smooth_tree
-from cpmonitor.conformal.cutter import Cutter
-from cpmonitor.conformal.partition import KNOTS, LOCATION, NO_TREND, Partition, codes_of, from_codes
-from cpmonitor.conformal.splines import Smoother
+from cpmonitor.conformal import scores
+from cpmonitor.conformal.partition import conformal_tree, smooth_tree
+from cpmonitor.conformal.partition.partition import KNOTS, LOCATION, NO_TREND, Partition, codes_of, from_codes
+from cpmonitor.conformal.partition.splines import Smoother
+from cpmonitor.conformal.partition.tail_tree import Cutter
 
 
 def naive_boxes(x, y, min_leaf, max_leaves):

@@ -12,7 +12,7 @@ from streams import seeded
 
 from cpmonitor.conformal.draws import uniforms
 from cpmonitor.conformal.levels import assured_sizes, scores_needed
-from cpmonitor.conformal.window import Entries, Window, entries
+from cpmonitor.conformal.window.window import Entries, Window, entries
 
 EXTREMES = [-np.inf, -1e308, -0.0, 0.0, 5e-324, 1.0, np.nextafter(1.0, 2), 1e308, np.inf]
 SHAPES = {

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from streams import assert_same, jets, regression, rows
 
 from cpmonitor import InputError, Monitor
-from cpmonitor.engine.groups import IDLE_EVENTS
+from cpmonitor.engine.calibration.groups import IDLE_EVENTS
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def rng():
 
 
 def sizes(monitor):
-    return {group.name: group.lanes[0].size for group in monitor.snapshot().groups}
+    return {group.name: group.windows[0].size for group in monitor.snapshot().groups}
 
 
 def test_groups_never_share_a_window(rng):
@@ -58,7 +58,7 @@ def test_a_veto_keeps_a_region_out_of_the_window_and_the_paths(rng):
     monitor.veto({"phi": (0.5, None)})
     out = monitor.process(events)
     assert (sizes(monitor), monitor.snapshot().vetoed, set(out["paths"][1::2])) == ({"": 500}, 500, {2})
-    monitor.clear_vetoes()
+    monitor.unveto()
     assert monitor.process(events)["accept"][1::2].any()
 
 

@@ -7,7 +7,7 @@ import pytest
 from streams import assert_same, classification, in_pieces, jets, regression, rows, size, with_late_labels
 
 from cpmonitor import Monitor
-from cpmonitor.engine.delay import LabelDelay
+from cpmonitor.engine.labels.delay import LabelDelay
 
 N = 6000
 COMMON = {"alpha": 0.1, "window": 400, "drift": {"false_alarm_every": 3000}, "max_groups": 3}

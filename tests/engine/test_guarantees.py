@@ -6,7 +6,7 @@ from scipy.stats import norm
 from streams import classification, covered, jets, regression, rows, spread
 
 from cpmonitor import Monitor
-from cpmonitor.engine.delay import LabelDelay
+from cpmonitor.engine.labels.delay import LabelDelay
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ def test_a_fit_that_fails_keeps_the_old_partition(rng, monkeypatch):
     monitor.process(jets(rng, 20_000))
     monitor.refit()
     before = monitor.thresholds()
-    monkeypatch.setattr("cpmonitor.conformal.smooth_tree.fit", lambda *_: 1 / 0)
+    monkeypatch.setattr("cpmonitor.conformal.partition.smooth_tree.fit", lambda *_: 1 / 0)
     monitor.refit()
     assert (monitor.thresholds(), monitor.snapshot().failed_refits) == (before, 1)
     assert "refit_failed" in kinds(monitor)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from streams import classification, covered, seeded, spread
 
 from cpmonitor import Monitor
-from cpmonitor.engine.labels import EARLY_ROWS, RETIRED_SLOTS
+from cpmonitor.engine.labels.join import EARLY_ROWS, RETIRED_SLOTS
 
 
 def regressor(**settings):

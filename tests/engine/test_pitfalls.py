@@ -68,7 +68,7 @@ def test_bad_scores_touch_nothing_and_infinite_ones_are_ordinary():
     out = monitor.process({"score": [np.nan, None, "high", np.inf, -np.inf]})
     assert out["status"].tolist() == ["invalid"] * 3 + ["ok"] * 2
     assert out["flag"].tolist() == [False, False, False, True, False]
-    assert monitor.snapshot().groups[0].lanes[0].size == 2002
+    assert monitor.snapshot().groups[0].windows[0].size == 2002
     assert monitor.snapshot().refused == {"not_a_number": 2, "missing_output": 1}
     assert monitor.process({"score": rng.normal(size=500) + 2})["drift"][-1]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cpmonitor import Monitor
-from cpmonitor.engine.delay import LabelDelay
+from cpmonitor.engine.labels.delay import LabelDelay
 from tests.streams import covered, spread
 
 

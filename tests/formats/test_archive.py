@@ -9,7 +9,7 @@ import zmq
 from daemons import Daemon
 
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError
 from cpmonitor.formats import archive as module
 from cpmonitor.formats.archive import Archive

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cpmonitor.engine.settings import Settings
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError
 from cpmonitor.formats import delimited
 from cpmonitor.formats.files import read_events

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cpmonitor.engine.schema import convert
+from cpmonitor.engine.settings.convert import convert
 from cpmonitor.errors import ConfigError
 from cpmonitor.formats.sections import Config, Input, struct_type
 

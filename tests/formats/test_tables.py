@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from cpmonitor import Monitor
-from cpmonitor.engine.decisions import INVALID, OK, WARMING, Decisions
+from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.outputs import INVALID, OK, WARMING
 from cpmonitor.formats import wire
 from cpmonitor.formats.tables import as_arrow, records_of, to_arrow
 

@@ -16,7 +16,7 @@ from daemons import eventually, free_address
 from programs import require
 
 from cpmonitor import Client
-from cpmonitor.engine.schema import convert
+from cpmonitor.engine.settings.convert import convert
 from cpmonitor.errors import ConfigError
 from cpmonitor.formats.keys import write_pair
 from cpmonitor.formats.sections import Config, Input, Output

@@ -12,7 +12,7 @@ from programs import require
 from prometheus_client.parser import text_string_to_metric_families
 from snapshots import diagnostics, group, histogram, labels, lane, leaf, snapshot
 
-from cpmonitor.engine.snapshot import PathCounts, TriggerCounts
+from cpmonitor.engine.reporting.snapshot import PathCounts, TriggerCounts
 from cpmonitor.service import metrics
 from cpmonitor.service.figures import InputFigures, OutputFigures, ServiceFigures
 

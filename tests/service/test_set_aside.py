@@ -58,7 +58,7 @@ def assert_alike(daemon, twin, first_step):
 
 
 def window_size(daemon):
-    return daemon.snapshot().groups[0].lanes[0].size
+    return daemon.snapshot().groups[0].windows[0].size
 
 
 def aside_files(daemon):

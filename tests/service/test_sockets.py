@@ -7,7 +7,7 @@ import pytest
 import zmq
 from daemons import eventually, free_address
 
-from cpmonitor.engine.schema import convert
+from cpmonitor.engine.settings.convert import convert
 from cpmonitor.errors import ConfigError
 from cpmonitor.formats.keys import read_pair, read_public, write_pair
 from cpmonitor.formats.sections import Config

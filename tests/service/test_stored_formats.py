@@ -105,7 +105,7 @@ def test_rich_monitors_of_format_1_go_on_as_they_would_have(tmp_path):
 
     jets, energy, flavour = (ledger.streams[name].monitor.snapshot() for name in ("jets", "energy", "flavour"))
     assert (sum(jets.events.values()), jets.incident_count, len(jets.vetoes)) == (3000, 1, 1)
-    assert (energy.labels.pending, energy.labels.judged, energy.groups[0].lanes[0].size) == (100, 2900, 300)
+    assert (energy.labels.pending, energy.labels.judged, energy.groups[0].windows[0].size) == (100, 2900, 300)
     assert [group.name for group in flavour.groups] == ["v1", "v2"]
     for name, recorded in json.loads((tmp_path / "next.json").read_text()).items():
         out = ledger.streams[name].monitor.process(recorded["events"])

@@ -12,7 +12,7 @@ from daemons import Daemon, eventually
 from programs import require
 from snapshots import group, lane, leaf, snapshot
 
-from cpmonitor.engine.snapshot import Incident, PathCounts, TriggerCounts
+from cpmonitor.engine.reporting.snapshot import Incident, PathCounts, TriggerCounts
 from cpmonitor.service.http import HttpServer
 from cpmonitor.views import history, status
 from cpmonitor.views.status import StatusPage

@@ -4,9 +4,9 @@ from scipy import stats
 from snapshots import diagnostics, group, labels, lane, leaf, snapshot
 
 from cpmonitor import Monitor
-from cpmonitor.engine.snapshot import Incident, TriggerCounts
-from cpmonitor.views import chance
-from cpmonitor.views.verdict import judge
+from cpmonitor.engine.reporting import chance
+from cpmonitor.engine.reporting.snapshot import Incident, TriggerCounts
+from cpmonitor.engine.reporting.verdict import judge
 
 PETS = {"task": "classification", "classes": ["cat", "dog"]}
 PARTED = {"partition": {"features": ["mass"]}}

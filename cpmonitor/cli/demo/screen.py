@@ -9,7 +9,7 @@ from rich.text import Text
 
 from cpmonitor.cli.demo.story import STEPS, Phase, Story
 from cpmonitor.cli.demo.tally import Tally
-from cpmonitor.views.verdict import percent
+from cpmonitor.engine.reporting.verdict import percent
 
 BAR_WIDTH = 18
 MAX_INCIDENTS = 5

@@ -1,0 +1,73 @@
+"""The one place that sets Numba's options.
+
+Kernels allocate nothing, so they run without reference counts, which would cost more than the work itself. None uses
+`fastmath`: ties and infinities matter. All release the GIL, so that scrapes and refits run beside decisions.
+"""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Casts inside kernels. An unsigned index spares the test for a negative one, and mixing signs would give a float.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
+
+_ROOT = Path(str(files("cpmonitor"))).parent
+_IMPORT = re.compile(r"^from (cpmonitor[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and keep the result on disk where there is a place for it."""
+    # Numba files its cache under the qualified name and misses edits to a callee in another file.
+    function.__qualname__ += f"_{_digest(function.__module__)}"
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def inline(function: F) -> F:
+    """Compile a small function that only kernels call."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def routine(function: F) -> F:
+    """Compile a larger or rarely run function that only kernels call."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+
+
+@cache
+def _digest(module: str) -> str:
+    """A hash of a module's source and of every module of ours that it imports, directly or through another."""
+    sources, waiting = {}, [module]
+    while waiting:
+        if (name := waiting.pop()) not in sources:
+            sources[name], imported = _source_and_imports(name)
+            waiting += imported
+    everything = b"".join(sources[name] for name in sorted(sources))
+    return hashlib.sha256(everything + str(numba.config.BOUNDSCHECK).encode()).hexdigest()[:8]
+
+
+@cache
+def _source_and_imports(module: str) -> tuple[bytes, list[str]]:
+    """A name that is no module, such as an imported function's, has no source."""
+    path = _ROOT.joinpath(*module.split("."))
+    file = next((file for file in (path.parent / f"{path.name}.py", path / "__init__.py") if file.is_file()), None)
+    source = file.read_bytes() if file else b""
+    imported = []
+    for package, names in _IMPORT.findall(source.decode()):
+        imported.append(package)
+        if _ROOT.joinpath(*package.split(".")).is_dir():
+            imported += [f"{package}.{name}" for name in re.findall(r"\w+", names)]
+    return source, imported

@@ -1,0 +1,177 @@
+"""Operations on a short run of an array at once, which Numba's loop vectoriser does not find by itself.
+
+Each takes a flat array, the start of the run and a constant width. They are written in LLVM's portable vector types,
+so they become AVX2, AVX-512 or NEON as the machine allows. `NUMBA_BOUNDSCHECK=1` covers them too.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from cpmonitor.conformal.compiled.jit import inline, unsigned
+from cpmonitor.conformal.compiled.structs import array_at
+
+_vector_intrinsic = intrinsic(prefer_literal=True)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def aligned(size: int, dtype: type) -> np.ndarray:
+    """Zeros that begin on a cache line. Pages that are never touched cost no memory."""
+    size_bytes = size * np.dtype(dtype).itemsize
+    raw = np.zeros(size_bytes + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size_bytes].view(dtype)
+
+
+@inline
+def fill(array: np.ndarray, start: int, stop: int, value: Any) -> None:
+    """`array[start:stop] = value`, which Numba would do an item at a time."""
+    for index in range(unsigned(start), unsigned(stop)):
+        array[index] = value
+
+
+@_vector_intrinsic
+def count_below(_: Any, array: Any, start: Any, width: Any, value: Any) -> Any:
+    """How many of `array[start : start + width]` are less than `value`. The run fills 256 bits or more."""
+    assert width.literal_value <= 32
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = _compare("<", context, builder, signature, args)
+        bits, count = array.dtype.bitwidth, width.literal_value
+        masks = builder.sext(lanes, ir.VectorType(ir.IntType(bits), count))
+        # Order does not matter to a count, so the two halves are interleaved, which needs no shuffle across lanes.
+        while bits * count > 256:
+            bits //= 2
+            parts = builder.bitcast(masks, ir.VectorType(ir.IntType(bits), 2 * count))
+            masks = builder.shuffle_vector(
+                parts, parts, ir.VectorType(_I32, count)([i + i % 2 * count for i in range(count)])
+            )
+        octets = builder.bitcast(masks, ir.VectorType(ir.IntType(8), 32))
+        signs = builder.bitcast(builder.icmp_signed("<", octets, octets.type(None)), _I32)
+        return builder.udiv(builder.zext(builder.ctpop(signs), _I64), _I64(bits // 8))
+
+    return types.int64(array, types.int64, width, array.dtype), build
+
+
+@_vector_intrinsic
+def find(_: Any, array: Any, start: Any, width: Any, value: Any) -> Any:
+    """The offset of the first of `array[start : start + width]` that equals `value`, or else `width`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(_compare("==", context, builder, signature, args), ir.IntType(width.literal_value))
+        return builder.zext(builder.cttz(bits, cgutils.false_bit), _I64)
+
+    return types.int64(array, types.int64, width, array.dtype), build
+
+
+@_vector_intrinsic
+def add_after(_: Any, array: Any, start: Any, width: Any, offset: Any, amount: Any) -> Any:
+    """`array[start + offset + 1 : start + width] += amount`, for integers."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        run = _run(context, builder, signature.args[0], args[0], args[1], width.literal_value)
+        vector = run.type.pointee
+        after = builder.icmp_signed(">", vector(list(range(vector.count))), _splat(builder, vector, args[3]))
+        step = builder.select(after, _splat(builder, vector, args[4]), vector(None))
+        builder.store(builder.add(builder.load(run, align=1), step), run, align=1)
+
+    return types.void(array, types.int64, width, array.dtype, array.dtype), build
+
+
+@_vector_intrinsic
+def add_and_multiply(_: Any, array: Any, width: Any, amount: Any, factors: Any, start: Any) -> Any:
+    """`array[:width] = (array[:width] + amount) * factors[start : start + width]`; returns the sum, taken pairwise."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = width.literal_value
+        run = _run(context, builder, signature.args[0], args[0], _I64(0), count)
+        other = _run(context, builder, signature.args[3], args[3], args[4], count)
+        raised = builder.fadd(builder.load(run, align=1), _splat(builder, run.type.pointee, args[2]))
+        total = builder.fmul(raised, builder.load(other, align=1))
+        builder.store(total, run, align=1)
+        return _pairwise(builder, total, builder.fadd)
+
+    return array.dtype(array, width, array.dtype, factors, types.int64), build
+
+
+@_vector_intrinsic
+def prefetch(_: Any, array: Any, start: Any, width: Any) -> Any:
+    """Begin to bring `array[start : start + width]` into the cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        first = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, width.literal_value * context.get_abi_sizeof(data.type.pointee), 64):
+            builder.call(function, [builder.gep(first, [_I64(line)]), _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, types.int64, width), build
+
+
+@_vector_intrinsic
+def on_stack(_: Any, length: Any, dtype: Any) -> Any:
+    """Scratch space of a constant length. Its contents are arbitrary, and it lasts until its function returns."""
+    if not isinstance(length, types.IntegerLiteral):
+        return None
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(context.get_data_type(kind.dtype), length.literal_value)
+            space.align = 64
+        return array_at(context, builder, kind, builder.ptrtoint(space, _I64), [_I64(length.literal_value)])
+
+    return kind(length, dtype), build
+
+
+@intrinsic
+def lowest_bit(_: Any, value: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def rarely(_: Any, condition: Any) -> Any:
+    """The condition, with a hint to keep the code that depends on it out of the usual path."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1"), [args[0], cgutils.false_bit]
+        )
+
+    return types.boolean(types.boolean), build
+
+
+def _run(context: Any, builder: Any, array_type: Any, array: Any, start: Any, width: int) -> Any:
+    view = context.make_array(array_type)(context, builder, array)
+    if numba.config.BOUNDSCHECK:
+        for end in (start, builder.add(start, _I64(width - 1))):
+            cgutils.do_boundscheck(context, builder, end, view.nitems)
+    vector = ir.VectorType(context.get_data_type(array_type.dtype), width)
+    return builder.bitcast(builder.gep(view.data, [start]), vector.as_pointer())
+
+
+def _splat(builder: Any, vector: Any, value: Any) -> Any:
+    first = builder.insert_element(vector(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.count)(None))
+
+
+def _compare(operator: str, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array, _, width, _ = signature.args
+    run = _run(context, builder, array, args[0], args[1], width.literal_value)
+    compare = builder.fcmp_ordered if isinstance(array.dtype, types.Float) else builder.icmp_signed
+    return compare(operator, builder.load(run, align=1), _splat(builder, run.type.pointee, args[3]))
+
+
+def _pairwise(builder: Any, vector: Any, add: Any) -> Any:
+    while (count := vector.type.count // 2) > 0:
+        halves = (ir.VectorType(_I32, count)(list(range(first, first + count))) for first in (0, count))
+        vector = add(*[builder.shuffle_vector(vector, vector, half) for half in halves])
+    return builder.extract_element(vector, _I32(0))

@@ -1,0 +1,1 @@
+"""Whether a stream of scores has changed."""

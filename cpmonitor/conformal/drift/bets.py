@@ -1,0 +1,78 @@
+"""The sixteen bets of the drift detector, and what a run of winning bets says about a change.
+
+A bet is a density on p-values: the likelihood ratio of one change to a standard normal, averaged over a bin of
+p-values. Whatever the true distribution of the scores, a bet on a uniform p-value has mean at most 1.
+"""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, signed
+
+# (kind, share of events affected, their mean, their spread). The smallest sizes are the least effects: a change of
+# under about half of one loses money on every bet, however many events there are.
+BETS = (
+    *(("up", 1, mean, 1) for mean in (0.25, 0.5, 1, 2)),
+    *(("down", 1, -mean, 1) for mean in (0.25, 0.6, 1.4)),
+    *(("wider", 1, 0, spread) for spread in (1.2, 1.5, 2.5)),
+    *(("narrower", 1, 0, spread) for spread in (0.8, 0.5)),
+    ("upper tail", 0.03, 3, 1),
+    ("upper tail", 0.004, 4, 1),
+    ("upper tail", 0.0005, 5, 1),
+    ("lower tail", 0.005, -4, 1),
+)
+BET_COUNT = len(BETS)
+
+# A p-value is binned by its distance from the nearer end, four bins to an octave, as the float format has it.
+_STEPS = 100
+_FIRST_STEP = int(np.float64(0.5).view(np.int64) >> 50) - _STEPS
+_NORMAL = NormalDist()
+
+
+@inline
+def bin_of(p_value: float) -> int:
+    """Even bins hold the small p-values, which are the large scores."""
+    step = (signed(np.float64(min(p_value, 1 - p_value)).view(np.int64)) >> 50) - _FIRST_STEP
+    return 2 * min(max(step, 0), _STEPS - 1) + (p_value > 0.5)
+
+
+def _tabulate() -> tuple[np.ndarray, np.ndarray]:
+    ends = np.r_[0, ((_FIRST_STEP + np.arange(1, _STEPS + 1)) << 50).view(np.float64)]
+    z_ends = [-np.inf, *map(_NORMAL.inv_cdf, ends[1:])]
+    table = np.empty((_STEPS, 2, BET_COUNT))
+    for bet, (_, share, mean, spread) in enumerate(BETS):
+        for side, sign in enumerate((-1, 1)):
+            mass = np.diff([NormalDist(sign * mean, spread).cdf(z) for z in z_ends])
+            table[:, side, bet] = 1 - share + share * mass / np.diff(ends)
+    z = np.array([_NORMAL.inv_cdf(p) for p in (ends[1:] + ends[:-1]) / 2])
+    # Single precision must never round a bet's mean above 1, nor a capital into the slow denormal range.
+    return np.maximum(table * (1 - 1e-6), 1e-7).reshape(-1, BET_COUNT).astype(np.float32), np.c_[-z, z].ravel()
+
+
+TABLE, _NORMAL_SCORES = _tabulate()
+
+
+class Change(NamedTuple):
+    kind: str
+    size: float  # a shift in standard deviations, a ratio of spreads, or the share of events in the new tail
+    events: int  # since the likeliest start
+    cells: list[int]  # those that hold the evidence, strongest first; empty if it is spread over all of them
+    striking: np.ndarray  # which of those events lie far out in a new tail
+
+
+def explain(bins: np.ndarray, cells: np.ndarray) -> Change:
+    """The bet and the starting point that best fit the p-values that led to an alarm, given oldest first."""
+    gains = np.log(TABLE[bins[::-1]].astype(float))
+    last, bet = np.unravel_index(np.cumsum(gains, axis=0).argmax(), gains.shape)
+    events, kind = int(last) + 1, BETS[bet][0]
+    z = _NORMAL_SCORES[bins[-events:]]
+    if kind.endswith("tail"):
+        size = max(np.mean((z if kind == "upper tail" else -z) > 2.5) - _NORMAL.cdf(-2.5), 1 / events)
+    else:
+        size = abs(z.mean()) if kind in ("up", "down") else np.sqrt(np.mean(z**2))
+    evidence = np.bincount(cells[::-1][:events], gains[:events, bet])
+    strong = [int(cell) for cell in np.argsort(-evidence) if evidence[cell] > max(evidence.max() / 4, 0)]
+    striking = (gains[:events, bet][::-1] > 0.5) & kind.endswith("tail")
+    return Change(kind, float(size), events, strong if len(strong) < len(np.unique(cells)) else [], striking)

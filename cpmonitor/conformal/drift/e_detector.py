@@ -1,0 +1,286 @@
+"""The exchangeability alarm: a conformal e-detector of Shiryaev-Roberts form.
+
+Each score is ranked, with ties broken at random, against the growing history of its cell. Under exchangeability those
+p-values are independent and uniform, so the mean of the bets' capital grows by no more than the budget that is put in.
+A row's budget is its share of the time between false alarms, and the alarm is raised at a capital of 1: that bounds the
+false-alarm rate.
+
+Rules:
+- The history is a count for each of 256 bins. The edges come from a first sample that stays out of the history.
+- Budget is spent gradually, so that rows which are not watched, or which share one time stamp, still pay in.
+- An alarm latches and restarts the history. Further alarms prolong it; `calm` scores without one clear it.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
+from cpmonitor.conformal.compiled.simd import add_after, add_and_multiply, aligned, count_below, on_stack
+from cpmonitor.conformal.compiled.structs import Floats, Indices, Ints, Struct
+from cpmonitor.conformal.draws import uniform
+from cpmonitor.conformal.drift.bets import BET_COUNT, TABLE, Change, bin_of, explain
+from cpmonitor.conformal.window.ring import length_for, lengthened
+
+SAMPLE = 256
+RECENT = 8192
+BINS = 256
+
+_ROW = 16  # the bins are a square, so that a score's bin takes two searches of one row
+_OUTER = 48  # edges beyond each end of the sample
+_INNER = np.r_[:32, 33 : SAMPLE - 33 : 2, SAMPLE - 32 : SAMPLE]  # ranks in the sample that become edges
+_LONGEST_HISTORY = 2**30
+_LEAST_BUDGET = 1e-30
+_SPENDING = 1024  # each bet takes this part of the unspent budget
+_BLOCK = 64
+
+_Counts = Annotated[np.ndarray, np.int32, 1]
+_Singles = Annotated[np.ndarray, np.float32, 1]
+
+_FLAT_TABLE = aligned(TABLE.size, np.float32)
+_FLAT_TABLE[:] = TABLE.ravel()
+
+
+class Watched(NamedTuple):
+    cells: np.ndarray
+    scores: np.ndarray
+    watched: np.ndarray
+    budget: np.ndarray
+    positions: np.ndarray
+
+
+class Detector(Struct):
+    key: int
+    share: float  # this detector's part of each row's budget
+    calm: int
+    sampled: int
+    history: int  # scores in it
+    bets_made: int
+    calm_since: int  # in bets made
+    calm_left: int  # the alarm is on until this is 0
+    unspent: float
+    table: _Singles  # what each bet pays for each bin of p-values
+    capital: _Singles  # by bet
+    sample: Floats  # sorted
+    edges: Floats  # the bins' upper ends, then the upper end of each row of bins
+    counts: _Counts  # by cell and bin
+    in_row: _Counts  # by cell and bin: scores in the earlier bins of its row
+    in_rows: _Counts  # by cell and row: scores in the earlier rows
+    totals: _Counts  # by cell
+    recent: Indices  # a ring of cell << 8 | bin of the p-value
+    recent_positions: Ints
+
+    def __init__(self, cells: int, key: int, share: float, calm: int) -> None:
+        self.key = key
+        self.share = share
+        self.calm = calm
+        self.table = _FLAT_TABLE
+        self.capital = aligned(BET_COUNT, np.float32)
+        self.sample = np.zeros(SAMPLE)
+        self.edges = aligned(BINS + _ROW, np.float64)
+        self.recent = np.zeros(length_for(0, RECENT), np.uint32)
+        self.recent_positions = np.zeros(len(self.recent), np.int64)
+        self.restart(cells)
+
+    @property
+    def alarm(self) -> bool:
+        return self.calm_left > 0
+
+    @property
+    def evidence(self) -> float:
+        return sum(self.capital.tolist()) / BET_COUNT
+
+    def watch(self, batch: Watched, start: int, stop: int) -> int:
+        """Go on until `stop`, or until just after the row that turns the alarm on or off; returns where it got to."""
+        was_on = self.alarm
+        while start < stop and self.alarm == was_on:
+            self.make_space()
+            start = watch(self, batch, start, stop, True)
+        return start
+
+    def prime(self, batch: Watched) -> None:
+        """Add scores to the history without betting on them."""
+        watch(self, batch, 0, len(batch.scores), False)
+
+    def make_space(self) -> None:
+        if len(self.recent) <= self.bets_made and len(self.recent) < RECENT:
+            length = length_for(self.bets_made + 1, RECENT)
+            self.recent_positions = lengthened(self.recent_positions, length)
+            self.recent = lengthened(self.recent, length)
+
+    def restart(self, cells: int) -> None:
+        """Begin new histories for another set of cells. The capital carries over."""
+        counts = aligned(cells * (2 * BINS + _ROW + 1), np.int32)
+        self.counts = counts[: cells * BINS]
+        self.in_row = counts[cells * BINS : cells * 2 * BINS]
+        self.in_rows = counts[cells * 2 * BINS : -cells]
+        self.totals = counts[-cells:]
+        self.sampled = self.history = 0
+        self.recent &= 0xFF
+
+    def explain(self) -> tuple[Change, np.ndarray]:
+        """What raised the alarm just now, and the positions of the events since it most likely began."""
+        ring = np.arange(max(self.bets_made - RECENT, self.calm_since), self.bets_made) % RECENT
+        change = explain(self.recent[ring] & 0xFF, self.recent[ring] >> 8)
+        return change, self.recent_positions[ring[-change.events :]]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "bets_made": self.bets_made,
+            "calm_since": self.calm_since,
+            "calm_left": self.calm_left,
+            "unspent": self.unspent,
+            "capital": self.capital.copy(),
+            "sample": self.sample[: self.sampled].copy(),
+            "counts": self.counts.reshape(-1, BINS).copy(),
+            "recent": self.recent[: self.bets_made].copy(),
+            "recent_positions": self.recent_positions[: self.bets_made].copy(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.restart(len(state["counts"]))
+        self.bets_made = state["bets_made"]
+        self.calm_since = state["calm_since"]
+        self.calm_left = state["calm_left"]
+        self.unspent = state["unspent"]
+        self.capital[:] = state["capital"]
+        self.sampled = len(state["sample"])
+        self.sample[: self.sampled] = state["sample"]
+        if self.sampled == SAMPLE:
+            _place_edges(self.sample, self.edges)
+        counts = state["counts"].reshape(-1, _ROW, _ROW)
+        by_row = counts.sum(axis=2)
+        self.counts[:] = counts.ravel()
+        self.in_row[:] = (counts.cumsum(axis=2) - counts).ravel()
+        self.in_rows[:] = (by_row.cumsum(axis=1) - by_row).ravel()
+        self.totals[:] = by_row.sum(axis=1)
+        self.history = by_row.sum()
+        length = length_for(self.bets_made + 1, RECENT)
+        self.recent_positions = lengthened(state["recent_positions"], length)
+        self.recent = lengthened(state["recent"], length)
+
+
+@kernel
+def watch(detector: Detector, batch: Watched, start: int, stop: int, bets: bool) -> int:
+    """As `Detector.watch`, but it also stops where `make_space` is needed."""
+    outcomes = on_stack(_BLOCK, np.uint32)
+    was_on = detector.calm_left > 0
+    while start < stop and (detector.calm_left > 0) == was_on:
+        if detector.sampled < SAMPLE:
+            detector.unspent += batch.budget[start] * detector.share + _LEAST_BUDGET
+            if batch.watched[start]:
+                _sample(detector, batch.scores[start])
+            start += 1
+            continue
+        # A block is ranked before it is bet on. Only an alarm ends one early, and that forgets the history anyway.
+        count = min(stop - start, _BLOCK, detector.calm_left or _BLOCK, _LONGEST_HISTORY - detector.history)
+        if bets and len(detector.recent) < RECENT:
+            count = min(count, len(detector.recent) - detector.bets_made)
+            if count == 0:
+                break
+        _rank(detector, batch, start, count, outcomes)
+        start += _bet(detector, batch, start, count, outcomes) if bets else count
+        if detector.history == _LONGEST_HISTORY:
+            _forget(detector)
+    return start
+
+
+@inline
+def _rank(detector: Detector, batch: Watched, start: int, count: int, bins: np.ndarray) -> None:
+    """Leaves the bin of each row's p-value in `bins`. Short loops let the processor overlap many rows."""
+    above = on_stack(_BLOCK, np.int32)
+    tied = on_stack(_BLOCK, np.int32)
+    among = on_stack(_BLOCK, np.int32)
+    ranked = 0
+    for i in range(count):
+        bins[i] = count_below(detector.edges, BINS, _ROW, batch.scores[unsigned(start + i)]) * _ROW
+    for i in range(count):
+        bins[i] += count_below(detector.edges, bins[i], _ROW, batch.scores[unsigned(start + i)])
+    for i in range(count):
+        row = unsigned(start + i)
+        if not batch.watched[row]:
+            above[i] = tied[i] = among[i] = 1
+            continue
+        cell = signed(batch.cells[row])
+        coarse, fine = signed(bins[i] // _ROW), signed(bins[i] % _ROW)
+        bin_ = cell * BINS + bins[i]
+        total = among[i] = detector.totals[cell] = detector.totals[cell] + 1
+        ties = tied[i] = detector.counts[bin_] = detector.counts[bin_] + 1
+        above[i] = total - ties - detector.in_rows[cell * _ROW + coarse] - detector.in_row[bin_]
+        add_after(detector.in_rows, cell * _ROW, _ROW, coarse, 1)
+        add_after(detector.in_row, bin_ - fine, _ROW, fine, 1)
+        ranked += 1
+    key = detector.key
+    for i in range(count):
+        bins[i] = bin_of((above[i] + uniform(key, batch.positions[unsigned(start + i)]) * tied[i]) / among[i])
+    detector.history += ranked
+
+
+@inline
+def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: np.ndarray) -> int:
+    """Returns the rows done: all, or those up to an alarm."""
+    unspent, share = detector.unspent, detector.share
+    bets_made = detector.bets_made
+    done, alarm = 0, False
+    while done < count and not alarm:
+        row, outcome = unsigned(start + done), outcomes[done]
+        done += 1
+        unspent += batch.budget[row] * share + _LEAST_BUDGET
+        if batch.watched[row]:
+            detector.recent[bets_made & (RECENT - 1)] = batch.cells[row] << 8 | outcome
+            detector.recent_positions[bets_made & (RECENT - 1)] = batch.positions[row]
+            total = add_and_multiply(
+                detector.capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT
+            )
+            alarm = total >= BET_COUNT
+            unspent *= (_SPENDING - 1) / _SPENDING
+            bets_made += 1
+    if alarm:
+        for bet in range(BET_COUNT):
+            detector.capital[bet] = 0
+        _forget(detector)
+        detector.calm_left = detector.calm
+    elif detector.calm_left:
+        detector.calm_left -= bets_made - detector.bets_made
+        if detector.calm_left == 0:
+            detector.calm_since = bets_made - detector.calm
+    detector.unspent = unspent
+    detector.bets_made = bets_made
+    return done
+
+
+@routine
+def _forget(detector: Detector) -> None:
+    detector.sampled = detector.history = 0
+    for counts in (detector.counts, detector.in_row, detector.in_rows, detector.totals):
+        for i in range(len(counts)):
+            counts[i] = 0
+
+
+@inline
+def _sample(detector: Detector, score: float) -> None:
+    sample, place = detector.sample, detector.sampled
+    score = min(max(score, -1e300), 1e300)
+    while place > 0 and sample[place - 1] > score:
+        sample[place] = sample[place - 1]
+        place -= 1
+    sample[place] = score
+    detector.sampled += 1
+    if detector.sampled == SAMPLE:
+        _place_edges(sample, detector.edges)
+
+
+@kernel
+def _place_edges(sample: np.ndarray, edges: np.ndarray) -> None:
+    for i, rank in enumerate(_INNER):
+        edges[_OUTER + i] = sample[rank]
+    # Steps outward begin at the sample's own resolution there, so that a saturating score keeps its tail.
+    fallback = (sample[-1] - sample[0]) / 64 or max(abs(sample[0]), 1.0) * 1e-6
+    down, up = (sample[8] - sample[0]) / 24 or fallback, (sample[-1] - sample[-9]) / 24 or fallback
+    for i in range(_OUTER):
+        low, high = _OUTER - 1 - i, _OUTER + len(_INNER) + i
+        edges[low], edges[high] = edges[low + 1] - down, edges[high - 1] + up
+        down, up = down * 1.2, up * 1.2
+    edges[BINS - 1] = np.inf
+    for coarse in range(_ROW):
+        edges[BINS + coarse] = edges[(coarse + 1) * _ROW - 1]

@@ -1,0 +1,1 @@
+"""Fits that even out the error rate along features, and how events pass through them."""

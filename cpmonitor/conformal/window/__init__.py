@@ -1,0 +1,1 @@
+"""Exact ranks among the newest scores."""

@@ -1,0 +1,84 @@
+"""The newest rows of a stream, in memory that grows with them."""
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline
+from cpmonitor.conformal.compiled.structs import FloatRows, Struct
+
+_GROWTH = 8  # each growth is a visit to Python, so there are few
+_SHORTEST = 32
+_LONGEST_STEP = 1 << 14  # past this, memory comes in pages that cost nothing until used, and copying would be a pause
+_PLENTY = 2**62
+
+
+def length_for(rows: int, capacity: int) -> int:
+    """How long to make an array for so many rows, in steps that end exactly at its capacity.
+
+    >>> [length_for(rows, 10_000) for rows in (0, 200, 2000, 10**6)]
+    [156, 1250, 10000, 10000]
+    """
+    length = capacity
+    while length // _GROWTH >= max(rows, _SHORTEST):
+        length //= _GROWTH
+    return length if length <= _LONGEST_STEP else capacity
+
+
+class Ring(Struct):
+    rows: FloatRows
+    capacity: int
+    added: int
+
+    def __init__(self, capacity: int, width: int, reserved: int = 0) -> None:
+        self.capacity = capacity
+        self.rows = np.zeros((length_for(reserved, capacity), width))
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def make_space(self, rows: int = 1) -> None:
+        if len(self.rows) < min(self.added + rows, self.capacity):
+            self.rows = lengthened(self.rows, length_for(self.added + rows, self.capacity))
+
+    def extend(self, rows: np.ndarray) -> None:
+        rows = rows[-self.capacity :]
+        self.make_space(len(rows))
+        self.rows[(self.added + np.arange(len(rows))) % self.capacity] = rows
+        self.added += len(rows)
+
+    def content(self) -> np.ndarray:
+        """A copy, oldest first."""
+        return in_order(self.rows, self.added)
+
+
+def lengthened(array: np.ndarray, length: int) -> np.ndarray:
+    """A copy, with zeros after it."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def in_order(ring: np.ndarray, added: int) -> np.ndarray:
+    """A copy of what a ring holds after `added` rows were written round it, oldest first."""
+    start = added % len(ring)
+    return np.concatenate([ring[start : min(added, len(ring))], ring[:start]])
+
+
+@inline
+def space_in(ring: Ring) -> int:
+    """How many rows a kernel may add before Python must `make_space`."""
+    return _PLENTY if len(ring.rows) == ring.capacity else len(ring.rows) - ring.added
+
+
+@inline
+def next_row(ring: Ring) -> int:
+    """The row to write to, which is counted as added."""
+    ring.added += 1
+    return np.uint64(ring.added - 1) % np.uint64(ring.capacity)  # type: ignore[return-value]
+
+
+@inline
+def write_side_by_side(target: np.ndarray, at: int, left: np.ndarray, right: np.ndarray, row: int) -> None:
+    for column in range(left.shape[1]):
+        target[at, column] = left[row, column]
+    for column in range(right.shape[1]):
+        target[at, left.shape[1] + column] = right[row, column]

@@ -1,0 +1,112 @@
+"""The thresholds from before an incident, and whether the stream still fits them.
+
+A rolling window absorbs a fault and goes back to a perfect error rate. Under the old thresholds it stays visible.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import kernel, routine
+from cpmonitor.conformal.compiled.structs import Floats, Struct
+from cpmonitor.conformal.levels import errors_allowed
+from cpmonitor.conformal.partition.partition import Partition, Placed
+from cpmonitor.conformal.window.window import Window
+
+_ERRORS_IN_A_BLOCK = 50  # expected; chance then halves or doubles the count in fewer than 1 block in 10,000
+
+
+class Baseline(Struct):
+    partition: Partition
+    thresholds: Floats  # by cell
+    block: int
+    least: float  # errors in a block that still count as normal
+    most: float
+    seen: int
+    errors: int
+    degraded: bool
+
+    def __init__(self, partition: Partition, thresholds: np.ndarray, block: int, least: float, most: float) -> None:
+        self.partition = partition
+        self.thresholds = thresholds
+        self.block = block
+        self.least = least
+        self.most = most
+        self.rate: float | None = None  # in the last block
+
+    @classmethod
+    def before(cls, window: Window, partition: Partition, alpha: float, changed: int) -> "Baseline | None":
+        """From a window without its newest `changed` scores. None if no cell has enough of them."""
+        thresholds = np.full((len(window.rings), window.leaves), np.inf)
+        total = max(window.ring_sizes().sum(), 1)
+        kept = beyond = allowed = 0
+        for ring, (leaves, scores, _) in enumerate(window.contents()):
+            count = len(scores) - min(math.ceil(changed * len(scores) / total), len(scores) // 2)
+            for leaf in range(window.leaves):
+                cell = scores[:count][leaves[:count] == leaf]
+                if rank := min(errors_allowed(len(cell), alpha), len(cell)):
+                    thresholds[ring, leaf] = limit = np.partition(cell, -rank)[-rank]
+                    kept += len(cell)
+                    beyond += int(np.sum(cell > limit))
+                    allowed += rank
+        if not kept:
+            return None
+        # "Far" is a factor of two in the odds, or more where thresholds rest on few scores. Ties lower the rate.
+        factor = max(2, 1 + 4 / math.sqrt(allowed))
+        block = math.ceil(_ERRORS_IN_A_BLOCK / alpha)
+        rate = beyond / kept
+        least = block * rate / (rate + factor * (1 - rate)) if rate > alpha / 2 else 0
+        return cls(partition, thresholds.ravel(), block, least, block * factor * alpha / (1 - alpha + factor * alpha))
+
+    def judge(self) -> bool:
+        """If a verdict is due, give it and begin the next block. Returns whether it was."""
+        if not is_due(self, self.seen, self.errors):
+            return False
+        self.rate = self.errors / self.seen
+        self.degraded = not self.least <= self.errors <= self.most
+        self.seen = self.errors = 0
+        return True
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "partition": self.partition.state(),
+            "thresholds": self.thresholds,
+            "block": self.block,
+            "least": self.least,
+            "most": self.most,
+            "seen": self.seen,
+            "errors": self.errors,
+            "rate": self.rate,
+            "degraded": self.degraded,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Baseline":
+        partition = Partition.from_state(state["partition"])
+        baseline = cls(partition, state["thresholds"], state["block"], state["least"], state["most"])
+        baseline.seen = state["seen"]
+        baseline.errors = state["errors"]
+        baseline.rate = state["rate"]
+        baseline.degraded = state["degraded"]
+        return baseline
+
+
+@kernel
+def is_due(baseline: Baseline, seen: int, errors: int) -> bool:
+    """Whether so many rows end a block, or spoil it."""
+    return seen >= baseline.block or (errors > baseline.most and not baseline.degraded)
+
+
+@routine
+def count_errors(baseline: Baseline, placed: Placed, learns: np.ndarray, start: int, stop: int) -> tuple[int, int, int]:
+    """The row before which a verdict falls due, or else `stop`; and what `seen` and `errors` are by then."""
+    seen, errors = baseline.seen, baseline.errors
+    for row in range(start, stop):
+        limit = baseline.thresholds[placed.cells[row]]
+        if learns[row] and limit < np.inf:
+            seen += 1
+            errors += placed.scores[row] > limit
+            if is_due(baseline, seen, errors):
+                return row + 1, seen, errors
+    return stop, seen, errors

@@ -1,0 +1,29 @@
+"""What the groups of one monitor share."""
+
+import numpy as np
+
+from cpmonitor.conformal.draws import Purpose, stream
+from cpmonitor.conformal.levels import assured_sizes
+from cpmonitor.engine.ingest.features import Categories
+from cpmonitor.engine.reporting.notices import Log
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.task import Task
+
+
+class Context:
+    def __init__(self, settings: Settings, task: Task, categories: Categories) -> None:
+        self.settings = settings
+        self.task = task
+        self.categories = categories
+        self.log = Log()
+        self.needed = settings.scores_needed
+        self.enough = settings.scores_for_a_leaf
+        self.ties_key = stream(settings.seed, Purpose.TIES) | 1 if settings.ties == "random" else 0
+        self._assured_sizes: dict[int, np.ndarray] = {}
+
+    def assured_sizes(self, capacity: int) -> np.ndarray:
+        """For a window of this capacity; empty without `assurance`."""
+        alpha, assurance = self.settings.alpha, self.settings.assurance
+        if capacity not in self._assured_sizes:
+            self._assured_sizes[capacity] = assured_sizes(alpha, assurance, capacity) if assurance else np.zeros(0, int)
+        return self._assured_sizes[capacity]

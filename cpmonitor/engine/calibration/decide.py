@@ -1,0 +1,160 @@
+"""The kernel that decides a run of one group's rows.
+
+Each part that can make something fall due first looks ahead and shortens the run. Then the window decides as many rows
+as it has space for, and each part takes note of exactly those.
+"""
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
+from cpmonitor.conformal.compiled.simd import fill
+from cpmonitor.conformal.partition.partition import Partition, Placed, are_alike, place
+from cpmonitor.conformal.predict import Rows, issue_flags, issue_intervals, issue_sets
+from cpmonitor.conformal.window.ring import next_row, space_in, write_side_by_side
+from cpmonitor.conformal.window.window import Entries
+from cpmonitor.engine.calibration.alarm import catch_up, look_ahead
+from cpmonitor.engine.calibration.baseline import count_errors, is_due
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.calibration.refit import Refitter, is_held_out
+from cpmonitor.engine.ingest.batch import SIGNAL, Batch
+from cpmonitor.engine.tasks.kinds import FLAGS, SETS
+
+
+@kernel
+def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
+    """Write which rows learn, their raw scores and their rings. An anomaly's raw score is its output."""
+    for row in range(unsigned(start), unsigned(stop)):
+        batch.watched[row] = batch.predicts[row] & batch.calibrate[row]
+    if batch.emits == FLAGS:
+        for row in range(unsigned(start), unsigned(stop)):
+            batch.learns[row] = batch.watched[row] & (batch.labels[row] != SIGNAL)
+        return
+    for row in range(unsigned(start), unsigned(stop)):
+        label = batch.labels[row]
+        learns = batch.learns[row] = batch.calibrate[row] and not np.isnan(label)
+        if batch.emits == SETS:
+            its_class = int(label) if learns else 0
+            batch.raw[row, 0] = batch.outputs[row, its_class]
+            batch.rings[row] = its_class if per_class else 0
+        else:
+            batch.raw[row, 0] = (batch.outputs[row, 0] - label) / batch.outputs[row, 2]
+            batch.raw[row, 1] = -(batch.outputs[row, 1] - label) / batch.outputs[row, 2]
+
+
+@routine
+def decide_run(group: Group, batch: Batch, start: int, stop: int) -> tuple[int, bool]:
+    """Returns the first row not done, and whether Python must `tend` the group. If none is done, it needs space."""
+    refitter, baseline, alarm = group.refitter, group.baseline, group.alarm
+    is_open = not (group.is_frozen or group.is_sealed)
+    if refitter and is_open:
+        stop = _choose_joiners(refitter, batch, start, stop)
+    else:
+        for row in range(unsigned(start), unsigned(stop)):
+            batch.joins[row] = batch.learns[row] & is_open
+    place(group.partition, batch.features, batch.raw, batch.rings, batch.placed, start, stop)
+    placed_before = batch.placed
+    if baseline:
+        placed_before = _placed_under(baseline.partition, batch.placed_before, group, batch, start, stop)
+        stop = count_errors(baseline, placed_before, batch.learns, start, stop)[0]
+    if alarm:
+        stop = look_ahead(
+            alarm, batch, _placed_under(alarm.partition, batch.placed_aside, group, batch, start, stop), start, stop
+        )
+
+    stop = _issue(group, batch, start, stop)
+
+    must_tend = False
+    for row in range(unsigned(start), unsigned(stop)):
+        batch.leaves[row] = batch.placed.leaves[row]
+    fill(batch.drift, start, stop, alarm.is_on if alarm else False)
+    _count_recent(group, batch, start, stop)
+    if alarm:
+        must_tend |= catch_up(alarm, batch, start, stop)
+    if baseline:
+        _, baseline.seen, baseline.errors = count_errors(baseline, placed_before, batch.learns, start, stop)
+        must_tend |= is_due(baseline, baseline.seen, baseline.errors)
+    if refitter:
+        if is_open:
+            _fill_pool(refitter, batch, start, stop)
+        must_tend |= refitter.count >= refitter.due
+    return stop, must_tend
+
+
+@inline
+def is_judged(batch: Batch, row: int) -> bool:
+    """Whether a decided row counts towards the flag rate or the coverage."""
+    if batch.emits == FLAGS:
+        return batch.predicts[row] & ~batch.warming[row] & ~batch.vetoed[row]
+    return batch.learns[row]
+
+
+@inline
+def _choose_joiners(refitter: Refitter, batch: Batch, start: int, stop: int) -> int:
+    """Returns the row before which a fit falls due or the pool needs space, or else `stop`."""
+    left = refitter.due - refitter.count
+    stop = min(stop, start + space_in(refitter.pool))
+    for row in range(start, stop):
+        batch.joins[row] = batch.learns[row] and not is_held_out(refitter, batch.positions[row])
+        left -= batch.learns[row]
+        if left <= 0:
+            return row + 1
+    return stop
+
+
+@inline
+def _fill_pool(refitter: Refitter, batch: Batch, start: int, stop: int) -> None:
+    count = 0
+    for row in range(unsigned(start), unsigned(stop)):
+        count += batch.learns[row]
+        if batch.learns[row] and not batch.joins[row]:
+            write_side_by_side(refitter.pool.rows, next_row(refitter.pool), batch.raw, batch.features, row)
+    refitter.count += count
+
+
+@inline
+def _placed_under(partition: Partition, spare: Placed, group: Group, batch: Batch, start: int, stop: int) -> Placed:
+    if are_alike(partition, group.partition):
+        return batch.placed
+    place(partition, batch.features, batch.raw, batch.rings, spare, start, stop)
+    return spare
+
+
+@inline
+def _issue(group: Group, batch: Batch, start: int, stop: int) -> int:
+    window, rule = group.window, group.rule
+    placed = batch.placed
+    entries = Entries(
+        placed.cells,
+        placed.scores,
+        batch.joins,
+        batch.positions,
+        batch.raw,
+        batch.features,
+        batch.p_values,
+        batch.among,
+    )
+    if batch.emits == FLAGS:
+        return issue_flags(window, rule, entries, batch.warming, batch.missed, start, stop)
+    rows = Rows(batch.predicts, batch.learns, batch.outputs, batch.labels, batch.issued_at, batch.warming, batch.missed)
+    if batch.emits == SETS:
+        return issue_sets(window, group.partition, placed, rule, rows, entries, batch.members, start, stop)
+    return issue_intervals(window, group.partition, placed, rule, rows, entries, batch.bounds, start, stop)
+
+
+@inline
+def _count_recent(group: Group, batch: Batch, start: int, stop: int) -> None:
+    limit = group.recent_limit
+    for row in range(unsigned(start), unsigned(stop)):
+        if is_judged(batch, row):
+            _count(group.recent_by_cell, batch.placed.cells[row], batch.missed[row], limit)
+            _count(group.recent_by_ring, batch.rings[row], batch.missed[row], limit)
+
+
+@inline
+def _count(counts: np.ndarray, at: int, missed: bool, limit: int) -> None:
+    counts[at, 0] += 1
+    if missed:
+        counts[at, 1] += 1
+    if counts[at, 0] >= limit:
+        counts[at, 0] //= 2
+        counts[at, 1] //= 2

@@ -1,0 +1,289 @@
+"""One group of events: its window, its partition and its alarm, and the rare things that happen to them.
+
+Kernels decide a group's events (see `decide`). They stop after an event at which something falls due, such as a refit,
+an alarm or a verdict on the old thresholds, so that `tend` acts after the same event whatever the batch boundaries.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.structs import IntRows, Struct
+from cpmonitor.conformal.drift.bets import Change
+from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
+from cpmonitor.conformal.predict import STEERING, Rule
+from cpmonitor.conformal.window.window import Content, Window
+from cpmonitor.engine.calibration.alarm import Alarm
+from cpmonitor.engine.calibration.baseline import Baseline
+from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.references import Sample
+from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
+from cpmonitor.engine.ingest.coerce import ABSENT, marked
+from cpmonitor.engine.reporting.notices import of_group
+from cpmonitor.engine.settings.settings import Drift, Settings
+from cpmonitor.limits import MAX_WINDOW
+
+_RECENT_ERRORS = 400  # expected among the recent outcomes: enough to measure a rate to 5%
+
+
+class Group(Struct):
+    window: Window
+    partition: Partition
+    rule: Rule
+    alarm: Alarm | None
+    refitter: Refitter | None
+    baseline: Baseline | None
+    is_frozen: bool
+    is_sealed: bool  # it holds its reference, and does not roll
+    recent_by_cell: IntRows  # (judged, errors), halved whenever `recent_limit` are judged
+    recent_by_ring: IntRows
+    recent_limit: int
+
+    def __init__(
+        self, context: Context, name: str, state: dict[str, Any] | None = None, old: Settings | None = None
+    ) -> None:
+        """`state` was saved under `old`, settings that score events as ours do; by default, under our own."""
+        settings = context.settings
+        self.context = context
+        self.name = name
+        self.frozen_by: str | None = None  # "operator" or "alarm"
+        self.alarm = Alarm(context, name) if settings.drift else None
+        self.baseline = None
+        self.recent_limit = round(_RECENT_ERRORS / settings.alpha)
+        self._begin(labels=state["labels"] if state else 0)
+        if state:
+            self._restore(state, old or settings)
+        else:
+            self._install(Partition.single_leaf(len(settings.features)), [])
+
+    def empty(self) -> None:
+        """Warm up again. The partition stays until there is data for a new one."""
+        self._begin(self.rule.labels)
+        self._install(self.partition, [])
+
+    def freeze(self, by: str | None) -> None:
+        self.frozen_by = by
+        self.is_frozen = by is not None
+        self.rule.steers = bool(self.context.settings.adapt) and by is None
+
+    def acknowledge(self) -> None:
+        """Let go of the thresholds from before an incident."""
+        self.baseline = None
+        if self.frozen_by == "alarm":
+            self.freeze(None)
+
+    def refit(self, position: int) -> None:
+        """Fit on what there is now, and wait for the result."""
+        if self.refitter:
+            if self.refitter.busy:
+                self._finish_fit(position)
+            self._begin_fit()
+            self._finish_fit(position)
+
+    def calibrate(self, sample: Sample, position: int) -> None:
+        """Take in a reference, frozen or not, and fit the partition on it. A window that does not roll keeps it all."""
+        settings, partition = self.context.settings, self.partition
+        raw_rows = np.hstack([sample.raw, sample.features]) if self.refitter else sample.features
+        joins = self.refitter.take_from_reference(sample.positions, raw_rows) if self.refitter else True
+        new = Content(partition.route(sample.features), partition.standardise(sample.features, sample.raw), raw_rows)
+        contents = []
+        for ring, old in enumerate(self.window.contents()):
+            rows = joins & (sample.rings == ring)
+            kept = max(settings.window, int(np.count_nonzero(rows)))
+            contents.append(Content._make(np.concatenate([a, b[rows]])[-kept:] for a, b in zip(old, new, strict=True)))
+        self.is_sealed = not settings.rolling
+        self._install(partition, contents)
+        self.refit(position)
+        if self.alarm:
+            self.alarm.offer(self.partition, self.refitter.count if self.refitter else 0, insist=True)
+            self.alarm.prime(sample)
+
+    def tend(self, position: int, time: float) -> None:
+        """Do whatever fell due at this event."""
+        change = self.alarm.heed(position, time) if self.alarm else None
+        if self.baseline:
+            self._heed_verdict(self.baseline, position)
+        if change:
+            self._heed_alarm(change)
+        if self.refitter and self.refitter.count >= self.refitter.due:
+            if self.refitter.busy:
+                self._finish_fit(position)
+            else:
+                self._begin_fit()
+
+    def make_space(self) -> None:
+        self.window.make_space()
+        if self.alarm:
+            self.alarm.make_space()
+        if self.refitter:
+            self.refitter.pool.make_space()
+
+    def close(self, position: int, why: str) -> None:
+        """The group is gone, or begins again as another."""
+        self.context.log.borrowed += self.window.borrowed
+        if self.alarm:
+            self.alarm.end(position, why)
+
+    @property
+    def is_warming(self) -> bool:
+        return bool(self.window.ring_sizes().max() < self.context.needed)
+
+    @property
+    def _scores_alarm(self) -> bool:
+        return self.alarm is not None and self.alarm.scores_alarm
+
+    def _begin(self, labels: int) -> None:
+        """All that starts afresh with an empty window."""
+        settings = self.context.settings
+        rule = Rule(settings.alpha, self.context.needed, settings.class_windows, labels)
+        if "window" in vars(self):
+            rule.serve(self.window, self.rule.assured_sizes)
+        self.rule = rule
+        self.is_sealed = False
+        self.refitter = Refitter(settings, self.context.task.raw_width) if settings.partition else None
+        self.recent_by_ring = np.zeros((settings.class_windows, 2), np.int64)
+        self.freeze(self.frozen_by)
+
+    def _heed_alarm(self, change: Change) -> None:
+        settings = self.context.settings
+        assert isinstance(settings.drift, Drift)
+        if self.baseline is None:
+            in_window = 0 if self.is_frozen or self.is_sealed else change.events
+            self.baseline = Baseline.before(self.window, self.partition, settings.alpha, in_window)
+        if settings.drift.on_alarm == "reset":
+            self.empty()
+        elif settings.drift.on_alarm == "freeze" and self.baseline and not self.is_frozen:
+            self.freeze("alarm")
+        if self.refitter:
+            self.refitter.refit_soon()
+
+    def _heed_verdict(self, baseline: Baseline, position: int) -> None:
+        was_degraded = baseline.degraded
+        if not baseline.judge():
+            return
+        if baseline.degraded != was_degraded:
+            rate, alpha = baseline.rate, self.context.settings.alpha
+            summary = f"under the thresholds from before the incident, the rate is {rate:.3g} for alpha {alpha:g}"
+            self._notify("degraded" if baseline.degraded else "recovered", summary, position, rate=rate)
+        if not baseline.degraded and not self._scores_alarm:
+            self.acknowledge()
+
+    def _begin_fit(self) -> None:
+        assert self.refitter is not None
+        sizes = self.window.ring_sizes()
+        from_window = None if self.refitter.holds_out else np.concatenate(self._routable_rows())
+        self.refitter.begin(from_window, int(sizes.mean()), self.partition.sample, self._scores_alarm)
+        if not self.context.settings.rolling and sizes.min() == self.window.capacity:
+            self.is_sealed = True
+
+    def _finish_fit(self, position: int) -> None:
+        assert self.refitter is not None
+        log = self.context.log
+        try:
+            partition, seconds = self.refitter.finish(self._scores_alarm)
+        except MemoryError:
+            raise
+        except Exception as error:  # whatever went wrong, the old partition is still valid
+            log.failed_refits += 1
+            self._notify("refit_failed", f"the old partition stays, because the fit failed: {error}", position)
+            return
+        log.refits += 1
+        log.refit_s += seconds
+        if partition.same_as(self.partition):
+            self.partition = partition
+            return
+        routable = self._routable_rows()
+        enough_to_go_on = min(self.window.ring_sizes().sum(), 10 * self.context.needed * len(routable))
+        if sum(map(len, routable)) < enough_to_go_on:
+            return  # too few scores have the features yet, and the window would warm up again
+        contents = []
+        for raw_rows in routable:
+            raw, features = split_raw_rows(raw_rows, self.context.task.raw_width)
+            contents.append(Content(partition.route(features), partition.standardise(features, raw), raw_rows))
+        self._install(partition, contents)
+        if self.alarm:
+            self.alarm.offer(partition, self.refitter.count)
+
+    def _install(self, partition: Partition, contents: list[Content]) -> None:
+        """All is allocated before anything changes."""
+        context, settings = self.context, self.context.settings
+        capacity = settings.window
+        if self.is_sealed:
+            capacity = min(max([capacity, *(len(content.scores) for content in contents)]), MAX_WINDOW)
+        window = Window(
+            capacity=capacity,
+            rings=settings.class_windows,
+            ancestors=partition.tree.ancestors,
+            raw_row_width=context.task.raw_width + len(settings.features) if settings.partition else 0,
+            enough=context.enough if partition.leaves > 1 else 0,
+            rolling=settings.rolling,
+            ties_key=context.ties_key,
+            contents=contents,
+        )
+        recent = np.zeros((len(window.sizes), 2), np.int64)
+        self.rule.serve(window, context.assured_sizes(capacity))
+        if "window" in vars(self):
+            context.log.borrowed += self.window.borrowed
+        self.window = window
+        self.partition = partition
+        self.recent_by_cell = recent
+
+    def _routable_rows(self) -> list[np.ndarray]:
+        """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
+        return [rows.compress(~marked(rows[:, -1], ABSENT), axis=0) for _, _, rows in self.window.contents()]
+
+    def _notify(self, kind: str, summary: str, position: int, **details: Any) -> None:
+        self.context.log.notify(kind, of_group(self.name, summary), position, group=self.name, **details)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "frozen_by": self.frozen_by,
+            "sealed": self.is_sealed,
+            "labels": self.rule.labels,
+            "steering": {name: self.rule.steering[name].copy() for name in STEERING.names or ()},
+            "windows": [
+                {"leaves": content.leaves, "scores": content.scores, "raw_rows": content.raw_rows}
+                for content in self.window.contents()
+            ],
+            "borrowed": self.window.borrowed,
+            "recent_by_class": self.recent_by_ring.copy(),
+            "recent_by_cell": self.recent_by_cell.copy(),
+            "partition": self.partition.state(),
+            "refits": self.refitter and self.refitter.state(),
+            "alarm": self.alarm and self.alarm.state(),
+            "baseline": self.baseline and self.baseline.state(),
+        }
+
+    def _restore(self, state: dict[str, Any], old: Settings) -> None:
+        new = self.context.settings
+        same_features, same_level = old.partition_basis == new.partition_basis, old.alpha == new.alpha
+        self.freeze(state["frozen_by"])
+        self.is_sealed = state["sealed"] and not new.rolling
+        for name, values in state["steering"].items():
+            if name != "level" or (same_level and new.adapt):
+                self.rule.steering[name] = values
+        contents = [Content(each["leaves"], each["scores"], each["raw_rows"]) for each in state["windows"]]
+        if same_features and self.refitter:
+            self._install(Partition.from_state(state["partition"]), contents)
+            self.refitter.restore(state["refits"])
+        else:
+            contents = [self._without_features(content, old) for content in contents]
+            self._install(Partition.single_leaf(len(new.features)), contents)
+        self.window.borrowed = state["borrowed"]
+        if self.alarm and state["alarm"]:
+            self.alarm.restore(state["alarm"], same_features)
+        if same_features and same_level:
+            self.recent_by_ring[:] = state["recent_by_class"]
+            self.recent_by_cell[:] = state["recent_by_cell"]
+            self.baseline = Baseline.from_state(state["baseline"]) if state["baseline"] and self.alarm else None
+        if self.baseline is None:
+            self.acknowledge()
+
+    def _without_features(self, content: Content, old: Settings) -> Content:
+        settings, width = self.context.settings, self.context.task.raw_width
+        scores = content.scores
+        if old.partition:
+            scores = standardised(NO_TREND, np.zeros((len(scores), 0)), np.array(content.raw_rows[:, :width]))
+        raw_rows = np.full((len(scores), width + len(settings.features) if settings.partition else 0), ABSENT)
+        raw_rows[:, :width] = scores[:, None]
+        return Content(np.zeros(len(scores), np.uint8), scores, raw_rows)

@@ -1,0 +1,178 @@
+"""The groups of a monitor: making, finding and dropping them, up to a cap.
+
+At the cap a new group takes the place of the one that has been idle longest, provided that `IDLE_ROUNDS` events for
+each group have passed since. Otherwise a few groups too many would push each other out in turn, and none would ever
+warm up; so the new group's events are invalid.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.structs import Struct, Structs
+from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.calibration.references import Reference, References, Sample
+from cpmonitor.engine.calibration.slots import Slots
+from cpmonitor.engine.ingest.group_names import key_of, name_from, values_in
+from cpmonitor.engine.labels.pending import Pending
+from cpmonitor.engine.reporting.notices import of_group
+from cpmonitor.engine.settings.settings import Settings, text_of
+from cpmonitor.errors import InputError, suggestion
+
+IDLE_ROUNDS = 10
+
+
+class Groups(Struct):
+    slots: Slots
+    by_slot: Structs[Group]
+
+    def __init__(self, context: Context, pending: Pending | None) -> None:
+        self._context = context
+        self._pending = pending
+        self._columns = len(context.settings.group_by)
+        self._slot_of: dict[str, int] = {}  # oldest first
+        self.slots = Slots(self._columns)
+        self.by_slot = Structs([])
+        self.references = References(self._columns)
+
+    def __iter__(self) -> Iterator[Group]:
+        return map(self.by_slot.__getitem__, self._slot_of.values())
+
+    def __len__(self) -> int:
+        return len(self._slot_of)
+
+    def spelled(self, name: Any) -> str:
+        """A name that a user gave, as events would spell it."""
+        values = values_in(text_of(name), self._columns)
+        if len(values) > self._columns:
+            raise InputError(f"{name!r} names no group: group_by is {list(self._context.settings.group_by)}")
+        return name_from(values)
+
+    def named(self, name: Any) -> list[Group]:
+        """One group, or all of them for None."""
+        if name is None:
+            return list(self)
+        if (name := self.spelled(name)) not in self._slot_of:
+            raise InputError(f"there is no group {name!r}; {suggestion(name, self._slot_of)}")
+        return [self.by_slot[self._slot_of[name]]]
+
+    def open(self, name: str, position: int) -> bool:
+        """Make a group, unless there is no room."""
+        most, idlest = self._context.settings.max_groups, None
+        if len(self) >= most:
+            idlest, last_seen = self._idlest()
+            if position < last_seen + IDLE_ROUNDS * most:
+                self.slots.full_until = last_seen + IDLE_ROUNDS * most
+                return False
+        group = self._fresh(name)
+        if idlest:
+            self.drop(idlest, position, "it was idle longest, and max_groups were in use")
+            self._context.log.evicted_groups += 1
+        self._enter(group, position, opened_at=position)
+        return True
+
+    def drop(self, group: Group, position: int, why: str) -> None:
+        slot = self._slot_of.pop(group.name)
+        waiting = int(self.slots.rows["waiting"][slot])
+        if self._pending:
+            self._pending.group_dropped += waiting
+        self.slots.release(slot)
+        self.by_slot[slot] = None
+        group.close(position, "its group was dropped")
+        summary = of_group(group.name, f"dropped, because {why}")
+        self._context.log.notify("group_dropped", summary, position, group=group.name, pending=waiting)
+
+    def start_over(self, group: Group, position: int) -> None:
+        """Back to its reference, or else to an empty window. Its predictions go on waiting for their labels."""
+        fresh = self._fresh(group.name)
+        if group.frozen_by == "operator":
+            fresh.freeze("operator")
+        group.close(position, "its group was reset")
+        self.by_slot[self._slot_of[group.name]] = fresh
+
+    def calibrate(self, samples: dict[str, Sample], position: int, from_file: bool) -> None:
+        """Add to the reference of each name, and to the groups that it serves."""
+        references, most = self.references, self._context.settings.max_groups
+        if len(samples) > most:
+            raise InputError(f"the reference has {len(samples):,} groups, and max_groups is {most:,}")
+        for name, sample in samples.items():
+            earlier = references.by_name.get(name)
+            template = Group(self._context, name, earlier and earlier.group)
+            template.calibrate(sample, position)
+            references.add(name, Reference(template.state(), from_file or bool(earlier and earlier.from_file)))
+        unused = dict.fromkeys(samples)
+        for group in self:
+            if (served_by := references.serving(group.name)) in samples:
+                group.calibrate(samples[served_by], position)
+                unused.pop(served_by, None)
+        for name in unused:  # so that its thresholds can be seen before any event; without room, it waits for one
+            self.open(name, position)
+        spare = [name for name, each in references.by_name.items() if not (each.from_file or name in self._slot_of)]
+        for name in [name for name in spare if name not in samples][: max(len(references.by_name) - 2 * most, 0)]:
+            references.remove(name)
+            self._context.log.notify(
+                "reference_dropped", of_group(name, "its reference made room for others"), position
+            )
+
+    def state(self) -> dict[str, Any]:
+        last_seen = self.slots.rows["last_seen"]
+        return {
+            "groups": [
+                {"name": name, "last_seen": int(last_seen[slot]), "group": self.by_slot[slot].state()}
+                for name, slot in self._slot_of.items()
+            ],
+            "references": [
+                {"name": name, "from_file": reference.from_file, "group": reference.group}
+                for name, reference in self.references.by_name.items()
+            ],
+            "reference_fingerprint": self.references.fingerprint,
+        }
+
+    def restore(self, state: dict[str, Any], old: Settings) -> None:
+        """Take the place of all that is here. Each group gets its place in the state as its slot."""
+        context = self._context
+        self.__init__(context, self._pending)  # type: ignore[misc]
+        for saved in state["groups"]:
+            self._enter(Group(context, saved["name"], saved["group"], old), saved["last_seen"], opened_at=0)
+        for saved in state["references"]:
+            if context.settings.reference or not saved["from_file"]:
+                name, group = saved["name"], saved["group"]
+                group = group if old == context.settings else Group(context, name, group, old).state()
+                self.references.add(name, Reference(group, saved["from_file"]))
+        self.references.fingerprint = state["reference_fingerprint"] if context.settings.reference else None
+
+    def adopt(self, newer: References, position: int, replaces_windows: bool) -> None:
+        """Take the references of a file that was read again. Groups that are warming begin again from them."""
+        references = self.references
+        for name in [name for name, each in references.by_name.items() if each.from_file]:
+            references.remove(name)
+        for name, reference in newer.by_name.items():
+            references.add(name, reference)
+        references.fingerprint = newer.fingerprint
+        for group in self.named(None):
+            if references.serving(group.name) in newer.by_name and (replaces_windows or group.is_warming):
+                self.start_over(group, position)
+        if not len(self):
+            for name in newer.by_name:
+                self.open(name, position)
+
+    def _fresh(self, name: str) -> Group:
+        served_by = self.references.serving(name)
+        return Group(self._context, name, None if served_by is None else self.references.by_name[served_by].group)
+
+    def _enter(self, group: Group, last_seen: int, opened_at: int) -> None:
+        keys = [key_of(value) for value in values_in(group.name, self._columns)[: self._columns]]
+        self.slots.reserve()
+        if (missing := len(self.slots.rows) - len(self.by_slot)) > 0:
+            self.by_slot = Structs([*self.by_slot, *[None] * missing])
+        slot = self._slot_of[group.name] = self.slots.take(keys, last_seen, opened_at)
+        self.by_slot[slot] = group
+
+    def _idlest(self) -> tuple[Group, int]:
+        """Of those that tie, the first by name, since slots are numbered anew when a state is loaded."""
+        last_seen = self.slots.rows["last_seen"][: self.slots.queue.used]
+        oldest = int(last_seen.min())
+        tied = (self.by_slot[slot] for slot in np.flatnonzero(last_seen == oldest).tolist())
+        return min(tied, key=lambda group: group.name), oldest

@@ -1,0 +1,94 @@
+"""A reference's events, checked and scored, as a sample for each group that they name."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.draws import Purpose, stream, uniforms
+from cpmonitor.engine.calibration.decide import score_labels
+from cpmonitor.engine.calibration.references import Sample
+from cpmonitor.engine.ingest.batch import NO_VALUE
+from cpmonitor.engine.ingest.coerce import Table, matrix, plain
+from cpmonitor.engine.ingest.reader import Reader
+from cpmonitor.engine.tasks.nonconformity import Neighbours
+from cpmonitor.errors import InputError
+
+FIRST_POSITION = -(2**62)  # a reference's rows come before every event
+
+_MOST_REFUSED = 0.5  # with more, the rest are no fair sample: a few logits lie between 0 and 1 too
+
+
+class ReadReference(NamedTuple):
+    samples: dict[str, Sample]
+    faults: np.ndarray  # by row
+
+
+def read_reference(reader: Reader, table: Table, first_position: int, group: str | None) -> ReadReference:
+    """All of it is for `group`, if that is given. If this raises, nothing has changed."""
+    settings, nonconformity = reader.settings, reader.task.nonconformity
+    if settings.kind.needs_labels and "label" not in table:
+        raise InputError(f"a reference for {settings.task} needs the column {settings.column('label')!r}")
+    if not table.size:
+        raise InputError("the reference holds no events")
+    before = nonconformity.state()
+    try:
+        return _read(reader, table, first_position, group)
+    except InputError:
+        nonconformity.restore(before)
+        raise
+
+
+def _read(reader: Reader, table: Table, first_position: int, group: str | None) -> ReadReference:
+    settings, batch = reader.settings, reader.batch
+    is_neighbour = _fit_neighbours(reader, table, first_position)
+    pieces, faults, group_numbers = [], [], []
+    names: dict[str, int] = {}
+    for start in range(0, table.size, reader.most_rows):
+        part = table.part(start, min(start + reader.most_rows, table.size))
+        reader.read(part, first_position + start)
+        score_labels(batch, settings.class_windows > 1, 0, part.size)
+        faults.append(batch.faults[: part.size].copy())
+        rows = np.flatnonzero((batch.predicts & batch.learns)[: part.size] & ~is_neighbour[start : start + part.size])
+        columns = batch.raw, batch.features, batch.rings, batch.summaries.T, batch.seen
+        pieces.append(Sample._make(columns).take(rows))
+        group_numbers.append(_group_numbers(reader, rows, group, names))
+    read = ReadReference({}, np.concatenate(faults))
+    sample = Sample._make(map(np.concatenate, zip(*pieces, strict=True)))
+    refused = np.count_nonzero(read.faults)
+    if refused > _MOST_REFUSED * table.size or not len(sample.positions):
+        problem = f"{refused:,} of the reference's {table.size:,} rows are refused"
+        if not len(sample.positions):
+            problem = f"none of the reference's {table.size:,} rows can calibrate"
+        raise InputError(f"{problem}; {reader.refusals(table, read.faults)[1]}" if refused else problem)
+    numbers = np.concatenate(group_numbers)
+    order = np.lexsort([uniforms(stream(settings.seed, Purpose.SHUFFLE), sample.positions), numbers])
+    for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(numbers))[:-1]), strict=True):
+        read.samples[name] = sample.take(rows)
+    return read
+
+
+def _group_numbers(reader: Reader, rows: np.ndarray, group: str | None, names: dict[str, int]) -> np.ndarray:
+    """Of some rows of the batch. `names` numbers the groups as they appear."""
+    batch = reader.batch
+    named = batch.grouped and group is None
+    keys = batch.group_keys[rows] if named else np.full((len(rows), 1), NO_VALUE)
+    if len(keys) and (keys == keys[0]).all():
+        firsts, which = np.zeros(1, int), np.zeros(len(rows), int)
+    else:
+        _, firsts, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    numbers = np.zeros(len(firsts), int)
+    for index in np.argsort(firsts).tolist():
+        name = reader.groups.name_at(batch, rows[firsts[index]]) if group is None else group
+        numbers[index] = names.setdefault(name, len(names))
+    return numbers[which]
+
+
+def _fit_neighbours(reader: Reader, table: Table, first_position: int) -> np.ndarray:
+    """For `knn` without neighbours yet. Returns the rows that became them."""
+    nonconformity = reader.task.nonconformity
+    if not isinstance(nonconformity, Neighbours) or nonconformity.fitted:
+        return np.zeros(table.size, bool)
+    embeddings = table["embedding"]
+    points = matrix(embeddings, nonconformity.usual_width(plain(embeddings[:1000])))
+    positions = np.arange(first_position, first_position + table.size)
+    return nonconformity.fit(points, reader.task.read_labels(table["label"]), positions)

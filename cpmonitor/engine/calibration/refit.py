@@ -1,0 +1,200 @@
+"""When a group's partition is fitted, and on what.
+
+Rules:
+- A fit starts and takes effect at counts of calibrating events that the input alone decides. It runs on another
+  thread in between; if it is late, the engine waits.
+- `smooth_tree` sees only the pool: events held out of the window by a hash of their position.
+- A *raw row* is an event's raw score followed by its features.
+"""
+
+import os
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline
+from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.conformal.draws import Purpose, stream, uniform, uniforms
+from cpmonitor.conformal.partition import conformal_tree, smooth_tree
+from cpmonitor.conformal.partition.outliers import wild
+from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
+from cpmonitor.conformal.window.ring import Ring
+from cpmonitor.engine.settings.settings import Settings
+
+_FIRST_FIT = 128
+_POOL = (1000, 1 << 17)  # its least and greatest size
+_SAMPLE = 1024  # feature rows that a partition keeps, to compare later ones with
+_MANY = 50_000  # events, after which whole runs are held out, which a processor predicts far better
+_RUN_BITS = 5
+_MOST_CELLS = 8192
+
+
+class Job(NamedTuple):
+    raw_rows: np.ndarray
+    window_size: int  # the mean over its rings
+    earlier: np.ndarray  # feature rows from before these
+
+
+class Refitter(Struct):
+    count: int  # of calibrating events
+    due: int  # the count at which a fit starts, or takes effect
+    holds_out: bool
+    pool: Ring
+    key: int
+    share: float  # that is held out
+    run_bits: int
+
+    def __init__(self, settings: Settings, raw_width: int) -> None:
+        assert settings.partition is not None
+        self._settings = settings
+        self._raw_width = raw_width
+        self._capacity = min(max(settings.window, _POOL[0]), _POOL[1])
+        self.holds_out = settings.partition.method == "smooth_tree"
+        self.pool = Ring(self._capacity if self.holds_out else 1, raw_width + len(settings.features))
+        self.key = stream(settings.seed, Purpose.HOLD_OUT)
+        self.share = 0.5
+        # A fit must stay a small part of the work. But while labels drift, a model's bias is worth following closely.
+        calm, drifting = (2, 1 / 16) if settings.kind.needs_labels else (10, 10)
+        self._period, self._period_in_alarm = (
+            settings.partition.refit_every or max(int(windows * settings.window), _FIRST_FIT)
+            for windows in (calm, drifting)
+        )
+        self._soonest = max(settings.window // 32, _FIRST_FIT)
+        self.due = min(self._soonest, self._period)
+        self._since = 0
+        self._job: Job | None = None
+        self._running: Future[tuple[Partition, float]] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._job is not None
+
+    def take_from_reference(self, positions: np.ndarray, raw_rows: np.ndarray) -> np.ndarray:
+        """Count a reference's rows, and hold out as many as the pool has use for. Returns those that it leaves."""
+        self.count += len(positions)
+        held = (uniforms(self.key, positions) < self.share) & self.holds_out
+        held &= np.cumsum(held) <= self._capacity
+        self.pool.extend(raw_rows[held])
+        return ~held
+
+    def begin(self, from_window: np.ndarray | None, window_size: int, earlier: np.ndarray, alarm: bool) -> None:
+        self._submit(Job(self.pool.content() if from_window is None else from_window, window_size, earlier))
+        self.due = self.count + self._half_interval(alarm)
+        if len(self.pool) == self._capacity:  # from now on, let the pool and the window span the same stretch
+            self.share = min(self._capacity / (self._capacity + self._settings.window), 0.5)
+        elif not self._settings.kind.needs_labels and window_size * self._settings.tightest_alpha >= 100:
+            self.share = 0.8  # the window holds its rate to 10% already, and a tail takes many events to fit
+
+    def finish(self, alarm: bool) -> tuple[Partition, float]:
+        """Wait for the partition and its processor time. Raises whatever the fit raised."""
+        assert self._running is not None
+        running = self._running
+        self._job = self._running = None
+        self.due = self.count + self._half_interval(alarm)
+        if self.count >= _MANY:
+            self.run_bits = _RUN_BITS
+        return running.result()
+
+    def refit_soon(self) -> None:
+        """After a change: fit as soon as the pool has seen some of it, and then at growing intervals."""
+        self._since = self.count
+        self.due = min(self.due, self.count + 2 * self._half_interval(alarm=True))
+
+    def state(self) -> dict[str, Any]:
+        job = self._job
+        return {
+            "count": self.count,
+            "due": self.due,
+            "since": self._since,
+            "share": self.share,
+            "run_bits": self.run_bits,
+            "pool": self.pool.content(),
+            "job": job and {"raw_rows": job.raw_rows, "window_size": job.window_size, "earlier": job.earlier},
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.count = state["count"]
+        self.due = min(state["due"], self.count + self._period)
+        self._since = state["since"]
+        self.share = state["share"]
+        self.run_bits = state["run_bits"]
+        self.pool.extend(state["pool"])
+        if job := state["job"]:
+            self._submit(Job(job["raw_rows"], job["window_size"], job["earlier"]))
+
+    def _half_interval(self, alarm: bool) -> int:
+        """A fit has half of the interval between two fits in which to run."""
+        age = self.count - self._since
+        interval = age if age > 2 * self._capacity else age // 6 + max(len(self.pool) // 6, self._soonest)
+        return min(interval, self._period_in_alarm if alarm else self._period) // 2
+
+    def _submit(self, job: Job) -> None:
+        self._running = _worker().submit(fit, self._settings, self._raw_width, job)
+        self._job = job
+
+
+@inline
+def is_held_out(refitter: Refitter, position: int) -> bool:
+    return refitter.holds_out and uniform(refitter.key, position >> refitter.run_bits) < refitter.share
+
+
+def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]:
+    assert settings.partition is not None
+    began, wishes = time.thread_time(), settings.partition
+    raw, features = split_raw_rows(job.raw_rows, raw_width)
+    sample = features[:: len(features) // _SAMPLE + 1].copy()
+    enough = settings.scores_for_a_leaf
+    most = max(_MOST_CELLS // settings.class_windows, 1)
+    with np.errstate(all="ignore"):
+        if wishes.method == "smooth_tree":
+            share = max(wishes.min_leaf or round(10 / settings.tightest_alpha), enough) / max(job.window_size, 1)
+            limits = max(round(share * len(raw)), 10), min(wishes.max_leaves or 32, most)
+            partition = Partition(*smooth_tree.fit(features, raw, settings.tightest_alpha, *limits), sample)
+        else:
+            box = _root_box(settings, job.earlier if len(job.earlier) else features)
+            limits = max(wishes.min_leaf or 20, enough), min(wishes.max_leaves or 20, most)
+            tree, instability = conformal_tree.fit(features, standardised(NO_TREND, features, raw), box, *limits)
+            partition = Partition(tree, NO_TREND, sample, instability)
+    if not (np.isfinite(partition.trend.values).all() and np.isfinite(partition.trend.intercepts).all()):
+        raise ArithmeticError("the trend is not finite")
+    return partition, time.thread_time() - began
+
+
+def split_raw_rows(raw_rows: np.ndarray, raw_width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The raw scores and the features."""
+    return _copied(raw_rows[:, :raw_width]), _copied(raw_rows[:, raw_width:])
+
+
+def _copied(matrix: np.ndarray) -> np.ndarray:
+    """A column at a time: NumPy is several times slower on rows as short as ours."""
+    copy = np.empty(matrix.shape)
+    for index, column in enumerate(matrix.T):
+        copy[:, index] = column
+    return copy
+
+
+def _root_box(settings: Settings, features: np.ndarray) -> np.ndarray:
+    assert settings.partition is not None
+    box = []
+    for name, values in zip(settings.features, conformal_tree.as_numbers(features).T, strict=True):
+        finite = values[np.isfinite(values)]
+        finite = finite[~wild(finite)] if len(finite) else finite
+        box.append(settings.partition.bounds.get(name) or ((finite.min(), finite.max()) if len(finite) else (0, 1)))
+    return np.array(box, float)
+
+
+@cache
+def _worker() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "refit")
+
+
+def _finish_running_fits() -> None:
+    if _worker.cache_info().currsize:
+        _worker().submit(int).result()
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads, and would wait for ever
+    os.register_at_fork(before=_finish_running_fits, after_in_child=_worker.cache_clear)

@@ -1,0 +1,1 @@
+"""Users' columns, checked and laid out as a batch."""

@@ -1,0 +1,58 @@
+"""Arrow arrays as NumPy arrays, from their buffers. Arrow's own conversion imports pandas, in half a second."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.engine.settings.settings import UNREADABLE
+
+_NAMES = {"double": "float64", "float": "float32", "halffloat": "float16"}
+_MAY_NOT_CONVERT = re.compile("time|date|duration|struct|map|union")  # a year past 9999, or two fields of one name
+
+
+def unwrapped(column: Any, absent: np.float64) -> Any:
+    """Numbers, booleans and times as NumPy arrays, with `absent` or None for a null.
+
+    Values that Python may be unable to hold come as a list, where each spoils only its row. Others stay as they are.
+    """
+    column = column.combine_chunks() if hasattr(column, "chunks") else column
+    if getattr(column.type, "extension_name", None) == "arrow.fixed_shape_tensor":
+        column = column.storage
+    name = str(column.type)
+    kind = _kind(name)
+    if kind is None:
+        return _python_values(column) if _MAY_NOT_CONVERT.search(name) else column
+    if not len(column):
+        return np.zeros(0, kind)
+    validity, data = column.buffers()
+    span = slice(column.offset, column.offset + len(column))
+    values = _bits(data, span) if kind == np.bool_ else np.frombuffer(data, kind, span.stop)[span]
+    if not column.null_count:
+        return values
+    missing = {"f": absent, "M": np.datetime64("NaT")}.get(kind.kind)
+    return np.where(_bits(validity, span), values, missing)  # type: ignore[arg-type]
+
+
+def _python_values(column: Any) -> list[Any]:
+    values = []
+    for scalar in column:
+        try:
+            values.append(scalar.as_py())
+        except (ValueError, OverflowError, LookupError):
+            values.append(UNREADABLE)
+    return values
+
+
+def _bits(buffer: Any, span: slice) -> np.ndarray:
+    octets = np.frombuffer(buffer, np.uint8)[span.start // 8 : span.stop // 8 + 1]
+    return np.unpackbits(octets, bitorder="little")[span.start % 8 :][: span.stop - span.start].view(bool)
+
+
+@lru_cache(maxsize=64)
+def _kind(name: str) -> np.dtype | None:
+    if unit := re.match(r"timestamp\[(\w+)", name):
+        return np.dtype(f"datetime64[{unit[1]}]")
+    name = _NAMES.get(name, name)
+    return np.dtype(name) if name.startswith(("int", "uint", "float", "bool")) else None

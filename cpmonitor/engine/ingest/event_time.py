@@ -1,0 +1,185 @@
+"""One steady clock from events whose own times may disagree, and each row's part of the false-alarm budget.
+
+The clock *follows* the newest time that is near the one before. Only events move it, never labels.
+
+- A *stray* is an event whose time is far from that. It counts at the clock's time.
+- While only strays arrive, the clock goes on at their pace. If that lasts, it follows them instead: their source was
+  set back, or the other has gone. So skew can put the clock ahead by one such spell, and never by more and more.
+- A *leap* forward is taken for a pause. One that is far longer than usual is in doubt at first, and is void if events
+  from before it return. From then on such a leap is a stray like any other.
+
+Each row gets `now`, which never runs backwards, for rates; `elapsed`, which leaves out void leaps, for ages; and
+`surely_elapsed`, which also leaves out a leap in doubt, so that a wild time expires nothing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.simd import rarely
+from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.settings.convert import seconds
+from cpmonitor.engine.settings.settings import Drift, Settings
+
+NEAR_S = 2.0  # producers' queues and clocks differ by this much when all is well
+
+_STRAYS_TO_TRUST = 100  # in a row; fewer may be events that are merely late
+_PROOF_S = 60.0  # of undisputed progress, which settles a leap or a change of source
+_PROOF_LEAPS = 3  # or as many further leaps, on a slow stream
+_UNUSUAL = 20  # times the usual leap
+_NUMBERS = (
+    *("now", "followed", "offset", "void", "usual_leap", "doubted_from", "doubted_to", "further_leaps", "wary"),
+    *("strays", "rival", "rival_progress", "rival_leaps", "rival_silent", "skewed", "last_skew_s", "last_skewed_at"),
+)
+
+
+class EventClock(Struct):
+    per_second: float  # of the false-alarm budget; 0 if that is counted in events
+    per_event: float
+    longest_gap_s: float  # that earns budget, or a pause would pay all at once, and page someone
+    now: float
+    followed: float  # in the events' own time, as are the other times below
+    offset: float  # from that to `now`
+    void: float  # the length of all void leaps
+    usual_leap: float
+    doubted_from: float  # NaN if no leap is in doubt
+    doubted_to: float
+    further_leaps: int
+    wary: bool  # a leap was void
+    strays: int  # in a row
+    rival: float  # the newest time among them
+    rival_progress: float
+    rival_leaps: int
+    rival_silent: int  # strays since one was near the rival's time
+    skewed: int  # all strays so far
+    last_skew_s: float
+    last_skewed_at: int  # a position
+
+    def __init__(self, settings: Settings) -> None:
+        every = settings.drift.false_alarm_every if isinstance(settings.drift, Drift) else None
+        period_s = math.inf if isinstance(every, float) else seconds(every or "1y")
+        self.per_second = 1 / period_s
+        self.per_event = 0.0 if isinstance(every, str) else 1 / (every or 1e9)
+        self.longest_gap_s = min(1.0, period_s / 1000)
+        self.now = self.followed = self.doubted_from = math.nan
+
+    @property
+    def time(self) -> float | None:
+        return None if math.isnan(self.now) else self.followed + self.rival_progress
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _NUMBERS}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in _NUMBERS:
+            setattr(self, name, state[name])
+
+
+@routine
+def advance(clock: EventClock, batch: Batch, start: int, stop: int) -> None:
+    for row in range(unsigned(start), unsigned(stop)):
+        time, is_event = batch.times[row], batch.is_event[row]
+        timed = is_event and not np.isnan(time)
+        budget = clock.per_event if is_event and (not timed or clock.per_second == 0) else 0.0
+        if timed:
+            if abs(time - clock.followed) <= NEAR_S:
+                _follow(clock, time)
+            else:
+                _heed_far_time(clock, time, batch.seen[row])
+            reached = clock.followed + clock.offset + clock.rival_progress
+            if reached > clock.now:
+                budget += min(reached - clock.now, clock.longest_gap_s) * clock.per_second
+                clock.now = reached
+        batch.budget[row] = budget
+        batch.now[row] = clock.now
+        batch.elapsed[row] = batch.surely_elapsed[row] = clock.now - clock.void
+        if rarely(not np.isnan(clock.doubted_from)):
+            batch.surely_elapsed[row] -= clock.followed - clock.doubted_from
+        if not is_event and time > clock.followed:  # a label's own time says how late it is, and nothing more
+            batch.elapsed[row] += time - clock.followed
+
+
+@inline
+def _follow(clock: EventClock, time: float) -> None:
+    clock.followed = max(clock.followed, time)
+    clock.strays = 0
+    clock.rival_progress = 0.0
+    if rarely(not np.isnan(clock.doubted_from)) and time > clock.doubted_to + _PROOF_S:
+        clock.doubted_from = np.nan
+
+
+@routine
+def _heed_far_time(clock: EventClock, time: float, position: int) -> None:
+    leap = time - clock.followed
+    is_usual = leap <= _UNUSUAL * clock.usual_leap
+    returns = clock.doubted_from - NEAR_S <= time < (clock.doubted_from + clock.followed) / 2
+    if np.isnan(clock.now):
+        clock.now = clock.followed = time
+    elif leap > 0 and (is_usual or not clock.wary):
+        _leap(clock, time, is_usual)
+    elif returns:
+        _count_skew(clock, -leap, position)
+        clock.void -= leap
+        clock.wary = True
+        _change_source(clock, time)
+    else:
+        _count_skew(clock, leap, position)
+        _stray(clock, time)
+
+
+@inline
+def _leap(clock: EventClock, time: float, is_usual: bool) -> None:
+    leap = time - clock.followed
+    if not np.isnan(clock.doubted_from):
+        clock.further_leaps += 1
+        clock.doubted_to = time
+        if clock.further_leaps >= _PROOF_LEAPS:
+            clock.doubted_from = np.nan
+            clock.usual_leap = max(leap, clock.usual_leap)
+    elif is_usual:
+        clock.usual_leap = max(leap, 0.9 * clock.usual_leap)
+    else:
+        clock.doubted_from = clock.followed
+        clock.doubted_to = time
+        clock.further_leaps = 0
+    _follow(clock, time)
+
+
+@inline
+def _stray(clock: EventClock, time: float) -> None:
+    clock.strays += 1
+    if clock.strays == 1 or clock.rival_silent >= _STRAYS_TO_TRUST:
+        clock.rival = time
+        clock.rival_leaps = 0
+    step = time - clock.rival
+    clock.rival = max(clock.rival, time)
+    clock.rival_silent = clock.rival_silent + 1 if step < -NEAR_S else 0
+    trusted = clock.strays >= _STRAYS_TO_TRUST
+    if step > NEAR_S:
+        clock.rival_leaps += 1
+    elif step > 0 and trusted:
+        clock.rival_progress += step
+    proven = clock.rival_progress >= _PROOF_S or clock.rival_leaps >= _PROOF_LEAPS
+    if proven and step > 0 and time > clock.followed:  # it was a pause after all
+        clock.usual_leap = max(step, clock.usual_leap)
+        _follow(clock, time)
+    elif proven and step > 0 and trusted:
+        _change_source(clock, time)
+
+
+@inline
+def _change_source(clock: EventClock, time: float) -> None:
+    clock.offset = clock.now - time
+    clock.followed = time
+    clock.doubted_from = np.nan
+    _follow(clock, time)
+
+
+@inline
+def _count_skew(clock: EventClock, skew_s: float, position: int) -> None:
+    clock.skewed += 1
+    clock.last_skew_s = skew_s
+    clock.last_skewed_at = position

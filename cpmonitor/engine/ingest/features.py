@@ -1,0 +1,80 @@
+"""The columns that a partition is fitted on, and those that trigger cuts and vetoes look at."""
+
+import numpy as np
+
+from cpmonitor.conformal.partition.partition import CODES, from_codes
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.coerce import GARBLED, Column, Table, distinct, marked, numbers, plain
+from cpmonitor.engine.settings.settings import DERIVED_FEATURES, Cut, Settings, cut_ends
+from cpmonitor.engine.tasks.task import Task
+from cpmonitor.limits import MAX_TEXT_LENGTH
+
+Categories = dict[str, list[str]]  # by feature, in the partition's order: the names of codes 1, 2, ...
+
+
+class Features:
+    def __init__(self, settings: Settings, task: Task) -> None:
+        self._settings = settings
+        self._task = task
+        self.categories: Categories = {name: [] for name in settings.features}
+        self.set_vetoes([])
+
+    def set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
+        self.vetoes = vetoes
+        self.needed = bool(vetoes or self.categories or self._settings.cut_columns)
+
+    def read(self, table: Table, batch: Batch) -> None:
+        """Write the batch's `features`, `path_mask` and `vetoed`. A vetoed event does not calibrate."""
+        size = table.size
+        for index, name in enumerate(self.categories):
+            self._read_feature(name, table, batch, batch.features[:size, index])
+        for bit, path in enumerate(self._settings.paths.values()):
+            if path.cuts:
+                batch.path_mask[:size][~self._inside(path.cuts, table, batch)] &= ~(1 << bit)
+        for region in self.vetoes:
+            batch.vetoed[:size] |= self._inside(region, table, batch)
+            batch.calibrate[:size] &= ~batch.vetoed[:size]
+
+    def _read_feature(self, name: str, table: Table, batch: Batch, out: np.ndarray) -> None:
+        assert self._settings.partition is not None
+        if name in self._settings.partition.categorical and name in table:
+            out[:] = self._coded(name, table[name])
+            return
+        out[:] = values = self._values(name, table, batch)
+        if np.count_nonzero(gaps := np.isnan(values)):
+            out[gaps] = np.nan
+            if name in table and (words := marked(values, GARBLED)).any():
+                out[words] = self._coded(name, plain(table[name])[words])
+
+    def _values(self, name: str, table: Table, batch: Batch) -> np.ndarray:
+        """A feature as numbers, whether it was sent or is derived from the model's outputs."""
+        size, summaries = table.size, self._task.nonconformity.summary_names
+        if name in DERIVED_FEATURES and "probs" in self._task.required:
+            return batch.sent[:size].max(axis=1) if name == "top_probability" else batch.sent[:size].min(axis=1)
+        if name in table:
+            return numbers(table[name])
+        if name == "prediction" and summaries:
+            return batch.summaries[summaries.index("predicted_class" if self._settings.classes else name), :size]
+        return np.full(size, np.nan)
+
+    def _coded(self, feature: str, column: Column) -> np.ndarray:
+        """Categories are numbered as they first appear. Once the codes run out, all new ones share the last."""
+        known = self.categories[feature]
+        names, which = distinct(column)
+        codes = []
+        for name in (name[:MAX_TEXT_LENGTH] for name in names):
+            if name and name not in known and len(known) < CODES - 2:
+                known.append(name)
+            if name in known:
+                codes.append(known.index(name) + 1)
+            else:
+                codes.append(CODES - 1 if name else 0)
+        return from_codes(np.array(codes)[which])
+
+    def _inside(self, region: dict[str, Cut], table: Table, batch: Batch) -> np.ndarray:
+        inside = np.ones(table.size, bool)
+        for name, cut in region.items():
+            low, high = cut_ends(cut)
+            values = self._values(name, table, batch)
+            inside &= (values >= low) & (values <= high)
+        return inside

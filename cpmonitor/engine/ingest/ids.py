@@ -1,0 +1,85 @@
+"""Event ids, and the 64-bit keys by which labels are joined and prescales are drawn.
+
+An int64 is its own key, however it is spelled: 7, 7.0 and "7" are one id, and "007" is another. Any other id is hashed
+as text, so 2^64 - 1 is not -1.
+Among a million pending ids, a label meets another's key with a chance of 5e-14.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import kernel, signed
+from cpmonitor.conformal.draws import mix
+from cpmonitor.engine.ingest.coerce import Column, name_of, plain
+from cpmonitor.limits import MAX_TEXT_LENGTH
+
+_INT64_DIGITS = 19
+_LEAST_INT64 = -(2**63)
+
+
+class Ids(NamedTuple):
+    shown: np.ndarray  # for the output
+    keys: np.ndarray
+    named: np.ndarray | None = None  # an id was sent; None if one was for every row
+    too_long: np.ndarray | None = None
+
+
+def read_ids(column: Column) -> Ids:
+    """Where no id was sent, `shown` and `keys` hold nothing of meaning."""
+    size = len(column)
+    if type(column) is np.ndarray and column.dtype == np.int64 and column.ndim == 1:
+        keys = column.copy()
+        return Ids(keys, keys)
+    if isinstance(column, list) and set(map(type, column)) == {int}:
+        keys = np.array(column)
+        if keys.dtype == np.int64:
+            return Ids(keys, keys)
+    values = plain(column)
+    if values.dtype.kind in "iu" and (values.dtype != np.uint64 or not (values >> 63).any()):
+        keys = values.astype(np.int64)
+        return Ids(keys, keys)
+    if values.dtype.kind == "U" and values.dtype.isnative and 0 < values.itemsize <= 4 * MAX_TEXT_LENGTH:
+        return _read_text_array(values)
+    items = values.tolist()
+    names = [item if type(item) is str else name_of(item) for item in items]
+    lengths = np.fromiter(map(len, names), np.int64, size)
+    keys = np.empty(size, np.int64)
+    letters = np.frombuffer(bytearray("".join(names).encode("utf-32-le", "surrogatepass")), np.uint32)
+    _keys(letters, lengths, 0, keys)
+    too_long = lengths > MAX_TEXT_LENGTH
+    if str not in set(map(type, items)) and all(name in ("", str(key)) for name, key in zip(names, keys, strict=True)):
+        return Ids(keys, keys, lengths > 0)
+    shown = (
+        int(key) if type(item) is not str and name == str(key) else name[:MAX_TEXT_LENGTH]
+        for item, name, key in zip(items, names, keys, strict=True)
+    )
+    return Ids(np.fromiter(shown, object, size), keys, lengths > 0, too_long)
+
+
+def _read_text_array(values: np.ndarray) -> Ids:
+    """NumPy's fixed-width text already is the letters that are hashed."""
+    lengths = np.char.str_len(values).astype(np.int64, copy=False)
+    keys = np.empty(len(values), np.int64)
+    _keys(values.copy().view(np.uint32), lengths, values.itemsize // 4, keys)
+    return Ids(values.astype(object), keys, lengths > 0)
+
+
+@kernel
+def _keys(letters: np.ndarray, lengths: np.ndarray, width: int, keys: np.ndarray) -> None:
+    """Each id is padded to `width` letters, which may be 0."""
+    start = 0
+    for row, length in enumerate(lengths):
+        stop = start + length
+        negative = length > 1 and letters[start] == ord("-")
+        first = start + negative
+        integer = 0 < stop - first <= _INT64_DIGITS and (letters[first] != ord("0") or length == 1)
+        number, hashed = 0, length
+        for at in range(start, stop):
+            hashed = mix(hashed ^ signed(letters[at])) + 1
+            if at >= first:
+                integer &= ord("0") <= letters[at] <= ord("9")
+                number = number * 10 + (signed(letters[at]) - ord("0"))
+        fits = number >= 0 or (negative and number == _LEAST_INT64)  # 19 digits wrap around at most once
+        keys[row] = hashed if not (integer and fits) else -number if negative else number
+        start += max(length, width)

@@ -1,0 +1,204 @@
+"""A table of users' columns, into the batch.
+
+A missing column is the same as a column with nothing in it, so that batch boundaries never matter.
+"""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.engine.ingest import refusals
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.coerce import Column, Table, distinct, plain, times
+from cpmonitor.engine.ingest.features import Features
+from cpmonitor.engine.ingest.group_names import GroupReader
+from cpmonitor.engine.ingest.ids import Ids, read_ids
+from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
+from cpmonitor.engine.settings.settings import DERIVED_FEATURES, Cut, Settings
+from cpmonitor.engine.tasks.choice import new_task
+from cpmonitor.engine.tasks.nonconformity import Scoring
+from cpmonitor.engine.tasks.task import Task
+from cpmonitor.errors import InputError, suggestion
+
+_TRUTH = {"": 1, "true": 1, "1": 1, "1.0": 1, "yes": 1, "false": 0, "0": 0, "0.0": 0, "no": 0}
+
+
+def wanted_columns(settings: Settings) -> list[str]:
+    """Every column, by the user's name, that these settings can read."""
+    names = (*map(settings.column, _our_columns(settings, new_task(settings))), *settings.pass_through)
+    return list(dict.fromkeys(names))
+
+
+def text_columns(settings: Settings) -> list[str]:
+    """The columns whose spelling matters, so that a file reader must not take them for numbers."""
+    categorical = settings.partition.categorical if settings.partition else ()
+    names = ("id", "run", "block", *settings.group_by, *categorical, *(("label",) if settings.classes else ()))
+    return [settings.column(name) for name in names]
+
+
+def _our_columns(settings: Settings, task: Task) -> list[str]:
+    common = ("id", "time", "label", "calibrate", "run", "block")
+    return list(dict.fromkeys((*task.columns, *common, *settings.group_by, *settings.features, *settings.cut_columns)))
+
+
+class Reader:
+    def __init__(self, settings: Settings, task: Task) -> None:
+        self.settings = settings
+        self.task = task
+        self.features = Features(settings, task)
+        self.groups = GroupReader(settings.group_by)
+        self.batch = Batch(
+            emits=settings.kind.emits,
+            outputs=task.output_width,
+            raw=task.raw_width,
+            issued_bytes=task.issued_bytes,
+            features=len(settings.features),
+            groups=len(settings.group_by),
+        )
+        self.checker = Checker()
+        self.checker.batch = self.batch
+        self.checker.bad_label = fault_of(task.bad_label, COMMON_COLUMNS.index("label"))
+        self.checker.needs_labels = settings.kind.needs_labels
+        self.ids: Ids | None = None  # of the rows in hand, if any were sent
+        self.set_vetoes([])
+        derived = (*DERIVED_FEATURES, "prediction")
+        groups = () if settings.group_by == ("model_version",) else settings.group_by
+        self._required_features = [name for name in (*settings.features, *settings.cut_columns) if name not in derived]
+        self._required = [*self._required_features, *groups]
+        self._timed = settings.timed
+
+    @property
+    def most_rows(self) -> int:
+        return self.batch.most_rows(self.task.nonconformity.width)
+
+    def set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
+        self.features.set_vetoes(vetoes)
+        ours = dict.fromkeys([*_our_columns(self.settings, self.task), *(name for region in vetoes for name in region)])
+        self._names = [(name, self.settings.column(name)) for name in ours]
+        self._names += [(f"passed {name}", name) for name in self.settings.pass_through]
+
+    def table(self, events: Any) -> Table:
+        return Table.of(events, self._names)
+
+    def require(self, table: Table, events: Any, needs_time: bool, started: bool, needs_groups: bool = True) -> None:
+        """Refuse a table that lacks a column altogether, which is a mistake rather than a few bad rows."""
+        missing = self.task.missing(table)
+        if missing and self._holds_late_labels(table, events, started):
+            return
+        for name in self._required if needs_groups else self._required_features:
+            if not missing and name not in table:
+                missing = name
+        if missing:
+            present = map(str, getattr(events, "column_names", events))
+            theirs = self.settings.column(missing)
+            raise InputError(
+                f"there is no column {theirs!r}; {suggestion(theirs, present)} "
+                f"(to use another name, set columns: {{{missing}: NAME}})"
+            )
+        if needs_time and self._timed and "time" not in table:
+            raise InputError(f"{self._timed[0]} is set in hertz or as a duration, so the events need a 'time' column")
+
+    def _holds_late_labels(self, table: Table, events: Any, started: bool) -> bool:
+        """Until the stream has `started`, a strange column beside labels is likely the outputs under another name."""
+        if not {"id", "label"} <= table.keys() or not table.keys().isdisjoint(self._required_features):
+            return False
+        return started or {theirs for _, theirs in self._names}.issuperset(getattr(events, "column_names", events))
+
+    def read(self, table: Table, position: int, stamp: float = np.nan) -> int:
+        """Put up to `most_rows` rows in the batch, and return how many are events. `stamp` stands in for no time."""
+        size, batch = table.size, self.batch
+        width = self.task.nonconformity.width
+        if size > batch.capacity or width != batch.sent_width:
+            self._reserve(size, width)
+        sent = batch.sent[:size]
+        self.task.read(table, sent)
+        events = check(self.checker, size, self._read_others(table), position, stamp)
+        self.task.nonconformity.score(Scoring(sent, batch.seen[:size], batch.outputs[:size], batch.summaries[:, :size]))
+        if self.features.needed:
+            self.features.read(table, batch)
+        return events
+
+    def find_events(self, table: Table) -> np.ndarray:
+        """Which rows are events, and no late labels."""
+        is_event = np.ones(table.size, bool)
+        for start in range(0, table.size if "id" in table and "label" in table else 0, self.most_rows):
+            part = table.part(start, min(start + self.most_rows, table.size))
+            self.read(part, 0)
+            is_event[start : start + part.size] = self.batch.is_event[: part.size]
+        return is_event
+
+    def shown_ids(self, size: int) -> np.ndarray:
+        """For the output: those that were sent, or else the events' positions."""
+        if self.ids is None:
+            return self.batch.seen[:size].copy()
+        if self.ids.named is None:
+            return self.ids.shown
+        return np.where(self.ids.named, self.ids.shown, self.batch.seen[:size])
+
+    def refusals(self, table: Table, faults: np.ndarray) -> tuple[Counter[str], str]:
+        """Some rows' faults, by cause; and the last of them in a sentence."""
+        causes = list(CAUSES)
+        codes = faults & ((1 << COLUMN_SHIFT) - 1)
+        counts = np.bincount(codes, minlength=len(causes) + 1)[1:].tolist()
+        row = int(np.flatnonzero(faults)[-1])
+        cause, index = causes[codes[row] - 1], int(faults[row]) >> COLUMN_SHIFT
+        named = (*COMMON_COLUMNS, *self.settings.group_by)
+        column = named[index] if index < len(named) else self.task.column_of(index - len(named), table)
+        subject = f"{self.settings.column(column)!r}{_shown(table[column][row]) if column in table else ''}"
+        if cause == "out_of_memory":
+            subject = "a row"
+        return +Counter(dict(zip(causes, counts, strict=True))), f"{subject} {CAUSES[cause]}"
+
+    def _reserve(self, size: int, width: int) -> None:
+        allowed = [(low, high, refusals.CODES[cause]) for low, high, cause in self.task.nonconformity.reads.values()]
+        self.checker.limits = np.array(allowed * (width // len(allowed)), refusals.LIMITS)
+        self.batch.reserve(size, width)
+
+    def _read_others(self, table: Table) -> int:
+        """All but the model's outputs and the features. Returns which of the batch's columns were written."""
+        size, batch = table.size, self.batch
+        written = 0
+        faults: list[tuple[np.ndarray, str, int]] = []  # rows, cause and column
+        self.ids = read_ids(table["id"]) if "id" in table else None
+        if self.ids:
+            written |= refusals.IDS
+            batch.keys[:size] = self.ids.keys
+            batch.named[:size] = True if self.ids.named is None else self.ids.named
+            if self.ids.too_long is not None:
+                faults.append((self.ids.too_long, "too_long", COMMON_COLUMNS.index("id")))
+        if "time" in table:
+            written |= refusals.TIMES
+            batch.times[:size] = times(table["time"])
+        if "label" in table:
+            written |= refusals.LABELS
+            batch.labels[:size] = self.task.read_labels(table["label"])
+        if "calibrate" in table:
+            written |= refusals.CALIBRATE
+            truths = _truths(table["calibrate"])
+            batch.calibrate[:size] = truths > 0
+            faults.append((truths < 0, "bad_calibrate", COMMON_COLUMNS.index("calibrate")))
+        for column, too_long in self.groups.read(table, batch):
+            faults.append((too_long, "too_long", len(COMMON_COLUMNS) + column))
+        if faults:
+            written |= refusals.FAULTS
+            batch.faults[:size] = 0
+            for rows, cause, column in reversed(faults):
+                batch.faults[:size][rows] = fault_of(cause, column)
+        return written
+
+
+def _shown(value: Any) -> str:
+    value = value.as_py() if hasattr(value, "as_py") else value.tolist() if hasattr(value, "tolist") else value
+    try:
+        return "" if value is None else f" ({value!r:.80})"
+    except ValueError:  # Python spells no integer of over 4,300 digits
+        return ""
+
+
+def _truths(column: Column) -> np.ndarray:
+    """1, 0, or -1 for what is neither."""
+    if not isinstance(column, list) and (values := plain(column)).dtype == bool:
+        return values.view(np.int8)
+    names, which = distinct(column)
+    return np.array([_TRUTH.get(name.strip().lower(), -1) for name in names], np.int8)[which]

@@ -1,0 +1,140 @@
+"""Why a row is refused, and the kernel that tells each row to be an event, a late label or a fault.
+
+A row's *fault* is its first cause, and the column that has it: `cause | column << COLUMN_SHIFT`.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, kernel, signed, unsigned
+from cpmonitor.conformal.compiled.simd import fill, rarely
+from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.engine.ingest.batch import EVERY_PATH, Batch
+from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, MISSHAPEN
+from cpmonitor.limits import MAX_TEXT_LENGTH
+
+CAUSES = {
+    "missing_output": "is missing",
+    "not_a_number": "is not a number",
+    "not_finite": "is not a finite number",
+    "bad_probability": "must hold finite probabilities from 0 to 1",
+    "wrong_length": "does not have the expected length",
+    "bad_scale": "must be finite and above 0",
+    "undeclared_label": "is not one of the classes",
+    "bad_label": "is not a label: give a finite number or, for anomalies, 0 or 1",
+    "bad_time": "is not a time: give Unix seconds or ISO 8601",
+    "bad_calibrate": "is neither true nor false",
+    "too_long": f"is longer than {MAX_TEXT_LENGTH} characters",
+    "too_many_groups": "would start a group, but max_groups are in use and none is idle",
+    "out_of_memory": "could not be decided, because the memory ran out",
+}
+CODES = {cause: code for code, cause in enumerate(CAUSES, 1)}
+COLUMN_SHIFT = 8
+COMMON_COLUMNS = ("label", "time", "id", "calibrate")  # numbered first; then those of `group_by`; then `Batch.sent`
+LIMITS = np.dtype([("low", "f8"), ("high", "f8"), ("cause", "i8")])
+
+IDS, TIMES, LABELS, CALIBRATE, FAULTS = (1 << bit for bit in range(5))  # the columns of a batch that a reader wrote
+
+_LATEST_TIME = 1e11  # the year 5138; a larger number is in milliseconds or finer
+_MISSING_OUTPUT, _WRONG_LENGTH = CODES["missing_output"], CODES["wrong_length"]
+_BAD_TIME = CODES["bad_time"] | COMMON_COLUMNS.index("time") << COLUMN_SHIFT
+_FIRST_GROUP_COLUMN = len(COMMON_COLUMNS)
+
+
+def fault_of(cause: str, column: int) -> int:
+    return CODES[cause] | column << COLUMN_SHIFT
+
+
+class Checker(Struct):
+    batch: Batch
+    limits: Annotated[np.ndarray, LIMITS, 1]  # by column of `Batch.sent`
+    bad_label: int  # its fault
+    needs_labels: bool  # otherwise a label decides nothing, so a bad one does not cost its event the decision
+    refused_labels: int  # in this batch
+
+
+@kernel
+def check(checker: Checker, size: int, written: int, position: int, stamp: float) -> int:
+    """Fill in what was not sent, and sort the rows. `stamp` stands in for an event's time. Returns the events."""
+    batch = checker.batch
+    batch.size = size
+    batch.admitted = batch.joined = batch.decided = batch.counted = 0
+    _fill_in(batch, size, written, stamp)
+    first_position, fault_count = position, 0
+    checker.refused_labels = 0
+    for row in range(unsigned(size)):
+        fault = _fault_in_outputs(checker, row)
+        label, time = batch.labels[row], batch.times[row]
+        bad_label = abs(label) == np.inf or _is(label, GARBLED)
+        has_label = bad_label or not np.isnan(label)
+        is_late_label = rarely(fault & 0xFF == _MISSING_OUTPUT) and has_label and batch.named[row]
+        if is_late_label:
+            fault = 0
+        if rarely(bad_label) and not fault and (checker.needs_labels or is_late_label):
+            fault = checker.bad_label
+        if written & TIMES and not abs(time) < _LATEST_TIME:
+            if not fault and (not np.isnan(time) or _is(time, GARBLED)):
+                fault = _BAD_TIME
+            batch.times[row] = stamp
+        fault = batch.faults[row] = fault or batch.faults[row]
+        if rarely(bad_label or (has_label and fault != 0)):
+            checker.refused_labels += 1
+            batch.labels[row] = np.nan
+        batch.is_event[row] = not is_late_label
+        batch.predicts[row] = not (is_late_label or fault != 0)
+        if not batch.predicts[row]:
+            for column in range(batch.sent.shape[1]):
+                batch.sent[row, column] = 1.0  # harmless to any score
+        batch.seen[row] = batch.positions[row] = position
+        if not batch.named[row]:
+            batch.keys[row] = position
+        position += not is_late_label
+        fault_count += fault != 0
+    batch.fault_count = fault_count
+    return position - first_position
+
+
+@inline
+def refuse(batch: Batch, row: int, cause: int) -> None:
+    """Make a valid event invalid, for a cause that lies with its group."""
+    batch.faults[row] = cause | _FIRST_GROUP_COLUMN << COLUMN_SHIFT
+    batch.fault_count += 1
+    batch.predicts[row] = False
+    batch.labels[row] = np.nan
+
+
+@inline
+def _fill_in(batch: Batch, size: int, written: int, stamp: float) -> None:
+    fill(batch.vetoed, 0, size, False)
+    fill(batch.path_mask, 0, size, EVERY_PATH)
+    if not written & IDS:
+        fill(batch.named, 0, size, False)
+    if not written & TIMES:
+        fill(batch.times, 0, size, stamp)
+    if not written & LABELS:
+        fill(batch.labels, 0, size, np.nan)
+    if not written & CALIBRATE:
+        fill(batch.calibrate, 0, size, True)
+    if not written & FAULTS:
+        fill(batch.faults, 0, size, 0)
+
+
+@inline
+def _fault_in_outputs(checker: Checker, row: int) -> int:
+    sent, limits = checker.batch.sent, checker.limits
+    for column in range(len(limits)):
+        if rarely(not limits[column].low <= sent[row, column] <= limits[column].high):
+            cause, absent = limits[column].cause, 0
+            for value in sent[row]:
+                absent += _is(value, ABSENT)
+                cause = _WRONG_LENGTH if _is(value, MISSHAPEN) else cause
+            cause = _MISSING_OUTPUT if absent == len(limits) else cause
+            return cause | (_FIRST_GROUP_COLUMN + checker.batch.group_keys.shape[1] + column) << COLUMN_SHIFT
+    return 0
+
+
+@inline
+def _is(value: float, mark: float) -> bool:
+    """`coerce.marked`, for kernels."""
+    return signed(np.float64(value).view(np.int64)) == signed(np.float64(mark).view(np.int64))

@@ -1,0 +1,1 @@
+"""Labels that come late, and whether they are a fair sample."""

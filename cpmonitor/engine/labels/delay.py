@@ -1,0 +1,57 @@
+"""Labels held back, to replay a file as if they had come late."""
+
+import numpy as np
+
+from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
+
+Labels = dict[str, np.ndarray]  # some of a batch's columns
+
+
+class LabelDelay:
+    def __init__(self, events: int) -> None:
+        self.events = events
+        self._held: Labels = {}
+
+    def interleave(self, batch: Batch) -> np.ndarray:
+        """Take the labels from a batch's events, and add a late label after each event at which one falls due.
+
+        Returns where each of its former rows now is.
+        """
+        size = batch.size
+        if not batch.grouped:
+            batch.group_keys[:size] = NO_VALUE
+        labelled = np.flatnonzero(batch.predicts[:size] & ~np.isnan(batch.labels[:size]))
+        new = {name: getattr(batch, name)[labelled] for name in ("keys", "labels", "calibrate", "group_keys", "seen")}
+        new["seen"] += self.events + 1
+        held = {name: np.concatenate([self._held[name], new[name]]) for name in new} if self._held else new
+        batch.labels[labelled] = np.nan
+        batch.named[:size] |= batch.is_event[:size]
+
+        events = np.flatnonzero(batch.is_event[:size])
+        after = np.searchsorted(batch.seen[events], held["seen"] - 1)
+        due = int(np.searchsorted(after, len(events)))
+        self._held = {name: values[due:] for name, values in held.items()}
+        sources = np.r_[np.arange(size), events[after[:due]]]
+        order = np.argsort(sources, kind="stable")
+        batch.rearrange(sources[order])
+        _write(batch, np.flatnonzero(order >= size), {name: values[:due] for name, values in held.items()})
+        return np.flatnonzero(order < size)
+
+    def release(self, batch: Batch) -> bool:
+        """For the end of the file: make the batch of some labels that are not yet due. False if none is left."""
+        count = min(len(self._held.get("keys", ())), batch.capacity)
+        if count:
+            batch.rearrange(np.zeros(count, int))
+            _write(batch, np.arange(count), {name: values[:count] for name, values in self._held.items()})
+            self._held = {name: values[count:] for name, values in self._held.items()}
+        return count > 0
+
+
+def _write(batch: Batch, rows: np.ndarray, labels: Labels) -> None:
+    batch.grouped = True
+    batch.is_event[rows] = batch.predicts[rows] = batch.vetoed[rows] = False
+    batch.named[rows] = True
+    batch.times[rows] = np.nan
+    batch.faults[rows] = 0
+    for name, values in labels.items():
+        getattr(batch, name)[rows] = values

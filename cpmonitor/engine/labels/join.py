@@ -1,0 +1,295 @@
+"""The join of late labels to their predictions, by id. `pending` has the tables.
+
+Rules:
+- A label answers its id once in every group that agrees with the `group_by` values that the label has, if any. Its row
+  passes through the later stages once for each.
+- An id that is used again in one group replaces the prediction that waited there.
+- A late label's row takes on all that its prediction had. So the join stops before a label whose prediction is yet to
+  be decided, and `remember` stores each result after that.
+"""
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, kernel, routine
+from cpmonitor.engine.calibration.slots import Slots, agree, is_held_since
+from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
+from cpmonitor.engine.keyed_queue import NONE, add, find, find_older, next_slot, remove
+from cpmonitor.engine.labels.expired import is_remembered, remember_id
+from cpmonitor.engine.labels.pages import page_of
+from cpmonitor.engine.labels.pending import ANSWERED_IDS, HELD_ROWS, Pending
+
+_EXPIRIES_FOR_A_ROW = 2  # faster than predictions can arrive, and never a long pause
+
+
+@routine
+def join(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) -> int:
+    """Returns the first row not done. That is `start` only if Python must `own_next_page`."""
+    undecided = batch.seen[start]  # the first position that is
+    for row in range(start, stop):
+        batch.pending_slots[row] = NONE
+        batch.delays_s[row] = np.nan
+        has_label = not np.isnan(batch.labels[row])
+        awaits_label = batch.predicts[row] and batch.named[row] and not has_label
+        is_late_label = has_label and not batch.is_event[row]
+        if awaits_label:
+            if page_of(pending.pages, next_slot(pending.waiting))[0].shared:
+                return row
+            _admit_prediction(pending, slots, batch, row)
+        elif is_late_label:
+            if not batch.grouped:
+                for column in range(batch.group_keys.shape[1]):
+                    batch.group_keys[row, column] = NO_VALUE
+            slot = _answerable(pending, slots, batch, row)
+            if slot == NONE:
+                _admit_lone_label(pending, slots, batch, row)
+            elif pending.predictions[slot].position >= undecided:
+                return row
+            else:
+                _answer(pending, slots, batch, row, slot)
+                if pending.answering:
+                    return row + 1
+        pending.rows += 1
+        _age(pending, slots, batch, row)
+    return stop
+
+
+@routine
+def remember(pending: Pending, batch: Batch, start: int, stop: int) -> None:
+    """Store the results of the predictions that wait."""
+    for row in range(start, stop):
+        slot = batch.pending_slots[row]
+        if slot != NONE:
+            prediction = pending.predictions[slot]
+            prediction.issued_at = batch.issued_at[row]
+            prediction.p_value = batch.p_values[row]
+            prediction.warming = batch.warming[row]
+            page, at = page_of(pending.pages, slot)
+            _copy(batch.issued[row], page.issued[at])
+
+
+@inline
+def _admit_prediction(pending: Pending, slots: Slots, batch: Batch, row: int) -> None:
+    """It takes a label that is held for it, or else it waits."""
+    key, group = batch.keys[row], batch.groups[row]
+    slot = add(pending.waiting, key)  # first, while its page is the one that was checked
+    is_reused = _forget_earlier_use(pending, slots, slot, group)
+    label = find(pending.held, key)
+    while label != NONE and not agree(pending.label_groups[label], slots.keys[group]):
+        label = find_older(pending.held, label)
+    if label != NONE and is_reused and pending.labels[label].used:  # it was for the earlier event
+        remove(pending.held, label)
+    elif label != NONE:
+        remove(pending.waiting, slot)
+        held = pending.labels[label]
+        batch.labels[row] = held.value
+        batch.calibrate[row] &= held.calibrate
+        pending.early -= not held.used
+        held.used = True
+        _mark_answered(pending, key, group, batch.positions[row])
+        return
+    batch.pending_slots[row] = slot
+    prediction = pending.predictions[slot]
+    prediction.position = batch.positions[row]
+    prediction.time = batch.elapsed[row]
+    prediction.group = group
+    prediction.calibrate = batch.calibrate[row]
+    prediction.summary = batch.summaries[0, row]
+    prediction.rank_0, prediction.rank_1 = batch.ranks[row, 0], batch.ranks[row, 1]
+    page, at = page_of(pending.pages, slot)
+    _copy(batch.outputs[row], page.numbers[at])
+    _copy(batch.features[row], page.numbers[at, batch.outputs.shape[1] :])
+    slots.rows[group].waiting += 1
+    if pending.waiting.count > pending.most:
+        pending.table_full += _expire_oldest(pending, slots)
+
+
+@inline
+def _forget_earlier_use(pending: Pending, slots: Slots, new_slot: int, group: int) -> bool:
+    """Returns whether this group has had the new slot's id before."""
+    slot = find_older(pending.waiting, new_slot)
+    while slot != NONE:
+        prediction = pending.predictions[slot]
+        if prediction.group == group and is_held_since(slots, group, prediction.position):
+            remove(pending.waiting, slot)
+            slots.rows[group].waiting -= 1
+            pending.replaced += 1
+            return True
+        slot = find_older(pending.waiting, slot)
+    slot = find(pending.answered, pending.waiting.links[new_slot].key)
+    while slot != NONE:
+        if pending.answers[slot].group == group and is_held_since(slots, group, pending.answers[slot].position):
+            remove(pending.answered, slot)
+            return True
+        slot = find_older(pending.answered, slot)
+    return False
+
+
+@routine
+def _answerable(pending: Pending, slots: Slots, batch: Batch, row: int) -> int:
+    """The newest prediction that a label can answer."""
+    slot = find(pending.waiting, batch.keys[row])
+    while slot != NONE:
+        prediction = pending.predictions[slot]
+        in_time = not _is_too_old(pending, prediction.time, batch, row)
+        if in_time and _is_named(slots, prediction.group, prediction.position, batch, row):
+            break
+        slot = find_older(pending.waiting, slot)
+    return slot
+
+
+@inline
+def _is_named(slots: Slots, group: int, position: int, batch: Batch, row: int) -> bool:
+    return is_held_since(slots, group, position) and agree(batch.group_keys[row], slots.keys[group])
+
+
+@inline
+def _is_too_old(pending: Pending, time: float, batch: Batch, row: int) -> bool:
+    return time < batch.surely_elapsed[row] - pending.wait_s
+
+
+@inline
+def _answer(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -> None:
+    if not pending.answering:
+        pending.label_calibrates = batch.calibrate[row]
+        if slots.queue.count > 1:  # a slower model may have yet to predict for this id
+            _hold(pending, batch, row, True)
+    prediction = pending.predictions[slot]
+    batch.positions[row] = prediction.position
+    batch.groups[row] = prediction.group
+    batch.calibrate[row] = pending.label_calibrates and prediction.calibrate
+    batch.delays_s[row] = batch.elapsed[row] - prediction.time
+    batch.issued_at[row] = prediction.issued_at
+    batch.p_values[row] = prediction.p_value
+    batch.warming[row] = prediction.warming
+    batch.summaries[0, row] = prediction.summary
+    batch.ranks[row, 0], batch.ranks[row, 1] = prediction.rank_0, prediction.rank_1
+    page, at = page_of(pending.pages, slot)
+    _copy(page.numbers[at, : batch.outputs.shape[1]], batch.outputs[row])
+    _copy(page.numbers[at, batch.outputs.shape[1] :], batch.features[row])
+    _copy(page.issued[at], batch.issued[row])
+    remove(pending.waiting, slot)
+    slots.rows[prediction.group].waiting -= 1
+    _mark_answered(pending, batch.keys[row], prediction.group, prediction.position)
+    pending.answering = _answerable(pending, slots, batch, row) != NONE
+
+
+@inline
+def _admit_lone_label(pending: Pending, slots: Slots, batch: Batch, row: int) -> None:
+    """A label that answers nothing now is repeated, too late, or else early."""
+    if _is_repeated(pending, slots, batch, row):
+        pending.repeated += 1
+    elif _has_expired(pending, slots, batch, row):
+        pending.too_late += 1
+        pending.last_too_late_at = batch.seen[row]
+    else:
+        _hold(pending, batch, row, False)
+        pending.early += 1
+    batch.labels[row] = np.nan
+
+
+@inline
+def _is_repeated(pending: Pending, slots: Slots, batch: Batch, row: int) -> bool:
+    slot = find(pending.held, batch.keys[row])
+    while slot != NONE and not agree(batch.group_keys[row], pending.label_groups[slot]):
+        slot = find_older(pending.held, slot)
+    if slot != NONE:
+        return True
+    slot = find(pending.answered, batch.keys[row])
+    while slot != NONE and not _is_named(
+        slots, pending.answers[slot].group, pending.answers[slot].position, batch, row
+    ):
+        slot = find_older(pending.answered, slot)
+    return slot != NONE
+
+
+@inline
+def _has_expired(pending: Pending, slots: Slots, batch: Batch, row: int) -> bool:
+    slot = find(pending.waiting, batch.keys[row])
+    while slot != NONE:
+        prediction = pending.predictions[slot]
+        if not is_held_since(slots, prediction.group, prediction.position):
+            return True
+        if agree(batch.group_keys[row], slots.keys[prediction.group]):  # it is too old, and not yet removed
+            return True
+        slot = find_older(pending.waiting, slot)
+    return is_remembered(pending.expired_ids, batch.keys[row])
+
+
+@inline
+def _hold(pending: Pending, batch: Batch, row: int, used: bool) -> None:
+    slot = add(pending.held, batch.keys[row])
+    label = pending.labels[slot]
+    label.value = batch.labels[row]
+    label.row = pending.rows
+    label.calibrate = batch.calibrate[row]
+    label.used = used
+    _copy(batch.group_keys[row], pending.label_groups[slot])
+
+
+@inline
+def _mark_answered(pending: Pending, key: int, group: int, position: int) -> None:
+    answer = pending.answers[add(pending.answered, key)]
+    answer.group = group
+    answer.position = position
+    if pending.answered.count > ANSWERED_IDS:
+        remove(pending.answered, pending.answered.oldest)
+
+
+@inline
+def _age(pending: Pending, slots: Slots, batch: Batch, row: int) -> None:
+    waiting = pending.waiting
+    if waiting.oldest != NONE:
+        _mend_oldest_time(pending, batch.elapsed[row], batch.elapsed[row])
+    for _ in range(_EXPIRIES_FOR_A_ROW):
+        time = np.nan if waiting.oldest == NONE else pending.predictions[waiting.oldest].time
+        if not _is_too_old(pending, time, batch, row):
+            break
+        pending.too_old += _expire_oldest(pending, slots)
+        if waiting.oldest != NONE:
+            _mend_oldest_time(pending, batch.elapsed[row], time)
+    label = pending.held.oldest
+    if label != NONE and pending.labels[label].row < pending.rows - HELD_ROWS:
+        pending.unknown += not pending.labels[label].used
+        pending.early -= not pending.labels[label].used
+        remove(pending.held, label)
+
+
+@inline
+def _mend_oldest_time(pending: Pending, elapsed: float, stand_in: float) -> None:
+    """A prediction that had no time, or a wild one, must not keep those behind it from expiring."""
+    oldest = pending.predictions[pending.waiting.oldest]
+    if not oldest.time <= elapsed:
+        oldest.time = stand_in
+
+
+@routine
+def _expire_oldest(pending: Pending, slots: Slots) -> bool:
+    """False if it was counted already, when its group was dropped."""
+    slot = pending.waiting.oldest
+    prediction = pending.predictions[slot]
+    remember_id(pending.expired_ids, pending.waiting.links[slot].key)
+    remove(pending.waiting, slot)
+    was_waiting = is_held_since(slots, prediction.group, prediction.position)
+    if was_waiting:
+        slots.rows[prediction.group].waiting -= 1
+    return was_waiting
+
+
+@inline
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@kernel
+def withdraw(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) -> None:
+    """Take back the predictions of joined rows that will not be decided after all."""
+    pending.answering = False
+    for row in range(start, stop):
+        slot = find(pending.waiting, batch.keys[row]) if batch.pending_slots[row] != NONE else NONE
+        while slot != NONE and pending.predictions[slot].position != batch.positions[row]:
+            slot = find_older(pending.waiting, slot)
+        if slot != NONE:
+            remove(pending.waiting, slot)
+            slots.rows[batch.groups[row]].waiting -= 1
+        batch.pending_slots[row] = NONE

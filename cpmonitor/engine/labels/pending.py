@@ -1,0 +1,166 @@
+"""The tables of the label join, each of them bounded, and their stored form. `join` has the rules.
+
+- *waiting*: predictions, until their label comes, `wait` runs out, or the table is full;
+- *held*: labels, for the next `HELD_ROWS` rows, in case a prediction for their id is still to come;
+- *answered*: the newest ids that got a label in a group, which tells a repeated label from an early one.
+
+A slot names its group by the group's slot. That group may have been dropped since: see `is_held_since`.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.structs import IntRows, Struct
+from cpmonitor.conformal.window.ring import lengthened
+from cpmonitor.engine.calibration.slots import Slots
+from cpmonitor.engine.keyed_queue import NONE, KeyedQueue
+from cpmonitor.engine.labels.expired import new_buckets
+from cpmonitor.engine.labels.pages import Pages
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.task import Task
+
+HELD_ROWS = 1 << 15
+ANSWERED_IDS = 1 << 16
+FATES = ("repeated", "unknown", "too_late")
+EXPIRIES = ("too_old", "table_full", "replaced", "group_dropped")
+
+_PREDICTION = np.dtype(
+    [
+        *[("position", "i8"), ("time", "f8"), ("issued_at", "i8"), ("p_value", "f4"), ("summary", "f4")],
+        *[("rank_0", "f4"), ("rank_1", "f4"), ("group", "i4"), ("calibrate", "?"), ("warming", "?")],
+    ],
+    align=True,
+)
+_LABEL = np.dtype([("value", "f8"), ("row", "i8"), ("calibrate", "?"), ("used", "?")], align=True)
+_ANSWER = np.dtype([("position", "i8"), ("group", "i4")], align=True)
+_SLOT_BYTES = _PREDICTION.itemsize + 32  # with its links and its share of the hash table
+
+
+def room_for_predictions(settings: Settings, task: Task) -> tuple[int, int]:
+    """How many may wait, and the bytes of each."""
+    assert settings.labels is not None
+    each = _SLOT_BYTES + 8 * (task.output_width + len(settings.features)) + task.issued_bytes
+    return min(settings.labels.max_pending, max(settings.labels.max_bytes // each, 1)), each
+
+
+class Pending(Struct):
+    waiting: KeyedQueue
+    predictions: Annotated[np.ndarray, _PREDICTION, 1]
+    pages: Pages
+    held: KeyedQueue
+    labels: Annotated[np.ndarray, _LABEL, 1]
+    label_groups: IntRows  # the group that each label names, as `Batch.group_keys`
+    answered: KeyedQueue
+    answers: Annotated[np.ndarray, _ANSWER, 1]
+    expired_ids: Annotated[np.ndarray, np.uint32, 2]
+
+    most: int  # predictions that wait
+    wait_s: float
+    rows: int  # so far
+    early: int  # held labels that have answered nothing yet
+    repeated: int  # this and the next two are `FATES`
+    unknown: int
+    too_late: int
+    too_old: int  # this and the next three are `EXPIRIES`
+    table_full: int
+    replaced: int
+    group_dropped: int
+    last_too_late_at: int  # a position
+
+    answering: bool  # the last row joined was a label that has another prediction to answer
+    label_calibrates: bool  # that label's own `calibrate`
+
+    def __init__(self, settings: Settings, task: Task) -> None:
+        assert settings.labels is not None
+        self.most = room_for_predictions(settings, task)[0]
+        self.wait_s = settings.labels.wait_s
+        self.waiting = KeyedQueue()
+        self.held = KeyedQueue()
+        self.answered = KeyedQueue()
+        self.predictions = np.zeros(0, _PREDICTION)
+        self.pages = Pages(task.output_width + len(settings.features), task.issued_bytes)
+        self.labels = np.zeros(0, _LABEL)
+        self.label_groups = np.zeros((0, len(settings.group_by)), np.int64)
+        self.answers = np.zeros(0, _ANSWER)
+        self.expired_ids = new_buckets(settings.labels.max_pending)
+
+    def reserve(self, rows: int) -> None:
+        """Allocate all that so many rows can need. If that fails, nothing has changed."""
+        waiting, held, answered = self.waiting, self.held, self.answered
+        most = max(self.most, waiting.count) + 1
+        if (length := waiting.length_for(rows, most)) > len(waiting.links):
+            self.predictions = lengthened(self.predictions, max(length, len(self.predictions)))
+            waiting.lengthen(length)
+        self.pages.reserve(min(waiting.count + rows, most))
+        if (length := held.length_for(rows, HELD_ROWS + 2)) > len(held.links):
+            self.labels, self.label_groups = lengthened(self.labels, length), lengthened(self.label_groups, length)
+            held.lengthen(length)
+        # One label may answer many predictions.
+        if (length := answered.length_for(waiting.count + rows, ANSWERED_IDS + 1)) > len(answered.links):
+            self.answers = lengthened(self.answers, length)
+            answered.lengthen(length)
+
+    def own_next_page(self) -> None:
+        self.pages.own(self.waiting.used if self.waiting.free == NONE else self.waiting.free)
+
+    def fates(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in FATES}
+
+    def expiries(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in EXPIRIES}
+
+    def state(self, slots: Slots) -> dict[str, Any]:
+        """A group is stored as its place among all groups, oldest first, and as -1 if it was dropped."""
+        places = np.full(len(slots.rows) + 1, NONE, np.int32)
+        places[slots.queue.in_order()] = np.arange(slots.queue.count)
+
+        def table(queue: KeyedQueue, records: np.ndarray) -> dict[str, np.ndarray]:
+            order = queue.in_order()
+            columns = {name: records[name][order] for name in records.dtype.names or ()}
+            if "group" in columns:
+                alive = slots.are_held_since(columns["group"], columns["position"])
+                columns["group"] = places[np.where(alive, columns["group"], NONE)]
+            return {"key": queue.links["key"][order], **columns}
+
+        return {
+            "waiting": {**table(self.waiting, self.predictions), "slot": self.waiting.in_order()},
+            "pages": self.pages.state(self.waiting.used),
+            "held": {**table(self.held, self.labels), "group_keys": self.label_groups[self.held.in_order()]},
+            "answered": table(self.answered, self.answers),
+            "expired_ids": self.expired_ids.copy() if self.too_old or self.table_full or self.group_dropped else None,
+            "rows": self.rows,
+            "last_too_late_at": self.last_too_late_at,
+            "fates": self.fates(),
+            "expiries": self.expiries(),
+        }
+
+    def restore_counts(self, state: dict[str, Any]) -> None:
+        self.rows = state["rows"]
+        self.last_too_late_at = state["last_too_late_at"]
+        for name, count in (state["fates"] | state["expiries"]).items():
+            setattr(self, name, count)
+
+    def restore(self, state: dict[str, Any], slots: Slots) -> None:
+        """After the groups, which then have their places as slots."""
+        waiting, held, answered = state["waiting"], state["held"], state["answered"]
+        self.waiting = KeyedQueue(waiting["key"], waiting["slot"])
+        self.predictions = _records(waiting, _PREDICTION, waiting["slot"], self.waiting.used)
+        self.pages.restore(state["pages"])
+        self.held = KeyedQueue(held["key"])
+        self.labels = _records(held, _LABEL, slice(None), len(held["key"]))
+        self.label_groups = np.array(held["group_keys"])
+        self.early = int(np.count_nonzero(~held["used"]))
+        self.answered = KeyedQueue(answered["key"])
+        self.answers = _records(answered, _ANSWER, slice(None), len(answered["key"]))
+        if state["expired_ids"] is not None:
+            self.expired_ids = np.array(state["expired_ids"])
+        groups = waiting["group"]
+        slots.rows["waiting"] = np.bincount(groups[groups != NONE], minlength=len(slots.rows))
+
+
+def _records(columns: dict[str, np.ndarray], dtype: np.dtype, slots: Any, length: int) -> np.ndarray:
+    records = np.zeros(length, dtype)
+    for name in dtype.names or ():
+        records[name][slots] = columns[name]
+    return records

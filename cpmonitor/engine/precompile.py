@@ -1,0 +1,56 @@
+"""A small made-up stream that takes a throwaway engine through every kernel that some settings can need."""
+
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from cpmonitor.conformal.draws import uniforms
+from cpmonitor.conformal.partition.partition import Partition
+from cpmonitor.conformal.window.window import Window
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.settings.settings import Settings
+
+_EVENTS = 600
+
+
+def precompile(settings: Settings) -> None:
+    """Afterwards nothing compiles, loads from the cache or imports a library in mid-stream."""
+    engine, events = Engine(_small(settings)), _events(settings)
+    engine.calibrate(events)
+    if settings.partition:  # the fit may have found nothing to route or to standardise
+        Partition.single_leaf(len(settings.features)).precompile()
+    shifted = {name: events[name] + 1 for name in ("score", "prediction") if name in events}
+    engine.decide(events | shifted)
+    engine = Engine.from_state(engine.state())
+    engine.snapshot()
+    engine.drop("")
+    Window(1).threshold(0, 0.1)
+
+
+def _small(settings: Settings) -> Settings:
+    paths = {name: replace(path, alpha=path.alpha and 0.1) for name, path in settings.paths.items()}
+    partition = settings.partition and replace(settings.partition, min_leaf=10, max_leaves=4, bounds={}, categorical=())
+    return replace(
+        settings,
+        alpha=0.1,
+        window=200,
+        rolling=True,
+        columns={},
+        group_by=("model_version",),
+        pass_through=(),
+        trigger=settings.trigger and replace(settings.trigger, paths=paths),
+        partition=partition,
+    )
+
+
+def _events(settings: Settings) -> dict[str, Any]:
+    feature, noise = uniforms(1, np.arange(2 * _EVENTS)).reshape(2, -1)
+    score = (1 + 9 * (feature > 0.5)) * (1 + noise) / 20
+    events: dict[str, Any] = dict.fromkeys((*settings.features, *settings.cut_columns), feature)
+    events |= dict.fromkeys(settings.score_type.reads, score)
+    events |= {"id": np.arange(_EVENTS).astype(str), "time": np.arange(_EVENTS), "label": score * noise}
+    if settings.label_names:
+        events["label"] = np.array(settings.class_names[:2] or (0, 0))[(noise > 0.5) * 1]
+        events["probs"] = np.tile(score[:, None], len(settings.classes))
+    return events

@@ -1,0 +1,1 @@
+"""What a monitor tells of itself: counters, notices, snapshots and the verdict."""

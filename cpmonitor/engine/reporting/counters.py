@@ -1,0 +1,233 @@
+"""A monitor's running counts of what it issued and how that turned out."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.structs import Floats, IntRows, Ints, Struct
+from cpmonitor.conformal.window.ring import in_order
+from cpmonitor.engine.calibration.decide import is_judged
+from cpmonitor.engine.ingest.batch import SIGNAL, Batch
+from cpmonitor.engine.outputs import INVALID
+from cpmonitor.engine.reporting.snapshot import Histogram
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.kinds import FLAGS, SETS
+
+P_BINS = 200
+RECENT_P_VALUES = 4096
+RECENT_BLOCKS = 512
+TOTALS = (
+    *("warming", "invalid", "vetoed", "flags", "empty", "unbounded"),
+    *("judged", "covered", "unaudited", "unknown_labels", "refused_labels"),
+)
+EDGES = {
+    "p_values": np.arange(1, P_BINS + 1) / P_BINS,
+    "set_sizes": np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 300, 1000, np.inf]),
+    "widths": np.r_[0, [float(f"{digit}e{power}") for power in range(-4, 8) for digit in (1, 2, 5)], np.inf],
+    "delay_events": np.r_[0, 10.0 ** np.arange(10), np.inf],
+    "delay_s": np.array([0, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400, 90 * 86_400, np.inf]),
+}
+
+_ERRORS_IN_A_BLOCK = 10  # expected
+
+
+class Bins(Struct):
+    edges: Floats
+    counts: Ints
+    total: float
+
+    def __init__(self, edges: np.ndarray) -> None:
+        self.edges = edges
+        self.counts = np.zeros(len(edges), np.int64)
+
+    def histogram(self) -> Histogram:
+        return Histogram(self.edges.copy(), self.counts.copy(), self.total)
+
+
+class Counters(Struct):
+    warming: int  # this and the next ten are `TOTALS`
+    invalid: int
+    vetoed: int
+    flags: int
+    empty: int
+    unbounded: int
+    judged: int
+    covered: int
+    unaudited: int
+    unknown_labels: int  # where no prediction waits at all
+    refused_labels: int
+    by_class: IntRows  # judged, covered
+    p_values: Bins  # this and the next four have their `EDGES`
+    set_sizes: Bins
+    widths: Bins
+    delay_events: Bins
+    delay_s: Bins
+    recent_p_values: Floats  # a ring
+    p_value_count: int
+    block_errors: Ints  # a ring
+    blocks: int
+    block_size: int
+    in_block: int
+    errors_in_block: int
+
+    def __init__(self, settings: Settings) -> None:
+        self.refused: Counter[str] = Counter()
+        self.last_refusal: str | None = None
+        self.expected_before = 0.0  # corrects the flags expected by chance for events under an earlier alpha
+        self.by_class = np.zeros((len(settings.label_names), 2), np.int64)
+        for name, edges in EDGES.items():
+            setattr(self, name, Bins(edges))
+        self.recent_p_values = np.zeros(RECENT_P_VALUES)
+        self.block_errors = np.zeros(RECENT_BLOCKS, np.int64)
+        self.block_size = math.ceil(_ERRORS_IN_A_BLOCK / settings.alpha)
+
+    def recent(self) -> tuple[np.ndarray, np.ndarray]:
+        """The newest p-values and the errors in the newest blocks, oldest first."""
+        return in_order(self.recent_p_values, self.p_value_count), in_order(self.block_errors, self.blocks)
+
+    def change_level(self, old: float, new: float, events: int) -> None:
+        self.expected_before += (old - new) * (events - self.warming - self.invalid)
+        self.blocks = self.in_block = self.errors_in_block = 0
+
+    def state(self) -> dict[str, Any]:
+        p_values, block_errors = self.recent()
+        histograms = {name: getattr(self, name) for name in EDGES}
+        return {
+            "totals": {name: getattr(self, name) for name in TOTALS},
+            "refused": dict(self.refused),
+            "last_refusal": self.last_refusal,
+            "expected_before": self.expected_before,
+            "by_class": self.by_class.copy(),
+            "histograms": {
+                name: {"counts": bins.counts.copy(), "total": bins.total} for name, bins in histograms.items()
+            },
+            "recent_p_values": p_values,
+            "block_errors": block_errors,
+            "in_block": self.in_block,
+            "errors_in_block": self.errors_in_block,
+        }
+
+    def restore(self, state: dict[str, Any], old: Settings, new: Settings) -> None:
+        """A class keeps its counts by name."""
+        for name, total in state["totals"].items():
+            setattr(self, name, total)
+        self.refused = Counter(state["refused"])
+        self.last_refusal = state["last_refusal"]
+        self.expected_before = state["expected_before"]
+        by_name = dict(zip(old.label_names, state["by_class"], strict=True))
+        for counts, name in zip(self.by_class, new.label_names, strict=True):
+            counts[:] = by_name.get(name, 0)
+        for name, saved in state["histograms"].items():
+            getattr(self, name).counts[:] = saved["counts"]
+            getattr(self, name).total = saved["total"]
+        self.p_value_count = len(state["recent_p_values"])
+        self.recent_p_values[: self.p_value_count] = state["recent_p_values"]
+        self.blocks = len(state["block_errors"])
+        self.block_errors[: self.blocks] = state["block_errors"]
+        self.in_block = state["in_block"]
+        self.errors_in_block = state["errors_in_block"]
+
+
+@routine
+def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
+    """Count decided rows, and write their statuses and set sizes."""
+    warming = invalid = vetoed = missed = labels = 0
+    for row in range(unsigned(start), unsigned(stop)):
+        is_event, predicts = batch.is_event[row], batch.predicts[row]
+        batch.statuses[row] = batch.warming[row] if predicts else INVALID
+        warming += predicts & batch.warming[row]
+        invalid += is_event & ~predicts
+        vetoed += is_event & batch.vetoed[row]
+        missed += predicts & batch.missed[row]
+        labels += not np.isnan(batch.labels[row])
+    counters.warming += warming
+    counters.invalid += invalid
+    counters.vetoed += vetoed
+    _count_outcomes(counters, batch, start, stop)
+    if batch.emits == FLAGS:
+        counters.flags += missed
+    else:
+        for row in range(start, stop):
+            _count_result(counters, batch, row)
+    for row in range(start, stop if labels else start):
+        if not np.isnan(batch.labels[row]):
+            _count_label(counters, batch, row)
+
+
+@inline
+def width_of(batch: Batch, row: int) -> float:
+    """0 for an empty interval."""
+    width = batch.bounds[row, 1] - batch.bounds[row, 0]
+    return width if width > 0 else 0.0
+
+
+@inline
+def _count_outcomes(counters: Counters, batch: Batch, start: int, stop: int) -> None:
+    """The sums stay in registers, since this is on the path of every event."""
+    bins, block_size = counters.p_values, counters.block_size
+    p_value_count, total = counters.p_value_count, bins.total
+    in_block, errors = counters.in_block, counters.errors_in_block
+    for row in range(unsigned(start), unsigned(stop)):
+        if not is_judged(batch, row):
+            continue
+        p_value = batch.p_values[row]
+        if p_value >= 0:  # a label that met a warming window has none
+            bins.counts[np.uint32(p_value * (P_BINS - 1e-9))] += 1
+            counters.recent_p_values[p_value_count & (RECENT_P_VALUES - 1)] = p_value
+            p_value_count += 1
+            total += p_value
+        in_block += 1
+        errors += batch.missed[row]
+        if in_block == block_size:
+            counters.block_errors[counters.blocks & (RECENT_BLOCKS - 1)] = errors
+            counters.blocks += 1
+            in_block = errors = 0
+    counters.p_value_count, bins.total = p_value_count, total
+    counters.in_block, counters.errors_in_block = in_block, errors
+
+
+@inline
+def _count_result(counters: Counters, batch: Batch, row: int) -> None:
+    size = 0
+    if batch.predicts[row] and batch.emits == SETS:
+        for label in range(batch.members.shape[1]):
+            size += batch.members[row, label]
+        _observe(counters.set_sizes, size)
+        counters.empty += size == 0
+    elif batch.predicts[row]:
+        _observe(counters.widths, width_of(batch, row))
+        counters.empty += batch.bounds[row, 1] < batch.bounds[row, 0]
+        counters.unbounded += width_of(batch, row) == np.inf
+    batch.set_sizes[row] = size
+
+
+@inline
+def _count_label(counters: Counters, batch: Batch, row: int) -> None:
+    label = batch.labels[row]
+    if batch.emits == FLAGS:  # the label only says whether the flag was right
+        judged, covered = True, batch.missed[row] == (label == SIGNAL)
+    else:
+        judged, covered = batch.learns[row], not batch.missed[row]
+    counters.unaudited += not judged
+    if judged:
+        counters.judged += 1
+        counters.covered += covered
+        if len(counters.by_class):
+            counters.by_class[int(label), 0] += 1
+            counters.by_class[int(label), 1] += covered
+    _observe(counters.delay_events, max(batch.seen[row] - batch.positions[row] - 1, 0))
+    if not batch.is_event[row] and not np.isnan(batch.delays_s[row]):
+        _observe(counters.delay_s, max(batch.delays_s[row], 0.0))
+
+
+@inline
+def _observe(bins: Bins, value: float) -> None:
+    below = 0
+    for place in range(unsigned(len(bins.edges))):
+        below += bins.edges[place] < value
+    bins.counts[below] += 1
+    if value < np.inf:
+        bins.total += value

@@ -1,0 +1,227 @@
+"""A monitor's figures at one moment, for metrics, pages and summaries.
+
+A snapshot shares nothing with the engine, so another thread may read it. Counts are totals since the monitor began and
+never fall, unless a comment says "recent". What is costly to work out is left to the reader: see `Diagnostics`.
+"""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.drift import diagnostics
+from cpmonitor.engine.settings.settings import Settings
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One loss of exchangeability. Positions count the monitor's events from 0."""
+
+    group: str
+    source: str  # "scores", or the model output that moved: "prediction", "confidence", "predicted_class", "spread"
+    kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail"
+    size: float  # a shift in standard deviations, a ratio of spreads, or the share of events in a new tail
+    position: int  # of the event that raised the alarm
+    onset: int  # the likeliest position of the change
+    time: float | None  # of the event that raised the alarm, in Unix seconds
+    cells: tuple[str, ...]  # the rules of the leaves, or the classes, in which the scores moved
+    features: tuple[str, ...]  # the features whose own distribution moved at the same time
+    summary: str  # all of the above in a sentence
+    ended: int | None = None  # the position at which the alarm cleared
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Incident":
+        return cls(**{**state, "cells": tuple(state["cells"]), "features": tuple(state["features"])})
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: np.ndarray  # bin i holds the values above edges[i - 1], up to and with edges[i]; the last edge may be inf
+    counts: np.ndarray
+    total: float  # the sum of the finite values
+
+
+@dataclass(frozen=True)
+class Leaf:
+    rule: str  # "mass > 120 and pileup <= 48"; "all" for a single leaf
+    size: int  # scores in the window
+    thresholds: tuple[
+        float, ...
+    ]  # for each of the group's windows, in the score's units, at the leaf's typical features; inf if warming
+    judged: int  # recent flag decisions or labels in this leaf, since the last refit
+    errors: int  # the flags or misses among them
+
+
+@dataclass(frozen=True)
+class ClassWindow:
+    """One window of a group: a class that is calibrated apart, or the only window."""
+
+    name: str  # the class, or ""
+    size: int
+    level: float  # the error level in force: alpha, unless `adapt` or `assurance` moves it
+    threshold: float  # of its largest leaf
+    judged: int  # recent
+    errors: int
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str  # the values of `group_by`, joined by "/"; "" where none was sent
+    warming: bool
+    frozen: bool
+    alarm: bool
+    degraded: bool
+    evidence: float  # the largest detector's statistic over its alarm threshold: an alarm is raised at 1
+    has_baseline: bool  # the thresholds from before an incident are kept
+    baseline_rate: float | None  # the error rate under those
+    windows: tuple[ClassWindow, ...]
+    leaves: tuple[Leaf, ...]
+    trend: bool  # the partition removes a smooth trend, so thresholds also vary inside a leaf
+    instability: float | None  # conformal_tree: the share of scores whose removal changes the tree
+    feature_shifts: dict[str, float]  # Kolmogorov distance of each feature's recent values from those at the fit
+
+
+@dataclass(frozen=True)
+class GroupTotals:
+    """Over all groups, also those that a snapshot does not describe."""
+
+    count: int
+    warming: int  # groups
+    frozen: int
+    evidence: float  # the largest
+    cells: int  # windows and leaves that have judged something lately
+    judged: int  # recent
+    scores: int
+    borrowed: int  # by the present windows
+    effective_scores: float  # the size of the one window whose error rate would spread as much as theirs together
+
+
+@dataclass(frozen=True)
+class Skew:
+    """Events whose time was far from the stream's, and which counted at the stream's time instead."""
+
+    events: int
+    last_s: float  # how far ahead the last of them was; negative if behind
+    last_at: int  # its position
+
+
+@dataclass(frozen=True)
+class PathCounts:
+    passed: int
+    prescaled: int  # passed, and kept by the prescale
+    accepted: int
+    alone: int  # accepted by this path and no other
+    dropped: int  # by the cap
+    level: float | None  # the p-value up to which the path now passes
+    shadow: bool
+
+
+@dataclass(frozen=True)
+class TriggerCounts:
+    """Every event is in exactly one of `accepted`, `rejected`, `dropped` and `invalid`."""
+
+    accepted: int
+    rejected: int
+    dropped: int
+    invalid: int  # invalid and not accepted
+    dead_s: float  # event time during which the cap was closed
+    elapsed_s: float
+    paths: dict[str, PathCounts]
+
+
+@dataclass(frozen=True)
+class LabelCounts:
+    """Labels, and the predictions that wait for them. Coverage is `covered / judged`, and unknown without labels."""
+
+    judged: int
+    covered: int  # for anomalies: labelled signal that was flagged, and labelled background that was not
+    by_class: dict[str, tuple[int, int]]  # (judged, covered); for anomalies, of "background" and "signal"
+    fates: dict[str, int]  # of every label: joined, unaudited, repeated, unknown, too_late, refused
+    pending: int  # predictions that wait for a label
+    early: int  # labels that wait for a prediction
+    expired: dict[str, int]  # predictions that stopped waiting: too_old, table_full, replaced, group_dropped
+    delay_events: Histogram
+    delay_s: Histogram
+    room: int  # predictions that may wait, by `max_pending` and `max_bytes`
+    last_too_late_at: int  # a position
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The side diagnostics, worked out when first read. Each is None until there is enough data."""
+
+    alpha: float
+    p_values: np.ndarray  # the newest ones, in order; for sets and intervals, those of the true labels
+    block_size: int
+    block_errors: np.ndarray  # flags or misses in each of the newest blocks
+    outputs: dict[str, tuple[np.ndarray, np.ndarray]]  # a model output's recent ranks: of all events, of labelled ones
+
+    @cached_property
+    def uniformity(self) -> float | None:
+        """Kolmogorov distance of the recent p-values from uniform."""
+        return diagnostics.distance_from_uniform(self.p_values)
+
+    @cached_property
+    def serial_correlation(self) -> float | None:
+        return diagnostics.serial_correlation(self.p_values)
+
+    @cached_property
+    def recent_errors(self) -> tuple[int, int] | None:
+        """(flags or misses, events judged) over the stretch in which ADWIN finds no change. Imports river."""
+        return diagnostics.stable_stretch(self.block_errors, self.block_size, self.alpha)
+
+    @cached_property
+    def unverified(self) -> str | None:
+        """Why the labelled predictions are no fair sample of all predictions, if they are not."""
+        for name, (everything, labelled) in self.outputs.items():
+            if distance := diagnostics.clear_difference(everything, labelled):
+                return (
+                    f"labelled events differ from all events in their {name.replace('_', ' ')} (Kolmogorov distance "
+                    f"{distance:.2f}); label a random sample, and send calibrate: false with every other label"
+                )
+        return None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    settings: Settings
+    config_hash: str
+    waiting_config: str | None  # the hash of settings that wait for the block's end
+    time: float | None  # the newest event time
+    skew: Skew
+    events: dict[str, int]  # by status
+    refused: dict[str, int]  # invalid events and refused labels, by cause; the causes are a fixed list
+    last_refusal: str | None  # the newest cause with its value, as a sentence; it holds users' text
+    flags: int
+    expected_flags: float  # by chance: alpha for each event with status ok
+    vetoed: int
+    vetoes: tuple[dict[str, tuple[float | None, float | None]], ...]
+    borrowed: int  # decisions for which a starved leaf used an ancestor's scores
+    p_values: Histogram  # 200 equal bins, of events (or true labels) past warming: the coverage-against-nominal curve
+    set_sizes: Histogram | None
+    widths: Histogram | None
+    empty: int  # sets and intervals
+    unbounded: int
+    labels: LabelCounts
+    trigger: TriggerCounts | None
+    groups: tuple[Group, ...]  # all of them, or as many as were asked for: those in the worst state
+    all_groups: GroupTotals
+    evicted_groups: int
+    incident_count: int
+    incidents: tuple[Incident, ...]  # the newest 100, oldest first
+    refits: int
+    failed_refits: int
+    refit_s: float  # processor time in fits since this process began; the one figure that replay does not repeat
+    diagnostics: Diagnostics
+
+    @property
+    def alarm(self) -> bool:
+        return any(group.alarm for group in self.groups)
+
+    @property
+    def degraded(self) -> bool:
+        return any(group.degraded for group in self.groups)

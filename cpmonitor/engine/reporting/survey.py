@@ -1,0 +1,83 @@
+"""A look at every group at once: totals over all of them, and which are in the worst state.
+
+It takes a few nanoseconds for each cell, so a snapshot costs little more than the groups that it describes.
+"""
+
+import math
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, kernel
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.calibration.groups import Groups
+from cpmonitor.engine.reporting.snapshot import GroupTotals
+
+_ROW = np.dtype(
+    [
+        *[("warming", "?"), ("frozen", "?"), ("troubled", "?"), ("evidence", "f8"), ("worst", "f8")],
+        *[("cells", "i8"), ("scores", "i8"), ("judged", "i8"), ("borrowed", "i8"), ("spread", "f8")],
+    ],
+    align=True,
+)
+
+
+def survey(groups: Groups, most: int) -> tuple[GroupTotals, list[Group]]:
+    """The totals, and up to `most` groups, oldest first."""
+    slots = groups.slots.queue.in_order()
+    rows = np.zeros(len(slots), _ROW)
+    _survey(groups, slots, rows)
+    spread, scores = float(rows["spread"].sum()), int(rows["scores"].sum())
+    totals = GroupTotals(
+        count=len(rows),
+        warming=int(rows["warming"].sum()),
+        frozen=int(rows["frozen"].sum()),
+        evidence=float(rows["evidence"].max(initial=0)),
+        cells=int(rows["cells"].sum()),
+        judged=int(rows["judged"].sum()),
+        scores=scores,
+        borrowed=int(rows["borrowed"].sum()),
+        effective_scores=float(rows["judged"].sum()) ** 2 / spread if spread else scores,
+    )
+    if len(rows) > most:
+        slots = slots[np.sort(np.lexsort([-rows["worst"], ~rows["troubled"]])[:most])]
+    return totals, [groups.by_slot[slot] for slot in slots.tolist()]
+
+
+@kernel
+def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray) -> None:
+    for index, slot in enumerate(slots):
+        group, row = groups.by_slot[slot], rows[index]
+        row.warming = True
+        row.frozen = group.is_frozen
+        row.borrowed = group.window.borrowed
+        row.worst = -np.inf
+        for number, ring in enumerate(group.window.rings):
+            judged = group.recent_by_ring[number, 0]
+            row.warming &= ring.size < group.rule.needed
+            row.scores += ring.size
+            row.judged += judged
+            row.spread += judged**2 / (ring.size + 1)
+            _weigh_cell(row, judged, group.recent_by_ring[number, 1], ring.size, group.rule.alpha)
+        leaves = len(group.window.ancestors)
+        for leaf in range(leaves if leaves > 1 else 0):
+            judged = errors = scores = 0
+            for cell in range(leaf, len(group.window.sizes), leaves):
+                judged += group.recent_by_cell[cell, 0]
+                errors += group.recent_by_cell[cell, 1]
+                scores += group.window.sizes[cell]
+            _weigh_cell(row, judged, errors, scores, group.rule.alpha)
+        if group.baseline:
+            row.troubled = group.baseline.degraded
+        if group.alarm:
+            row.troubled |= group.alarm.is_on
+            for detector in group.alarm.detectors:
+                row.evidence = max(row.evidence, detector.capital.sum() / len(detector.capital))
+
+
+@inline
+def _weigh_cell(row: np.record, judged: int, errors: int, scores: int, alpha: float) -> None:
+    """Roughly how far its errors lie above chance. The verdict judges the chosen groups' cells exactly."""
+    if judged:
+        row.cells += 1
+        spread = math.sqrt(max(errors, alpha * judged) * (1 + judged / (scores + 1)))
+        row.worst = max(row.worst, (errors - alpha * judged) / spread)

@@ -1,0 +1,1 @@
+"""One monitor's settings: how they are read, and what a change of them costs."""

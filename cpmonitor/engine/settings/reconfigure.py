@@ -1,0 +1,47 @@
+"""What a change of settings keeps, and what it drops."""
+
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.nonconformity import MODEL_OUTPUTS
+
+_SCORING = ("task", "nonconformity", "classes", "per_class", "stranger", "raps_penalty", "raps_free_ranks", "group_by")
+
+
+def rescored_by(old: Settings, new: Settings, reads_reference: bool = False) -> list[str]:
+    """The changed keys, if any, after which old scores say nothing about new ones."""
+    changed = [key for key in _SCORING if getattr(old, key) != getattr(new, key)]
+    changed += [f"columns.{name}" for name in (*MODEL_OUTPUTS, *new.group_by) if old.column(name) != new.column(name)]
+    if reads_reference and new.score_type.needs_reference:
+        changed.append("reference")
+    return changed
+
+
+def must_read_reference(old: Settings, new: Settings) -> bool:
+    """Whether new settings need more of their reference than was kept of it, even if the file is the same."""
+    new_features = new.partition_basis not in (None, old.partition_basis)
+    keeps_more = old.rolling and not new.rolling
+    return bool(rescored_by(old, new)) or new_features or keeps_more
+
+
+def losses(now: Snapshot, new: Settings, reads_reference: bool = False) -> list[str]:
+    """What a change of settings drops, in sentences."""
+    old, waiting = now.settings, now.labels.pending
+    if changed := rescored_by(old, new, reads_reference):
+        labels = f" and {waiting:,} predictions that wait for labels" if waiting else ""
+        return [f"{', '.join(changed)} changed, so the windows{labels} are dropped"]
+    said = []
+    longest = max((window.size for group in now.groups for window in group.windows), default=0)
+    if reads_reference and not new.rolling:
+        said.append("the windows are filled from the reference again")
+    elif longest > new.window and (new.rolling or longest <= old.window):
+        said.append(f"windows keep their newest {new.window:,} scores")
+    same_features = old.partition_basis == new.partition_basis
+    if old.partition and not same_features:
+        said.append("the fitted partition is dropped; windows keep their scores, as one leaf")
+    if any(group.has_baseline for group in now.groups) and not (same_features and old.alpha == new.alpha):
+        said.append("the thresholds from before the last incident are dropped")
+    if waiting and not new.labels:
+        said.append(f"{waiting:,} predictions stop waiting for labels")
+    if gone := [name for name in old.paths if name not in new.paths]:
+        said.append(f"the counts of the paths {', '.join(gone)} are dropped")
+    return said

@@ -1,0 +1,365 @@
+"""One monitor's settings. The fields are the YAML keys, and every default that follows from another is filled in."""
+
+import hashlib
+import math
+import re
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import NODEFAULT, Meta
+from msgspec.structs import fields, force_setattr
+
+from cpmonitor import limits
+from cpmonitor.conformal.levels import scores_needed
+from cpmonitor.engine.outputs import OF_A_TRIGGER, OF_EVERY_EVENT
+from cpmonitor.engine.settings.convert import Section, convert, seconds
+from cpmonitor.engine.tasks.kinds import FLAGS, SETS, TASK_KINDS, TaskKind
+from cpmonitor.engine.tasks.nonconformity import MODEL_OUTPUTS, NONCONFORMITIES, Nonconformity, names_for
+from cpmonitor.errors import ConfigError, suggestion
+
+Level = Annotated[float, Meta(ge=1e-15, lt=1)]  # counts of some hundred times 1 / alpha must fit in 64 bits
+Positive = Annotated[float, Meta(gt=0, le=1e18)]
+Count = Annotated[int, Meta(ge=1, le=10**18)]
+ClassName = str | int | float | bool
+Cut = tuple[float | None, float | None]  # low <= value <= high, where None is an open end
+
+DERIVED_FEATURES = ("top_probability", "least_probability")
+INPUTS = (*MODEL_OUTPUTS, "id", "time", "label", "calibrate", "model_version", "run", "block")
+UNREADABLE = "a value that Python cannot read".ljust(limits.MAX_TEXT_LENGTH + 1, ".")  # too long for an id or a group
+BINARY_PREFIX = "\\x"
+_NO_PLAIN_TEXT = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")  # control characters, and bytes that are no UTF-8
+_DERIVED_KEYS = (
+    "alpha",
+    "window",
+    "adapt",
+    "nonconformity",
+    "labels",
+    "max_groups",
+)  # their defaults follow from others
+_ERRORS_IN_A_WINDOW = 100  # by default, which holds the realised rate to 10%
+_SCORES_IN_ALL_GROUPS = 10**8  # by default, since every group may begin as a copy of a reference
+
+
+class Labels(Section, frozen=True):
+    wait: str | None = None  # 90d where events carry a time
+    max_pending: Annotated[int, Meta(ge=1, le=limits.MAX_PENDING)] = 10**6
+    max_bytes: Annotated[int, Meta(ge=1024, le=2**50)] = 2**30
+
+    def __post_init__(self) -> None:
+        _ = self.wait_s
+
+    @property
+    def wait_s(self) -> float:
+        return seconds(self.wait or "90d")
+
+
+class Partition(Section, frozen=True):
+    features: Annotated[tuple[str, ...], Meta(min_length=1, max_length=limits.MAX_FEATURES)]
+    method: Literal["smooth_tree", "conformal_tree"] = "smooth_tree"
+    categorical: tuple[str, ...] = ()  # features whose numbers are names; text is a category anyway
+    min_leaf: Count | None = None
+    max_leaves: Annotated[int, Meta(ge=1, le=limits.MAX_LEAVES)] | None = None
+    refit_every: Annotated[int, Meta(ge=16, le=10**18)] | None = None
+    bounds: dict[str, tuple[float, float]] = {}
+
+    def __post_init__(self) -> None:
+        if len(set(self.features)) < len(self.features):
+            raise ValueError(f"features {list(self.features)} name one twice")
+        for name in (*self.bounds, *self.categorical):
+            if name not in self.features:
+                raise ValueError(f"{name!r} is not among the features; {suggestion(name, self.features)}")
+        if self.bounds and self.method != "conformal_tree":
+            raise ValueError("bounds are the root box of method: conformal_tree; smooth_tree needs none")
+        for name, (low, high) in self.bounds.items():
+            if not -math.inf < low < high < math.inf:
+                raise ValueError(f"bounds of {name!r} are [{low}, {high}]; write a finite [low, high]")
+
+
+class Drift(Section, frozen=True):
+    false_alarm_every: str | float | None = None  # a duration, or a number of events
+    on_alarm: Literal["keep", "reset", "freeze"] = "keep"
+
+    def __post_init__(self) -> None:
+        every = self.false_alarm_every
+        if isinstance(every, str) and every.strip()[-1:].isdigit():
+            every = float(every)
+            force_setattr(self, "false_alarm_every", every)
+        if isinstance(every, str):
+            seconds(every)
+        elif every is not None and not 10 <= every <= 1e18:
+            raise ValueError(f"false_alarm_every is {every:g} events; give 10 to 1e18, or a duration such as 30d")
+
+
+class Path(Section, frozen=True):
+    alpha: Level | None = None
+    rate_hz: Positive | None = None
+    always: bool = False
+    contains: ClassName | None = None
+    set_size: Cut | None = None
+    width: Cut | None = None
+    cuts: dict[str, Cut] = {}
+    prescale: Count = 1
+    shadow: bool = False
+
+    def __post_init__(self) -> None:
+        on_results = (self.contains, self.set_size, self.width) != (None, None, None)
+        if (self.alpha is not None) + (self.rate_hz is not None) + self.always + on_results != 1:
+            raise ValueError("a path passes on one of alpha, rate_hz, always, or any of contains, set_size and width")
+        for name, cut in {**self.cuts, "set_size": self.set_size, "width": self.width}.items():
+            if cut is not None:
+                check_cut(name, cut)
+
+    @property
+    def share(self) -> float:
+        """Of the events that pass, the share that the prescale keeps. `rate_hz` is the rate of those kept."""
+        return 1 / self.prescale
+
+    @property
+    def scores_needed(self) -> int:
+        """The least window in which the path can pass an event. `assurance` does not apply to paths."""
+        return scores_needed(self.alpha) if self.alpha else 0
+
+    def check_window(self, name: str, size: int, cause: str) -> None:
+        """`cause` says why a window holds no more than `size` scores."""
+        if size < self.scores_needed:
+            raise ValueError(
+                f"path {name!r} can never fire: alpha {self.alpha:g} needs a window of {self.scores_needed:,} scores "
+                f"or more, and {cause}"
+            )
+
+
+class Trigger(Section, frozen=True):
+    paths: Annotated[dict[str, Path], Meta(min_length=1, max_length=limits.MAX_PATHS)]
+    max_rate_hz: Annotated[int, Meta(ge=1, le=10**7)] | None = None
+    invalid_hz: Annotated[int, Meta(ge=0, le=10**6)] = 0  # accept invalid events up to this rate
+    warming_hz: Annotated[int, Meta(ge=0, le=10**6)] = 0
+
+
+class Settings(Section, frozen=True):
+    task: Literal["anomaly", "classification", "regression"]
+    alpha: Level = 0.0
+    window: Annotated[int, Meta(ge=1, le=limits.MAX_WINDOW)] = 0
+    reference: str | None = None
+    rolling: bool = True
+    ties: Literal["conservative", "random"] = "conservative"
+    assurance: Level | None = None
+    stranger: Literal["larger", "smaller"] = "larger"
+    nonconformity: str | None = None
+    raps_penalty: Annotated[float, Meta(ge=0, le=1e6)] = 0.01
+    raps_free_ranks: Annotated[int, Meta(ge=0, le=limits.MAX_CLASSES)] = 2
+    classes: Annotated[tuple[ClassName, ...], Meta(max_length=limits.MAX_CLASSES)] = ()
+    per_class: bool = True
+    adapt: bool | None = None
+    labels: Labels | None = None
+    columns: dict[str, str] = {}
+    group_by: tuple[str, ...] = ("model_version",)
+    max_groups: Annotated[int, Meta(ge=1, le=limits.MAX_GROUPS)] = 0
+    partition: Partition | None = None
+    drift: Drift | bool = True
+    trigger: Trigger | None = None
+    significance: bool = False
+    pass_through: tuple[str, ...] = ()
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+    def __post_init__(self) -> None:
+        self._fill_defaults()
+        self._check_task()
+        self._check_names()
+        self._check_paths()
+
+    def _fill_defaults(self) -> None:
+        kind = self.kind
+        force_setattr(self, "alpha", self.alpha or kind.default_alpha)
+        window = min(max(round(_ERRORS_IN_A_WINDOW / self.tightest_alpha), 10**4), 10**7)
+        force_setattr(self, "window", self.window or window)
+        force_setattr(self, "max_groups", self.max_groups or min(max(_SCORES_IN_ALL_GROUPS // self.window, 64), 1000))
+        force_setattr(self, "nonconformity", self.nonconformity or names_for(self.task)[0])
+        if self.adapt is None:
+            force_setattr(self, "adapt", kind.needs_labels and self.rolling and self.assurance is None)
+        if kind.needs_labels:
+            force_setattr(self, "labels", self.labels or Labels())
+        if self.drift is True:
+            force_setattr(self, "drift", Drift())
+
+    def _check_task(self) -> None:
+        emits = self.kind.emits
+        if self.nonconformity not in NONCONFORMITIES:
+            choices = filter(None, names_for(self.task) if self.kind.needs_labels else NONCONFORMITIES)
+            raise ValueError(
+                f"nonconformity: {self.nonconformity!r} is not valid; {suggestion(self.nonconformity, choices)}"
+            )
+        if self.score_type.task != self.task:
+            raise ValueError(f"nonconformity {self.nonconformity!r} does not apply to task {self.task!r}")
+        if self.adapt and emits == FLAGS:
+            raise ValueError("adapt steers sets and intervals; for anomalies, a trigger path in rate_hz holds a rate")
+        if self.adapt and self.assurance:
+            raise ValueError("assurance excludes adapt; remove one of them")
+        if emits != FLAGS and (self.significance or self.stranger != "larger"):
+            raise ValueError("significance and stranger apply to task 'anomaly' only")
+        if emits == SETS and len(self.classes) < 2:
+            raise ValueError("classes must list two or more class names, in the order of the probabilities")
+        if emits != SETS and self.classes:
+            raise ValueError(f"classes do not apply to task {self.task!r}")
+
+    def _check_names(self) -> None:
+        if min(len(set(self.class_names)), len(set(self.classes))) < len(self.classes):
+            raise ValueError(f"classes {list(self.classes)} name one twice")
+        known = (*INPUTS, *self.features, *self.group_by, *self.cut_columns, *(f"probs_{c}" for c in self.class_names))
+        for name in self.columns:
+            if name not in known:
+                raise ValueError(f"columns maps our name to yours, and {name!r} is not ours; {suggestion(name, known)}")
+        for name in self.pass_through:
+            if name in self.outputs:
+                raise ValueError(f"pass_through names {name!r}, which is an output column; rename it in the input")
+        for name in {*self.features, *self.cut_columns} & {*DERIVED_FEATURES}:
+            if "probs" not in self.score_type.reads:
+                raise ValueError(f"the feature {name!r} needs a classifier's probabilities")
+
+    def _check_paths(self) -> None:
+        for name, path in self.paths.items():
+            for task, kind in TASK_KINDS.items():
+                if task != self.task and any(getattr(path, key) is not None for key in kind.path_conditions):
+                    raise ValueError(f"the condition of path {name!r} applies to task {task!r} only")
+            if path.contains is not None and (wanted := text_of(path.contains)) not in self.class_names:
+                raise ValueError(f"path {name!r}: {wanted!r} is not a class; {suggestion(wanted, self.class_names)}")
+            path.check_window(name, self.window, f"window is {self.window:,}")
+
+    @property
+    def kind(self) -> TaskKind:
+        return TASK_KINDS[self.task]
+
+    @property
+    def score_type(self) -> type[Nonconformity]:
+        return NONCONFORMITIES[self.nonconformity]
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        return self.trigger.paths if self.trigger else {}
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.partition.features if self.partition else ()
+
+    @property
+    def partition_basis(self) -> object:
+        """A fitted partition means the same under all settings that agree in this."""
+        partition = self.partition
+        return partition and (partition.method, partition.categorical, [(f, self.column(f)) for f in self.features])
+
+    @property
+    def cut_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for path in self.paths.values() for name in path.cuts))
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(map(text_of, self.classes))
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """What a label may be, if it is a name."""
+        return ("background", "signal") if self.kind.emits == FLAGS else self.class_names
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The columns of a decision, before those passed through."""
+        significance = ("significance",) if self.significance else ()
+        return (*OF_EVERY_EVENT, *self.kind.outputs, *significance, *(OF_A_TRIGGER if self.trigger else ()))
+
+    @property
+    def class_windows(self) -> int:
+        """Windows in each group: one for each class that is calibrated apart."""
+        return len(self.classes) if self.classes and self.per_class else 1
+
+    @property
+    def tightest_alpha(self) -> float:
+        return min([self.alpha, *(path.alpha for path in self.paths.values() if path.alpha)])
+
+    @property
+    def scores_needed(self) -> int:
+        """The scores that a window must hold before it stops `warming`."""
+        return scores_needed(self.alpha, self.assurance)
+
+    @property
+    def scores_for_a_leaf(self) -> int:
+        """The scores that a leaf needs to serve the tightest alpha by itself."""
+        return scores_needed(self.tightest_alpha, self.assurance)
+
+    @property
+    def timed(self) -> list[str]:
+        """The settings that the user gave in hertz or as a duration, which need a `time` column."""
+        keys = [f"trigger.paths.{name}.rate_hz" for name, path in self.paths.items() if path.rate_hz]
+        keys += [
+            f"trigger.{key}" for key in ("max_rate_hz", "invalid_hz", "warming_hz") if getattr(self.trigger, key, 0)
+        ]
+        if isinstance(self.drift, Drift) and isinstance(self.drift.false_alarm_every, str):
+            keys.append("drift.false_alarm_every")
+        if self.labels and self.labels.wait:
+            keys.append("labels.wait")
+        return keys
+
+    def column(self, name: str) -> str:
+        """The user's name for one of our columns."""
+        return self.columns.get(name, name)
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self))
+
+    def keywords(self) -> dict[str, Any]:
+        """The fewest that give these settings."""
+        keywords = _without_defaults(self)
+        for key in _DERIVED_KEYS:
+            others = {name: value for name, value in keywords.items() if name != key}
+            with suppress(ConfigError):
+                if key in keywords and convert(others, Settings) == self:
+                    keywords = others
+        return keywords
+
+    def digest(self) -> str:
+        """The config hash. It leaves out keys at their defaults, so that a new key changes no hash, and where the
+        reference file lies, so that it is the same on every machine.
+        """
+        keywords = {name: value for name, value in _without_defaults(self).items() if name != "reference"}
+        return hashlib.sha256(msgspec.json.encode(keywords)).hexdigest()[:12]
+
+
+def _without_defaults(value: Any) -> Any:
+    if isinstance(value, Section):
+        given = {field.name: getattr(value, field.name) for field in fields(value)}
+        defaults: Any = {field.name: field.default if field.default is not NODEFAULT else {} for field in fields(value)}
+        return {name: _without_defaults(given[name]) for name in sorted(given) if given[name] != defaults[name]}
+    if isinstance(value, dict):
+        return {name: _without_defaults(item) for name, item in value.items()}
+    return value
+
+
+def check_cut(name: str, cut: Cut) -> None:
+    low, high = cut_ends(cut)
+    if not low <= high:
+        raise ValueError(f"the range of {name!r} is {list(cut)}; write [low, high], with null for an open end")
+
+
+def cut_ends(cut: Cut) -> tuple[float, float]:
+    return (-math.inf if cut[0] is None else cut[0], math.inf if cut[1] is None else cut[1])
+
+
+def text_of(value: object) -> str:
+    r"""One spelling for a name that may arrive as text, a number or a boolean: 1, 1.0 and "1" are the same name.
+
+    Bytes that are no plain text are spelled in hexadecimal, and the result can always be written as UTF-8.
+
+    >>> print(text_of(b"v1"), text_of(bytes([255, 0])))
+    v1 \xff00
+    """
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, bytes | bytearray | memoryview):
+        text = str(value, "utf-8", "surrogateescape")
+        return BINARY_PREFIX + value.hex() if _NO_PLAIN_TEXT.search(text) else text
+    try:
+        text = str(value)
+    except ValueError:  # Python spells no integer of over 4,300 digits in decimal
+        return hex(value) if isinstance(value, int) else UNREADABLE
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,131 @@
+"""The one compiled pass over a batch, in stream order: admit, join, decide, count.
+
+The pass takes a piece of the batch through every stage before it begins the next, so a single event is a batch of one.
+It returns to Python only with a request for something rare, and then goes on from where it was.
+"""
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, kernel
+from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.engine.calibration.decide import decide_run, score_labels
+from cpmonitor.engine.calibration.groups import Groups
+from cpmonitor.engine.calibration.slots import assign
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.event_time import EventClock, advance
+from cpmonitor.engine.labels.join import join, remember
+from cpmonitor.engine.labels.pending import Pending
+from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled, rank_predictions
+from cpmonitor.engine.reporting.counters import Counters, count
+from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
+from cpmonitor.engine.trigger import Menu, run_menu
+
+# What the pass asks for.
+DONE = 0
+NEW_GROUP = 1  # for the first row that is not admitted
+OWN_PAGE = 2  # for the first row that is not joined
+TEND_LAST = 3  # the group of the last row that is decided
+TEND_NEXT = 4  # the group of the first row that is not
+
+_PIECE = 1024  # rows, whose columns stay in the processor's cache from stage to stage
+
+
+class Stages(Struct):
+    batch: Batch
+    groups: Groups
+    clock: EventClock
+    pending: Pending | None
+    selection_bias: SelectionBias
+    counters: Counters
+    menu: Menu | None
+    per_class: bool
+
+
+@kernel
+def go_on(stages: Stages) -> int:
+    batch = stages.batch
+    while True:
+        if batch.decided < batch.joined:
+            request = _decide(stages.groups, batch)
+        elif batch.counted < batch.decided:
+            request = _count(stages, batch)
+        elif batch.joined < batch.admitted:
+            request = _join(stages, batch)
+        elif batch.admitted < batch.size:
+            request = _admit(stages, batch)
+        else:
+            return DONE
+        if request != DONE:
+            return request
+
+
+@inline
+def _admit(stages: Stages, batch: Batch) -> int:
+    start = batch.admitted
+    stop = batch.admitted = assign(stages.groups.slots, batch, start, min(start + _PIECE, batch.size))
+    advance(stages.clock, batch, start, stop)
+    if batch.emits != FLAGS:
+        rank_predictions(stages.selection_bias, batch, start, stop)
+    return NEW_GROUP if stop == start else DONE
+
+
+@inline
+def _join(stages: Stages, batch: Batch) -> int:
+    start, stop = batch.joined, batch.admitted
+    if stages.pending:
+        stop = join(stages.pending, stages.groups.slots, batch, start, stop)
+    else:
+        for row in range(start, stop):
+            if not batch.is_event[row] and not np.isnan(batch.labels[row]):
+                stages.counters.unknown_labels += 1
+                batch.labels[row] = np.nan
+    score_labels(batch, stages.per_class, start, stop)
+    batch.joined = stop
+    return OWN_PAGE if stop == start else DONE
+
+
+@inline
+def _decide(groups: Groups, batch: Batch) -> int:
+    """The next run of one group's rows, or one row that has nothing to decide."""
+    start = batch.decided
+    if not (batch.predicts[start] or batch.learns[start]):
+        if batch.is_event[start]:
+            _leave_blank(batch, start)
+        batch.decided += 1
+        return DONE
+    slot, stop = batch.groups[start], start + 1
+    while stop < batch.joined and batch.groups[stop] == slot and (batch.predicts[stop] or batch.learns[stop]):
+        stop += 1
+    stop, must_tend = decide_run(groups.by_slot[slot], batch, start, stop)
+    if stop == start:
+        return TEND_NEXT
+    groups.slots.rows[slot].last_seen = batch.seen[stop - 1]
+    batch.decided = stop
+    return TEND_LAST if must_tend else DONE
+
+
+@inline
+def _leave_blank(batch: Batch, row: int) -> None:
+    batch.leaves[row] = -1
+    batch.drift[row] = batch.warming[row] = batch.missed[row] = False
+    batch.p_values[row] = np.nan
+    for label in range(batch.members.shape[1]):
+        batch.members[row, label] = False
+    if batch.emits == INTERVALS:
+        batch.bounds[row, 0] = batch.bounds[row, 1] = np.nan
+
+
+@inline
+def _count(stages: Stages, batch: Batch) -> int:
+    start, stop = batch.counted, batch.decided
+    count(stages.counters, batch, start, stop)
+    if batch.emits != FLAGS:
+        note_labelled(stages.selection_bias, batch, start, stop)
+    if stages.menu:
+        run_menu(stages.menu, batch, start, stop)
+    batch.counted = stop
+    if stages.pending:
+        remember(stages.pending, batch, start, stop)
+        if stages.pending.answering:  # the last row is a label that goes round again, for its next prediction
+            batch.joined = batch.decided = batch.counted = stop - 1
+    return DONE

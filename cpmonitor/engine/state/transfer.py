@@ -1,0 +1,94 @@
+"""A pipeline's state as plain data, and back, under the same settings or under new ones. `schema` declares its layout.
+
+The state holds what was observed (scores, counts, fitted arrays) and no index, so it does not depend on how the kernels
+are tuned.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.engine.pipeline import Pipeline
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.reconfigure import rescored_by
+from cpmonitor.engine.settings.settings import Settings
+
+
+def state_of(pipeline: Pipeline) -> dict[str, Any]:
+    features = pipeline.reader.features
+    return {
+        "settings": pipeline.settings.to_dict(),
+        "position": pipeline.position,
+        "referenced": pipeline.referenced,
+        "clock": pipeline.clock.state(),
+        "neighbours": pipeline.task.nonconformity.state(),
+        "categories": {name: list(known) for name, known in features.categories.items()},
+        "vetoes": [{name: list(cut) for name, cut in region.items()} for region in features.vetoes],
+        **pipeline.groups.state(),
+        "pending": pipeline.pending and pipeline.pending.state(pipeline.groups.slots),
+        "selection_bias": pipeline.selection_bias.state(),
+        "trigger": pipeline.menu and pipeline.menu.state(),
+        "counters": pipeline.counters.state(),
+        "log": pipeline.log.state(),
+    }
+
+
+def pipeline_from(state: dict[str, Any]) -> Pipeline:
+    pipeline = Pipeline(convert(state["settings"], Settings))
+    carry_over(pipeline, state)
+    return pipeline
+
+
+def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
+    """Give a new pipeline, which may have read its reference, all of a state that applies under its own settings."""
+    old, new = convert(state["settings"], Settings), pipeline.settings
+    _carry_counts(pipeline, state, old)
+    read = pipeline.groups.references
+    if rescored_by(old, new, reads_reference=read.fingerprint is not None):
+        pipeline.groups.slots.rows["last_seen"][: len(pipeline.groups)] = pipeline.position
+        pipeline.log.borrowed += sum(saved["group"]["borrowed"] for saved in state["groups"])
+    else:
+        same_features = old.partition_basis == new.partition_basis
+        _carry_calibration(pipeline, state, old, same_features)
+        if read.fingerprint is not None:
+            # Format 1 kept no fingerprint, so the same file is read once more. That changes no window.
+            read_before = state["reference_fingerprint"] is None and old.reference == new.reference and same_features
+            pipeline.groups.adopt(read, pipeline.position, replaces_windows=not (new.rolling or read_before))
+    going_on = [group.alarm.incident for group in pipeline.groups if group.alarm and group.alarm.incident]
+    for incident in [each for each in pipeline.log.incidents if each.ended is None and each not in going_on]:
+        pipeline.log.report(replace(incident, ended=pipeline.position), incident, "its group is no longer watched")
+
+
+def _carry_counts(pipeline: Pipeline, state: dict[str, Any], old: Settings) -> None:
+    new = pipeline.settings
+    pipeline.position = state["position"]
+    pipeline.referenced += state["referenced"]
+    pipeline.clock.restore(state["clock"])
+    pipeline.reader.set_vetoes([{name: tuple(cut) for name, cut in region.items()} for region in state["vetoes"]])
+    pipeline.counters.restore(state["counters"], old, new)
+    if old.alpha != new.alpha:
+        pipeline.counters.change_level(old.alpha, new.alpha, pipeline.position)
+    pipeline.log.restore(state["log"])
+    if pipeline.menu and state["trigger"]:
+        pipeline.menu.restore(state["trigger"], old)
+    if pipeline.pending and state["pending"]:
+        pipeline.pending.restore_counts(state["pending"])
+
+
+def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings, same_features: bool) -> None:
+    if same_features:
+        pipeline.context.categories.update({name: list(known) for name, known in state["categories"].items()})
+    pipeline.task.nonconformity.restore(state["neighbours"])
+    pipeline.selection_bias.restore(state["selection_bias"])
+    pipeline.groups.restore(state, old)
+    if pipeline.pending and (pending := state["pending"]):
+        if not same_features:
+            pending = {**pending, "pages": [_without_features(page, pipeline) for page in pending["pages"]]}
+        pipeline.pending.restore(pending, pipeline.groups.slots)
+
+
+def _without_features(page: dict[str, np.ndarray], pipeline: Pipeline) -> dict[str, np.ndarray]:
+    outputs = page["numbers"][:, : pipeline.task.output_width]
+    missing = np.full((len(outputs), len(pipeline.settings.features)), np.nan)
+    return {**page, "numbers": np.hstack([outputs, missing])}

@@ -1,0 +1,28 @@
+"""Anomalies: a p-value and a flag for each score. A label only says whether the event was signal."""
+
+import numpy as np
+
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.coerce import Column
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.task import Columns, LabelIndices, Task
+
+
+class Anomaly(Task):
+    output_width = 1
+    issued_bytes = 1
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._labels = LabelIndices({"0": 0, "false": 0, "1": 1, "true": 1})
+
+    def read_labels(self, column: Column) -> np.ndarray:
+        return self._labels.of(column)
+
+    def results(self, batch: Batch, size: int) -> Columns:
+        columns = {"p_value": batch.p_values[:size].copy(), "flag": batch.missed[:size].copy()}
+        if self.settings.significance:
+            from scipy.special import ndtri
+
+            columns["significance"] = -ndtri(columns["p_value"])
+        return columns

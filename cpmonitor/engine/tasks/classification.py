@@ -1,0 +1,60 @@
+"""Classification: a set of classes for each prediction."""
+
+import numpy as np
+
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, Table, marked, matrix, numbers
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.task import Columns, LabelIndices, Task
+
+_SAME_CLASS = {"0": "false", "1": "true", "false": "0", "true": "1"}
+
+
+class Classification(Task):
+    bad_label = "undeclared_label"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.output_width = self.issued_bytes = len(settings.classes)
+        (self._matrix,) = self.required
+        self._by_class = [f"probs_{name}" for name in settings.class_names] if self._matrix == "probs" else []
+        self._binary = len(self._by_class) == 2
+        indices = {name: index for index, name in enumerate(settings.class_names)}
+        aliases = {_SAME_CLASS[name]: index for name, index in indices.items() if name in _SAME_CLASS}
+        self._labels = LabelIndices(aliases | indices)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self._matrix, *self._by_class)
+
+    def missing(self, table: Table) -> str | None:
+        if self._matrix in table:
+            return None
+        absent = [name for name in self._by_class if name not in table]
+        if len(absent) == len(self._by_class):
+            return self._matrix
+        one_is_enough = self._binary
+        return absent[0] if absent and not one_is_enough else None
+
+    def read(self, table: Table, sent: np.ndarray) -> None:
+        """A row may use `probs` or the columns for each class. With two classes, one probability is enough."""
+        sent[:] = matrix(table[self._matrix], sent.shape[1]) if self._matrix in table else ABSENT
+        if self._binary and np.count_nonzero(lone := marked(sent[:, 0], MISSHAPEN)):
+            sent[lone, 0] = ABSENT
+            sent[lone, 1] = matrix(table[self._matrix], 1)[lone, 0]
+        if not table.keys().isdisjoint(self._by_class):
+            for values, name in zip(sent.T, self._by_class, strict=True):
+                if name in table:
+                    np.copyto(values, numbers(table[name]), where=marked(values, ABSENT))
+        if self._binary:
+            other = sent[:, ::-1]
+            np.copyto(sent, 1 - other, where=marked(sent, ABSENT) & ~np.isnan(other))
+
+    def column_of(self, index: int, table: Table) -> str:
+        return self._by_class[index] if self._by_class and self._by_class[index] in table else self._matrix
+
+    def read_labels(self, column: Column) -> np.ndarray:
+        return self._labels.of(column)
+
+    def results(self, batch: Batch, size: int) -> Columns:
+        return {"set": batch.members[:size].copy(), "set_size": batch.set_sizes[:size].copy()}

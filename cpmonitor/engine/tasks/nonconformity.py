@@ -1,0 +1,232 @@
+"""The table of nonconformity scores. To add one, write its class here and list it in `NONCONFORMITIES`.
+
+A score turns the model's outputs, as they were `sent`, into the `outputs` that its task calibrates:
+- anomaly: the score, where larger is stranger;
+- classification: a score for each class;
+- regression: a band's low end, its high end and a scale. A label's score is how far it lies outside, over the scale.
+
+It also writes `summaries`: the model's outputs in a number or two, which are watched for drift without labels.
+Kernels are imported where they are called, so that reading a config does not load Numba.
+"""
+
+import sys
+from statistics import mode
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cpmonitor.errors import InputError
+
+if TYPE_CHECKING:
+    from cpmonitor.engine.settings.settings import Settings
+
+_MOST_NEIGHBOURS = 10_000
+
+
+class Allowed(NamedTuple):
+    """The range of a column's values, and the cause for which any other is refused."""
+
+    low: float
+    high: float
+    cause: str
+
+
+ANY_NUMBER = Allowed(-np.inf, np.inf, "not_a_number")
+FINITE = Allowed(-sys.float_info.max, sys.float_info.max, "not_finite")
+POSITIVE = Allowed(5e-324, sys.float_info.max, "bad_scale")
+PROBABILITY = Allowed(0, 1.001, "bad_probability")  # single precision may round one above 1
+
+
+class Scoring(NamedTuple):
+    """The rows of a batch. `outputs` and `summaries` are to be written, and `summaries` is by name and then row."""
+
+    sent: np.ndarray
+    positions: np.ndarray
+    outputs: np.ndarray
+    summaries: np.ndarray
+
+
+class Nonconformity:
+    task: str
+    reads: dict[str, Allowed]
+    summary_names: tuple[str, ...] = ()
+    needs_reference = False
+
+    def __init__(self, settings: "Settings") -> None:
+        self.settings = settings
+
+    @property
+    def width(self) -> int:
+        """The numbers that are sent for each event."""
+        return len(self.reads)
+
+    def score(self, rows: Scoring) -> None:
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Any] | None:
+        """What was fitted on a reference."""
+        return None
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        pass
+
+
+class AsSent(Nonconformity):
+    task = "anomaly"
+    reads = {"score": ANY_NUMBER}
+
+    def score(self, rows: Scoring) -> None:
+        rows.outputs[:] = rows.sent if self.settings.stranger == "larger" else -rows.sent
+
+
+class Absolute(Nonconformity):
+    task = "regression"
+    reads = {"prediction": FINITE}
+    summary_names = ("prediction",)
+
+    def score(self, rows: Scoring) -> None:
+        rows.outputs[:, 0] = rows.outputs[:, 1] = rows.summaries[0] = rows.sent[:, 0]
+        rows.outputs[:, 2] = 1
+
+
+class Normalized(Nonconformity):
+    task = "regression"
+    reads = {"prediction": FINITE, "scale": POSITIVE}
+    summary_names = ("prediction", "spread")
+
+    def score(self, rows: Scoring) -> None:
+        rows.outputs[:, 0] = rows.outputs[:, 1] = rows.summaries[0] = rows.sent[:, 0]
+        rows.outputs[:, 2] = rows.summaries[1] = rows.sent[:, 1]
+
+
+class QuantileRegression(Nonconformity):
+    task = "regression"
+    reads = {"lower": FINITE, "upper": FINITE}
+    summary_names = ("prediction", "spread")
+
+    @np.errstate(over="ignore")
+    def score(self, rows: Scoring) -> None:
+        lower, upper = rows.sent.T
+        rows.outputs[:, :2] = rows.sent
+        rows.outputs[:, 2] = 1
+        rows.summaries[0] = lower / 2 + upper / 2
+        rows.summaries[1] = upper - lower
+
+
+class OfProbabilities(Nonconformity):
+    task = "classification"
+    reads = {"probs": PROBABILITY}
+    summary_names = ("confidence", "predicted_class")
+
+    def __init__(self, settings: "Settings") -> None:
+        from cpmonitor.conformal.scores import note_likeliest
+
+        super().__init__(settings)
+        self._note_likeliest = note_likeliest
+
+    @property
+    def width(self) -> int:
+        return len(self.settings.classes)
+
+    def score(self, rows: Scoring) -> None:
+        self._note_likeliest(rows.sent, rows.summaries[0], rows.summaries[1])
+        rows.outputs[:] = self.of_each_class(rows.sent, rows.positions)
+
+    def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class LeastAmbiguous(OfProbabilities):
+    def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return 1 - probs
+
+
+class AdaptiveSets(OfProbabilities):
+    @property
+    def penalty(self) -> float:
+        return 0.0
+
+    def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        from cpmonitor.conformal.draws import Purpose, stream, uniforms
+        from cpmonitor.conformal.scores import adaptive
+
+        draws = uniforms(stream(self.settings.seed, Purpose.ADAPTIVE_SETS), positions)
+        return adaptive(probs, draws, self.penalty, self.settings.raps_free_ranks)
+
+
+class RegularisedSets(AdaptiveSets):
+    @property
+    def penalty(self) -> float:
+        return self.settings.raps_penalty
+
+
+class Neighbours(Nonconformity):
+    """Half of the first reference becomes the neighbours, and never joins a window."""
+
+    task = "classification"
+    reads = {"embedding": FINITE}
+    summary_names = ("confidence", "predicted_class")
+    needs_reference = True
+
+    def __init__(self, settings: "Settings") -> None:
+        super().__init__(settings)
+        self.restore(None)
+
+    @property
+    def width(self) -> int:
+        if not self.fitted:
+            raise InputError("nonconformity: knn needs labelled embeddings first; set reference, or call calibrate")
+        return len(self._points)
+
+    @property
+    def fitted(self) -> bool:
+        return len(self._labels) > 0
+
+    @staticmethod
+    def usual_width(embeddings: np.ndarray) -> int:
+        widths = [len(row) if hasattr(row, "__len__") else 1 for row in embeddings if row is not None]
+        return max(mode(widths or [1]), 1)
+
+    def fit(self, points: np.ndarray, labels: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Returns the rows that became neighbours."""
+        from cpmonitor.conformal.draws import Purpose, stream, uniforms
+
+        share = min(0.5, _MOST_NEIGHBOURS / len(points))
+        taken = uniforms(stream(self.settings.seed, Purpose.NEIGHBOURS), positions) < share
+        taken &= np.isfinite(points).all(axis=1) & ~np.isnan(labels)
+        if not taken.any():
+            raise InputError(f"too few of the reference's {len(points):,} rows have an embedding and a declared label")
+        self.restore({"points": np.ascontiguousarray(points[taken].T), "labels": labels[taken].astype(np.int64)})
+        return taken
+
+    def score(self, rows: Scoring) -> None:
+        from cpmonitor.conformal.scores import neighbour_ranks
+
+        rows.outputs[:] = neighbour_ranks(rows.sent, self._points, self._labels, rows.outputs.shape[1])
+        rows.summaries[0] = np.partition(rows.outputs, 1, axis=1)[:, 1]
+        rows.summaries[1] = rows.outputs.argmin(axis=1)
+
+    def state(self) -> dict[str, Any] | None:
+        return {"points": self._points, "labels": self._labels} if self.fitted else None
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        self._points = state["points"] if state else np.zeros((0, 0))
+        self._labels = state["labels"] if state else np.zeros(0, np.int64)
+
+
+# The first of each task is its default. An anomaly score has no name, because there is no choice.
+NONCONFORMITIES: dict[str | None, type[Nonconformity]] = {
+    None: AsSent,
+    "lac": LeastAmbiguous,
+    "aps": AdaptiveSets,
+    "raps": RegularisedSets,
+    "knn": Neighbours,
+    "absolute": Absolute,
+    "normalized": Normalized,
+    "cqr": QuantileRegression,
+}
+MODEL_OUTPUTS = tuple(dict.fromkeys(name for score in NONCONFORMITIES.values() for name in score.reads))
+
+
+def names_for(task: str) -> list[str | None]:
+    return [name for name, score in NONCONFORMITIES.items() if score.task == task]

@@ -1,0 +1,83 @@
+"""What the engine asks of a task: to read the model's outputs and the labels, and to name its results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, name_of, numbers
+from cpmonitor.engine.settings.settings import Settings
+
+Columns = dict[str, np.ndarray]
+
+
+class Task:
+    output_width: int  # see `nonconformity`
+    raw_width = 1  # see `partition.centred`
+    issued_bytes: int  # of a result, as it waits for its label
+    bad_label = "bad_label"  # the cause for which a label is refused
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.nonconformity = settings.score_type(settings)
+        self.required = tuple(self.nonconformity.reads)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that the model's outputs may come in."""
+        return self.required
+
+    def missing(self, table: Table) -> str | None:
+        for name in self.required:
+            if name not in table:
+                return name
+        return None
+
+    def read(self, table: Table, sent: np.ndarray) -> None:
+        """Write the model's outputs, by row."""
+        for index, name in enumerate(self.required):
+            sent[:, index] = numbers(table[name]) if name in table else ABSENT
+
+    def column_of(self, index: int, table: Table) -> str:
+        """The column from which `read` took a row's number at this index."""
+        return self.required[index]
+
+    def read_labels(self, column: Column) -> np.ndarray:
+        """NaN where there is none, and GARBLED or infinite where it is bad. A class is its index."""
+        raise NotImplementedError
+
+    def results(self, batch: Batch, size: int) -> Columns:
+        """The task's output columns, as copies."""
+        raise NotImplementedError
+
+
+class LabelIndices(dict[Any, float]):
+    """Labels that are names, as indices. It remembers each spelling that it has met, if that is a good one."""
+
+    _MOST_SPELLINGS = 1 << 16
+
+    def __init__(self, indices: Mapping[str, int]) -> None:
+        self._indices = indices
+
+    def of(self, column: Column) -> np.ndarray:
+        if isinstance(column, list) or (isinstance(column, np.ndarray) and column.ndim == 1):
+            items = column if isinstance(column, list) else column.tolist()
+            try:
+                return np.fromiter(map(self.__getitem__, items), np.float64, len(items))
+            except TypeError:  # some value is a list or the like
+                pass
+        names, which = distinct(column)
+        return np.array([self[name] for name in names], float)[which]
+
+    def __missing__(self, value: Any) -> float:
+        if value is None or (isinstance(value, float) and value != value):
+            return np.nan
+        name = name_of(value)
+        truth = name.lower() if name.lower() in ("true", "false") else name
+        for spelling in (name, name.strip(), name.removesuffix(".0"), truth):
+            if spelling in self._indices:
+                if len(self) < self._MOST_SPELLINGS:
+                    self[value] = self._indices[spelling]
+                return self._indices[spelling]
+        return GARBLED if name.strip() else np.nan

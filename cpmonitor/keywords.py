@@ -1,0 +1,103 @@
+"""The types of what `Monitor` takes and returns, for editors and type checkers. docs/config.md explains each key."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NotRequired, Required, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpmonitor.engine.settings.settings import ClassName
+
+Events = Any  # a dict of columns, a DataFrame or an Arrow table
+Range = Sequence[float | None]  # [low, high], where None is an open end
+
+
+class LabelKeys(TypedDict, total=False):
+    wait: str
+    max_pending: int
+    max_bytes: int
+
+
+class PartitionKeys(TypedDict, total=False):
+    features: Required[Sequence[str]]
+    method: Literal["smooth_tree", "conformal_tree"]
+    categorical: Sequence[str]
+    min_leaf: int
+    max_leaves: int
+    refit_every: int
+    bounds: Mapping[str, Sequence[float]]
+
+
+class DriftKeys(TypedDict, total=False):
+    false_alarm_every: str | float
+    on_alarm: Literal["keep", "reset", "freeze"]
+
+
+class PathKeys(TypedDict, total=False):
+    alpha: float
+    rate_hz: float
+    always: bool
+    contains: ClassName
+    set_size: Range
+    width: Range
+    cuts: Mapping[str, Range]
+    prescale: int
+    shadow: bool
+
+
+class TriggerKeys(TypedDict, total=False):
+    paths: Required[Mapping[str, PathKeys]]
+    max_rate_hz: int
+    invalid_hz: int
+    warming_hz: int
+
+
+class Keywords(TypedDict, total=False):
+    """Those of `Monitor`."""
+
+    task: Literal["anomaly", "classification", "regression"]
+    alpha: float | None
+    window: int | None
+    reference: str | Path | None
+    rolling: bool
+    ties: Literal["conservative", "random"]
+    assurance: float | None
+    stranger: Literal["larger", "smaller"]
+    nonconformity: str | None
+    raps_penalty: float
+    raps_free_ranks: int
+    classes: Sequence[ClassName]
+    per_class: bool
+    adapt: bool | None
+    labels: LabelKeys | None
+    columns: Mapping[str, str] | None
+    group_by: Sequence[str]
+    max_groups: int | None
+    partition: PartitionKeys | None
+    drift: DriftKeys | bool
+    trigger: TriggerKeys | None
+    significance: bool
+    pass_through: Sequence[str]
+    seed: int
+
+
+class Results(TypedDict):
+    """A dict of arrays with a row for each event, which are the caller's to keep and to write to.
+
+    Columns that are passed through follow these.
+    """
+
+    id: NDArray[Any]  # as sent, or else the event's position
+    status: NDArray[np.str_]  # "ok", "warming" or "invalid"
+    leaf: NDArray[np.int32]
+    drift: NDArray[np.bool_]  # the group's alarm is on
+    p_value: NotRequired[NDArray[np.float64]]  # this and the next two: anomalies
+    flag: NotRequired[NDArray[np.bool_]]
+    significance: NotRequired[NDArray[np.float64]]
+    set: NotRequired[NDArray[np.object_]]  # a tuple of class names
+    set_size: NotRequired[NDArray[np.int32]]
+    lower: NotRequired[NDArray[np.float64]]  # this and the next: regression
+    upper: NotRequired[NDArray[np.float64]]
+    accept: NotRequired[NDArray[np.bool_]]  # this and the next: with a trigger
+    paths: NotRequired[NDArray[np.int64]]  # bit i: path i fired
