@@ -18,7 +18,7 @@ from benchmarks import streams
 from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import ANOMALY, BATCH, CASES, Case, Run, as_arrow, rows
 from benchmarks.traffic import Pump, ends, payloads, serving
-from cpmonitor.formats.writers import open_writer
+from cpmonitor.formats.files.writers import open_writer
 from tests.daemons import COMMAND
 
 

@@ -10,7 +10,7 @@ import zmq
 from benchmarks.measure import Options, resident_mb, row, table
 from benchmarks.streams import ANOMALY, BATCH
 from benchmarks.traffic import Pump, decisions_in, ends, payloads, peer, serving
-from cpmonitor.formats.envelope import Tag, request
+from cpmonitor.formats.wire.envelope import Tag, request
 
 
 def billion(options: Options) -> None:

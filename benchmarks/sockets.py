@@ -15,7 +15,7 @@ from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, CASES_NOTE, Run
 from benchmarks.traffic import OUTPUT_OF, Pump, ends, payloads, serving
 from cpmonitor import Client
-from cpmonitor.formats import wire
+from cpmonitor.formats.wire import codecs as wire
 from tests.daemons import free_address
 
 HEADER = [f"Batch {size:,}" for size in BATCHES]

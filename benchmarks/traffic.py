@@ -16,7 +16,7 @@ import zmq
 
 from benchmarks.measure import Options
 from benchmarks.streams import BATCH, Case, as_arrow
-from cpmonitor.formats.sections import struct_type
+from cpmonitor.formats.config.sections import struct_type
 from tests.daemons import Daemon
 
 EVENT_FIELDS = {"score": "float64"}

@@ -11,7 +11,7 @@ from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import ClassName, Settings
 from cpmonitor.errors import StateError
-from cpmonitor.formats import reference as reference_file
+from cpmonitor.formats.files import reference as reference_file
 from cpmonitor.keywords import DriftKeys, Events, Keywords, LabelKeys, PartitionKeys, Results, TriggerKeys
 
 
@@ -189,14 +189,14 @@ class Monitor:
 
     def save(self, path: str | Path) -> None:
         """Write the whole state, atomically, in the daemon's checkpoint format."""
-        from cpmonitor.formats.checkpoint import write_checkpoint
+        from cpmonitor.formats.storage.checkpoint import write_checkpoint
 
         write_checkpoint(path, {"monitors": {"monitor": self._engine.state()}})
 
     @classmethod
     def load(cls, path: str | Path, name: str | None = None) -> Self:
         """Read what `save` or a daemon wrote, in this release or an earlier one. `name` picks a daemon's monitor."""
-        from cpmonitor.formats.checkpoint import read_checkpoint
+        from cpmonitor.formats.storage.checkpoint import read_checkpoint
 
         states = read_checkpoint(path)["monitors"]
         if name not in states and (name is not None or len(states) != 1):

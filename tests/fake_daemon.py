@@ -8,8 +8,8 @@ from fake_disk import FakeDisk
 
 from cpmonitor.cli import status
 from cpmonitor.engine.settings.convert import convert, seconds
-from cpmonitor.formats.sections import Config
-from cpmonitor.formats.store import Store
+from cpmonitor.formats.config.sections import Config
+from cpmonitor.formats.storage.store import Store
 from cpmonitor.service.control import Control
 from cpmonitor.service.loop import Loop
 from cpmonitor.service.orders import Answer, Order

@@ -13,7 +13,7 @@ import pytest
 from commands import succeeds
 
 from cpmonitor.engine.settings import settings
-from cpmonitor.formats.config import load_config
+from cpmonitor.formats.config.loader import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

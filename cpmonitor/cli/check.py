@@ -15,14 +15,14 @@ from cpmonitor.errors import ConfigError, UserError
 if TYPE_CHECKING:
     from cpmonitor.engine.settings import settings as engine
     from cpmonitor.engine.settings.settings import Settings
-    from cpmonitor.formats.sections import Config, Endpoint, Input, Output
+    from cpmonitor.formats.config.sections import Config, Endpoint, Input, Output
 
 Row = tuple[str, str]
 
 
 def check(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")]) -> None:
     """Validate a config and its references, and say what it means."""
-    from cpmonitor.formats.config import load_config
+    from cpmonitor.formats.config.loader import load_config
 
     loaded = load_config(config)
     for name, settings in loaded.monitors.items():
@@ -42,7 +42,7 @@ def _reference_scores(settings: Settings) -> int | None:
     """The scores that the reference puts into its fullest window."""
     if settings.reference is None:
         return None
-    from cpmonitor.formats.reference import new_engine
+    from cpmonitor.formats.files.reference import new_engine
 
     snapshot = new_engine(settings).snapshot()
     held = max((window.size for group in snapshot.groups for window in group.windows), default=0)
@@ -83,7 +83,7 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
     from cpmonitor.engine.ingest.reader import wanted_columns
     from cpmonitor.engine.labels.pending import room_for_predictions
     from cpmonitor.engine.tasks.choice import new_task
-    from cpmonitor.formats.columns import listed
+    from cpmonitor.formats.files.column_names import listed
 
     alpha, each = settings.alpha, " for each class" if settings.class_windows > 1 else ""
     if settings.task == "anomaly":
@@ -167,7 +167,7 @@ def _socket(end: Input | Output) -> str:
 
 def _reach(end: Endpoint) -> str:
     """Where a socket is, and who can use it."""
-    from cpmonitor.service.curve import check_keys
+    from cpmonitor.service.network.curve import check_keys
 
     place = f"{'bound' if end.bind else 'connected'} to {end.address}"
     if end.curve:

@@ -28,7 +28,7 @@ class Target:
     key: Path | None
 
     def ask(self, command: Any, monitor: str | None = None, **details: Any) -> Any:
-        from cpmonitor.formats.config import load_control
+        from cpmonitor.formats.config.loader import load_control
         from cpmonitor.service.orders import Order, ask
 
         config = load_control(self.config)
@@ -119,7 +119,7 @@ def calibrate(
     group: Annotated[str | None, typer.Option("--group", "-g", help="By default, the file's columns say.")] = None,
 ) -> None:
     """Fill a group's window from a file, such as a new model version's before it goes live."""
-    from cpmonitor.formats.config import load_config, pick_monitor
+    from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.service.orders import read_sample
 
     name, settings = pick_monitor(load_config(context.obj.config), monitor)
@@ -136,9 +136,9 @@ def thresholds(
     import msgspec
     import pyarrow as pa
 
-    from cpmonitor.formats.config import load_config
+    from cpmonitor.formats.config.loader import load_config
+    from cpmonitor.formats.files.writers import open_writer, refuse_overwrite
     from cpmonitor.formats.tables import as_arrow, records_of
-    from cpmonitor.formats.writers import open_writer, refuse_overwrite
 
     if out:
         refuse_overwrite(out, *(each.reference for each in load_config(context.obj.config).monitors.values()))

@@ -8,7 +8,7 @@ import typer
 from cpmonitor.errors import ConfigError, suggestion
 
 if TYPE_CHECKING:
-    from cpmonitor.formats.sections import Input, Output
+    from cpmonitor.formats.config.sections import Input, Output
 
 End = TypeVar("End", "Input", "Output")
 

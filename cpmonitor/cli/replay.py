@@ -39,10 +39,10 @@ def replay(
     notices: Annotated[Path | None, typer.Option(help="Incidents and block summaries, as JSON Lines.")] = None,
 ) -> None:
     """Decide a file of events, or repeat the decisions in a journal."""
-    from cpmonitor.formats.config import load_config, pick_monitor
-    from cpmonitor.formats.reference import new_engine
+    from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.files.reference import new_engine
+    from cpmonitor.formats.files.writers import open_writer, refuse_overwrite
     from cpmonitor.formats.tables import to_arrow
-    from cpmonitor.formats.writers import open_writer, refuse_overwrite
 
     name, settings = pick_monitor(load_config(config), monitor)
     refuse_overwrite(output, source, config, settings.reference)
@@ -88,7 +88,7 @@ def decide_file(
     `cut` may split the batches, for a caller that looks at the monitor between them.
     """
     from cpmonitor.engine.labels.delay import LabelDelay
-    from cpmonitor.formats.files import read_ahead, read_events, with_unread
+    from cpmonitor.formats.files.reader import read_ahead, read_events, with_unread
 
     settings = monitor.settings
     delay = LabelDelay(label_delay) if label_delay else None
@@ -143,7 +143,7 @@ def say_problems(snapshot: Snapshot) -> None:
 def _notebook(path: Path | None, stack: ExitStack) -> Callable[[list[dict[str, Any]]], object]:
     import msgspec
 
-    from cpmonitor.formats.writers import replacing
+    from cpmonitor.formats.files.writers import replacing
 
     if path is None:
         return lambda notices: None
@@ -153,8 +153,8 @@ def _notebook(path: Path | None, stack: ExitStack) -> Callable[[list[dict[str, A
 
 def _missing(settings: Settings, ours: Iterable[str], seen: set[str], path: Path) -> list[str]:
     """A sentence for each of these columns that the file lacks."""
-    from cpmonitor.formats.columns import missing_column
-    from cpmonitor.formats.files import column_names
+    from cpmonitor.formats.files.column_names import missing_column
+    from cpmonitor.formats.files.reader import column_names
 
     names = sorted({*map(settings.column, ours), *settings.pass_through} - seen)
     return [missing_column(name, column_names(path, seen), path) for name in names]

@@ -18,10 +18,10 @@ def report(
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the config has several.")] = None,
 ) -> None:
     """Replay a file of events and draw how the guarantee held, as one HTML file that works offline."""
-    from cpmonitor.formats.config import load_config, pick_monitor
-    from cpmonitor.formats.reference import new_engine
-    from cpmonitor.formats.writers import refuse_overwrite, replacing
-    from cpmonitor.views.report import Report
+    from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.files.reference import new_engine
+    from cpmonitor.formats.files.writers import refuse_overwrite, replacing
+    from cpmonitor.views.report.report import Report
 
     name, settings = pick_monitor(load_config(config), monitor)
     refuse_overwrite(output, source, config, settings.reference)

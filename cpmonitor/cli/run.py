@@ -11,7 +11,7 @@ def run(config: Annotated[Path, typer.Argument(help="The YAML config.")]) -> Non
     """Run the daemon until SIGTERM or Ctrl-C. SIGHUP reloads the config."""
     from cpmonitor.cli.status import describe
     from cpmonitor.service.daemon import Daemon
-    from cpmonitor.views.status import StatusPage
+    from cpmonitor.views.page.status import StatusPage
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("cpmonitor").setLevel(logging.INFO)

@@ -34,7 +34,7 @@ def scan(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file for every row's result.")] = None,
 ) -> None:
     """List a file's strangest rows and its incidents, with no config."""
-    from cpmonitor.formats.writers import refuse_overwrite
+    from cpmonitor.formats.files.writers import refuse_overwrite
     from cpmonitor.views.survey import Survey
 
     for option, level in (("--alpha", alpha), ("--fdr", fdr)):
@@ -72,7 +72,7 @@ def _monitor(score: str, alpha: float, smaller: bool, reference: Path | None) ->
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
-    from cpmonitor.formats.files import read_table
+    from cpmonitor.formats.files.reader import read_table
 
     keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": {"score": score}, "group_by": ()}
     keys["stranger"] = "smaller" if smaller else "larger"
@@ -88,8 +88,8 @@ def _monitor(score: str, alpha: float, smaller: bool, reference: Path | None) ->
 
 def _run(monitor: Engine, file: Path, survey: Survey | None, output: Path | None, cutoff: float | None = None) -> None:
     from cpmonitor.engine.ingest.coerce import numbers
+    from cpmonitor.formats.files.writers import open_writer
     from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
-    from cpmonitor.formats.writers import open_writer
 
     score = monitor.settings.column("score")
     with open_writer(output) if output else nullcontext() as writer:

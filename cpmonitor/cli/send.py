@@ -29,11 +29,11 @@ def send(
     server_key: reach.ServerKeyOption = None,
 ) -> None:
     """Feed a file of events or late labels to a running daemon. Over a router, each arrives exactly once."""
-    from cpmonitor.formats.config import load_config, pick_monitor
-    from cpmonitor.formats.files import read_events
-    from cpmonitor.formats.sections import Input
-    from cpmonitor.service.client import DEFAULT_ADDRESS, Client
-    from cpmonitor.service.peers import Producer
+    from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.config.sections import Input
+    from cpmonitor.formats.files.reader import read_events
+    from cpmonitor.service.client.client import DEFAULT_ADDRESS, Client
+    from cpmonitor.service.network.peers import Producer
 
     settings = None
     if config_path:

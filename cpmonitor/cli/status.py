@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cpmonitor.service.figures import View
+    from cpmonitor.service.telemetry.service_counts import View
 
 
 def describe(view: "View") -> dict[str, Any]:

@@ -13,7 +13,7 @@ from cpmonitor.errors import InputError
 
 if TYPE_CHECKING:
     from cpmonitor.engine.settings.settings import Settings
-    from cpmonitor.formats.sections import Output
+    from cpmonitor.formats.config.sections import Output
 
 
 def tail(
@@ -34,10 +34,10 @@ def tail(
     server_key: reach.ServerKeyOption = None,
 ) -> None:
     """Print a running daemon's output as JSON Lines, until Ctrl-C. Lost rows are reported on standard error."""
-    from cpmonitor.formats import wire
-    from cpmonitor.formats.config import load_config, pick_monitor
-    from cpmonitor.formats.sections import Output
-    from cpmonitor.service.peers import listen
+    from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.config.sections import Output
+    from cpmonitor.formats.wire import codecs as wire
+    from cpmonitor.service.network.peers import listen
 
     monitors: dict[str, Settings] = {}
     if config_path:
@@ -76,8 +76,8 @@ def tail(
 def _rows(
     messages: Iterable[tuple[str, bytes]], end: "Output", monitors: "dict[str, Settings]"
 ) -> Iterator[list[dict[str, Any]]]:
-    from cpmonitor.formats import wire
-    from cpmonitor.formats.packed import decision_fields
+    from cpmonitor.formats.wire import codecs as wire
+    from cpmonitor.formats.wire.packed import decision_fields
 
     expected: dict[str, int] = {}
     for name, payload in messages:

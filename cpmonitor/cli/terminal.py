@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from cpmonitor.service.logs import printable
+from cpmonitor.service.telemetry.logs import printable
 
 
 def say(*lines: str) -> None:

@@ -15,15 +15,15 @@ from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.precompile import precompile
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError, UserError
-from cpmonitor.formats.envelope import split_route
-from cpmonitor.formats.layout import Operate
-from cpmonitor.formats.reference import new_engine
-from cpmonitor.formats.sections import Config
-from cpmonitor.service.figures import View
-from cpmonitor.service.logs import log, printable
+from cpmonitor.formats.config.sections import Config
+from cpmonitor.formats.files.reference import new_engine
+from cpmonitor.formats.storage.layout import Operate
+from cpmonitor.formats.wire.envelope import split_route
 from cpmonitor.service.loop import Loop
+from cpmonitor.service.network.transport import Frames, Inlet
 from cpmonitor.service.orders import Answer, Order
-from cpmonitor.service.transport import Frames, Inlet
+from cpmonitor.service.telemetry.logs import log, printable
+from cpmonitor.service.telemetry.service_counts import View
 
 _FIXED_AT_START = ("state_dir", "metrics", "inputs", "outputs", "control", "journal", "limits")
 

@@ -18,16 +18,16 @@ from typing import Any
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.convert import seconds
 from cpmonitor.errors import StateError
-from cpmonitor.formats.config import load_config
-from cpmonitor.formats.disk import Folder
-from cpmonitor.formats.store import Recovered, Store
+from cpmonitor.formats.config.loader import load_config
+from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.store import Recovered, Store
 from cpmonitor.service.control import Control
-from cpmonitor.service.figures import View
-from cpmonitor.service.http import HttpServer, Page
-from cpmonitor.service.logs import log
 from cpmonitor.service.loop import Loop
-from cpmonitor.service.metrics import Exporter
-from cpmonitor.service.sockets import LINGER_S, Sockets
+from cpmonitor.service.network.sockets import LINGER_S, Sockets
+from cpmonitor.service.telemetry.http import HttpServer, Page
+from cpmonitor.service.telemetry.logs import log
+from cpmonitor.service.telemetry.metrics import Exporter
+from cpmonitor.service.telemetry.service_counts import View
 
 VIEW_S = 5.0  # the longest that a scrape waits for the loop
 _SWITCH_S = 5e-5  # the longest that a scrape or a checkpoint keeps the interpreter from the loop at a time

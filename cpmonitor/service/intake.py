@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from cpmonitor.errors import InputError
-from cpmonitor.formats import envelope, wire
-from cpmonitor.formats.envelope import Tag
-from cpmonitor.formats.journal import Messages
-from cpmonitor.formats.sections import Input
-from cpmonitor.service.figures import InputFigures
-from cpmonitor.service.ledger import Ledger, input_name
-from cpmonitor.service.logs import LimitedLog
+from cpmonitor.formats.config.sections import Input
+from cpmonitor.formats.storage.journal import Messages
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire.envelope import Tag
+from cpmonitor.service.network.transport import Frames, Inlet
 from cpmonitor.service.senders import Turn
-from cpmonitor.service.transport import Frames, Inlet
+from cpmonitor.service.state_machine import Ledger, input_name
+from cpmonitor.service.telemetry.logs import LimitedLog
+from cpmonitor.service.telemetry.service_counts import InputFigures
 
 
 @dataclass(slots=True)

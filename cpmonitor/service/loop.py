@@ -20,21 +20,22 @@ from cpmonitor.engine.precompile import precompile
 from cpmonitor.engine.settings.convert import seconds
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
-from cpmonitor.formats import envelope, wire
-from cpmonitor.formats.journal import Command, Entry, Messages
-from cpmonitor.formats.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
-from cpmonitor.formats.reference import needs_reading
-from cpmonitor.formats.sections import Config
-from cpmonitor.formats.store import NO_MEMORY, Recovered, Store
+from cpmonitor.formats.config.sections import Config
+from cpmonitor.formats.files.reference import needs_reading
+from cpmonitor.formats.storage.journal import Command, Entry, Messages
+from cpmonitor.formats.storage.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
+from cpmonitor.formats.storage.store import NO_MEMORY, Recovered, Store
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import envelope
 from cpmonitor.limits import MAX_GROUPS
-from cpmonitor.service.figures import AsideFigures, ServiceFigures, View
 from cpmonitor.service.intake import Asker, Intake
-from cpmonitor.service.ledger import Decided, Ledger, Refused, input_name, part_of
-from cpmonitor.service.logs import LimitedLog, log, printable
+from cpmonitor.service.network.transport import Clock, Transport
 from cpmonitor.service.outputs import Outputs, SocketOutput, announce, described, publish
 from cpmonitor.service.planning import ASIDE_S, Plan, Shelf, contents
 from cpmonitor.service.recovery import Noticed, refusals, repeat
-from cpmonitor.service.transport import Clock, Transport
+from cpmonitor.service.state_machine import Decided, Ledger, Refused, input_name, part_of
+from cpmonitor.service.telemetry.logs import LimitedLog, log, printable
+from cpmonitor.service.telemetry.service_counts import AsideFigures, ServiceFigures, View
 
 TICK_S = 0.25
 MAX_PAUSE_SHARE = 0.05  # of the work between checkpoints: a state that takes long to copy is copied less often

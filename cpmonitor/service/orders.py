@@ -9,11 +9,11 @@ import zmq
 
 from cpmonitor.engine.settings.settings import Cut, Settings
 from cpmonitor.errors import ConfigError, InputError, UserError
-from cpmonitor.formats import wire
-from cpmonitor.formats.sections import Config
-from cpmonitor.service.connections import short_address
-from cpmonitor.service.dial import dial, read_keys, wait_for
-from cpmonitor.service.sockets import CONTROL_BYTES, control_endpoint
+from cpmonitor.formats.config.sections import Config
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.service.network.connections import short_address
+from cpmonitor.service.network.dial import dial, read_keys, wait_for
+from cpmonitor.service.network.sockets import CONTROL_BYTES, control_endpoint
 
 CONNECT_S = 3.0
 _SAMPLE_ROWS = 2048  # so that even the widest events stay within a message's limit
@@ -47,7 +47,7 @@ class Answer(msgspec.Struct):
 
 def read_sample(path: Path, settings: Settings) -> list[bytes]:
     """A file as the `events` of an order. They travel with it, so the journal does not depend on the file."""
-    from cpmonitor.formats.files import read_events
+    from cpmonitor.formats.files.reader import read_events
 
     encode, payloads, size = wire.codec("arrow").encode_events, [], 0
     for batch in read_events(path, settings, batch_rows=_SAMPLE_ROWS):

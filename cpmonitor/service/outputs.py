@@ -19,13 +19,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cpmonitor.engine.settings.convert import convert, seconds
-from cpmonitor.formats import wire
-from cpmonitor.formats.layout import Backlog, Frame, Message, Tree
-from cpmonitor.formats.sections import Output
-from cpmonitor.service.figures import OutputFigures
-from cpmonitor.service.ledger import Decided
-from cpmonitor.service.logs import LimitedLog
-from cpmonitor.service.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Outlet
+from cpmonitor.formats.config.sections import Output
+from cpmonitor.formats.storage.layout import Backlog, Frame, Message, Tree
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.service.network.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Outlet
+from cpmonitor.service.state_machine import Decided
+from cpmonitor.service.telemetry.logs import LimitedLog
+from cpmonitor.service.telemetry.service_counts import OutputFigures
 
 _ENTRY_BYTES = 200  # what a waiting message costs beyond its payload
 _IDENTITY = ("socket", "bind", "connect", "file", "send", "format", "fields", "monitor")
@@ -125,7 +125,7 @@ class FileOutput:
 
     def open(self, monitor: str) -> Any:
         if monitor not in self._archives:
-            from cpmonitor.formats.archive import Archive
+            from cpmonitor.formats.storage.archive import Archive
 
             end = self.end
             rotate_s = seconds(end.rotate_every)

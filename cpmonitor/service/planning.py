@@ -18,12 +18,12 @@ from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import rescored_by
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError, StateError
-from cpmonitor.formats.journal import Command, Entry
-from cpmonitor.formats.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
-from cpmonitor.formats.reference import new_engine, reconfigure
-from cpmonitor.formats.sections import Limits
-from cpmonitor.formats.store import ADOPTED, ASIDE, Store, monitor_file
-from cpmonitor.service.ledger import Ledger, Stream, changes
+from cpmonitor.formats.config.sections import Limits
+from cpmonitor.formats.files.reference import new_engine, reconfigure
+from cpmonitor.formats.storage.journal import Command, Entry
+from cpmonitor.formats.storage.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
+from cpmonitor.formats.storage.store import ADOPTED, ASIDE, Store, monitor_file
+from cpmonitor.service.state_machine import Ledger, Stream, changes
 
 ASIDE_DAYS = 30
 ASIDE_S = ASIDE_DAYS * 86_400

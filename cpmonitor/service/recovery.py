@@ -11,14 +11,14 @@ from typing import Any
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.engine import Engine
 from cpmonitor.errors import StateError, suggestion
-from cpmonitor.formats import checkpoint
-from cpmonitor.formats.disk import Folder
-from cpmonitor.formats.journal import Command, Entry
-from cpmonitor.formats.layout import RELEASE, DaemonState, Operate, change_from, state_from
-from cpmonitor.formats.sections import Limits
-from cpmonitor.formats.store import Milestone, history
-from cpmonitor.service.ledger import Decided, Fetch, Ledger, Refused
-from cpmonitor.service.logs import log, printable
+from cpmonitor.formats.config.sections import Limits
+from cpmonitor.formats.storage import checkpoint
+from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.journal import Command, Entry
+from cpmonitor.formats.storage.layout import RELEASE, DaemonState, Operate, change_from, state_from
+from cpmonitor.formats.storage.store import Milestone, history
+from cpmonitor.service.state_machine import Decided, Fetch, Ledger, Refused
+from cpmonitor.service.telemetry.logs import log, printable
 
 
 @dataclass(slots=True)

@@ -8,9 +8,9 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from cpmonitor.formats.envelope import Tag
-from cpmonitor.formats.layout import ClientState
-from cpmonitor.formats.sections import Limits
+from cpmonitor.formats.config.sections import Limits
+from cpmonitor.formats.storage.layout import ClientState
+from cpmonitor.formats.wire.envelope import Tag
 
 _ENTRY_BYTES = 160  # what a kept reply costs beyond its own bytes
 

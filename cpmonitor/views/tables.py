@@ -11,7 +11,7 @@ from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import totals
 from cpmonitor.engine.reporting.verdict import Cell, cells, percent, shown
 from cpmonitor.views import plots
-from cpmonitor.views.figures import EXPECTED, measure
+from cpmonitor.views.panels import EXPECTED, measure
 from cpmonitor.views.plots import Panel
 
 MAX_ROWS = 32

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cpmonitor.formats.config import load_config
+from cpmonitor.formats.config.loader import load_config
 from cpmonitor.monitor import Monitor
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -14,10 +14,10 @@ import yaml
 from daemons import COMMAND, PATIENCE_S, Daemon, eventually, free_address
 from programs import require
 
-from cpmonitor.formats.config import load_config
+from cpmonitor.formats.config.loader import load_config
 from cpmonitor.monitor import Monitor
-from cpmonitor.service import routing
-from cpmonitor.service.client import Client
+from cpmonitor.service.client import routing
+from cpmonitor.service.client.client import Client
 
 ROOT = Path(__file__).parents[2]
 CHART = [ROOT / "deploy" / "helm" / "cpmonitor", "--set", "image.repository=cpmonitor"]

@@ -12,9 +12,9 @@ from daemons import COMMAND, Daemon
 from programs import require
 
 from cpmonitor import Client
-from cpmonitor.formats.config import load_config
-from cpmonitor.formats.keys import write_pair
-from cpmonitor.formats.sections import host_and_port
+from cpmonitor.formats.config.keys import write_pair
+from cpmonitor.formats.config.loader import load_config
+from cpmonitor.formats.config.sections import host_and_port
 
 ROOT = Path(__file__).parents[2]
 DOCKER, SYSTEMD = ROOT / "deploy" / "docker", ROOT / "deploy" / "systemd"

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 from programs import require
 
-from cpmonitor.service.metrics import MONITOR_SCOPES, SERVICE_SCOPES
+from cpmonitor.service.telemetry.metrics import MONITOR_SCOPES, SERVICE_SCOPES
 
 FOLDER = Path(__file__).parents[2] / "deploy" / "prometheus"
 RULES = [rule for group in yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"] for rule in group["rules"]]

@@ -5,7 +5,7 @@ import pytest
 from streams import covered
 
 from cpmonitor import Monitor
-from cpmonitor.formats.config import load_config
+from cpmonitor.formats.config.loader import load_config
 
 
 def frozen_regressor(labels, **settings):

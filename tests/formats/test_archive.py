@@ -11,8 +11,8 @@ from daemons import Daemon
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError
-from cpmonitor.formats import archive as module
-from cpmonitor.formats.archive import Archive
+from cpmonitor.formats.storage import archive as module
+from cpmonitor.formats.storage.archive import Archive
 
 SETTINGS = Settings(task="anomaly", columns={"score": "loss"})
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from cpmonitor import limits
-from cpmonitor.formats import wire
+from cpmonitor.formats.wire import codecs as wire
 
 CODEC = wire.codec("arrow")
 VARIED = {

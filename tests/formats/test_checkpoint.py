@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from cpmonitor.errors import StateError
-from cpmonitor.formats import checkpoint
+from cpmonitor.formats.storage import checkpoint
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 DTYPES = arrays.boolean_dtypes() | arrays.integer_dtypes() | arrays.unsigned_integer_dtypes() | arrays.floating_dtypes()

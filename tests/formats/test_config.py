@@ -1,7 +1,7 @@
 import pytest
 
 from cpmonitor.errors import ConfigError
-from cpmonitor.formats.config import load_config, pick_monitor
+from cpmonitor.formats.config.loader import load_config, pick_monitor
 
 PLAIN = "monitors:\n  jets:\n    task: anomaly\n    alpha: 1e-3\n    reference: data/clean.csv\n"
 

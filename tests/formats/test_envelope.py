@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from cpmonitor.errors import InputError
-from cpmonitor.formats import envelope
-from cpmonitor.formats.envelope import Tag
+from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire.envelope import Tag
 
 TAG = Tag(2**64 - 1, 7, 3)
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from cpmonitor import Monitor
-from cpmonitor.formats import wire
+from cpmonitor.formats.wire import codecs as wire
 from tests.streams import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error")

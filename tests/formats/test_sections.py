@@ -4,7 +4,7 @@ import pytest
 
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.errors import ConfigError
-from cpmonitor.formats.sections import Config, Input, struct_type
+from cpmonitor.formats.config.sections import Config, Input, struct_type
 
 HERE = {"bind": "tcp://127.0.0.1:1"}
 CAPPED = {"task": "anomaly", "trigger": {"max_rate_hz": 2, "paths": {"p": {"always": True}}}}

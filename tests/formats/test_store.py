@@ -9,11 +9,11 @@ import pytest
 from fake_disk import Crash, FakeDisk
 
 from cpmonitor.errors import StateError
-from cpmonitor.formats import checkpoint, journal
-from cpmonitor.formats.disk import Folder
-from cpmonitor.formats.envelope import Tag
-from cpmonitor.formats.journal import Command, Messages, Segment
-from cpmonitor.formats.store import RETRY_S, Milestone, Store, history
+from cpmonitor.formats.storage import checkpoint, journal
+from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.journal import Command, Messages, Segment
+from cpmonitor.formats.storage.store import RETRY_S, Milestone, Store, history
+from cpmonitor.formats.wire.envelope import Tag
 
 
 class Later(Executor):

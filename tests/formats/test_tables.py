@@ -8,8 +8,8 @@ import pytest
 from cpmonitor import Monitor
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.outputs import INVALID, OK, WARMING
-from cpmonitor.formats import wire
 from cpmonitor.formats.tables import as_arrow, records_of, to_arrow
+from cpmonitor.formats.wire import codecs as wire
 
 
 def decisions(classes=(), **columns):

@@ -14,8 +14,8 @@ from xxhash import xxh3_64_intdigest
 from cpmonitor import limits
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.errors import ConfigError, InputError
-from cpmonitor.formats import wire
-from cpmonitor.formats.outgoing import PAYLOAD_BYTES, payloads, plain_columns
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire.outgoing import PAYLOAD_BYTES, payloads, plain_columns
 
 FIELDS = {"id": "int64", "score": "float64"}
 REPLY_FIELDS = {"id": "int64", "status": "uint8", "p_value": "float64"}

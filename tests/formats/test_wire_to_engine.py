@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cpmonitor import Monitor
-from cpmonitor.formats import wire
+from cpmonitor.formats.wire import codecs as wire
 
 SHARED = {"group_by": ["site"], "pass_through": ["extra"], "window": 50, "partition": {"features": ["mass"]}}
 TASKS = {

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cpmonitor.errors import InputError
-from cpmonitor.formats.writers import open_writer, refuse_overwrite
+from cpmonitor.formats.files.writers import open_writer, refuse_overwrite
 
 ROWS = {"id": [1, 2], "status": ["ok", "invalid"], "upper": [float("inf"), None], "set": [["a", "b,c"], []]}
 READERS = {"a.parquet": pq.read_table, "a.arrow": lambda path: pa.ipc.open_file(path).read_all()}

@@ -17,7 +17,7 @@ import zmq
 from daemons import Daemon, free_address
 
 from cpmonitor import Client, ConfigError, InputError, Monitor
-from cpmonitor.service.routing import by_id
+from cpmonitor.service.client.routing import by_id
 
 FORMATS = ("json", "msgpack", "arrow")
 ANOMALY = {"task": "anomaly", "alpha": 0.05, "window": 500, "significance": True}

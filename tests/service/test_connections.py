@@ -18,11 +18,11 @@ from programs import require
 from cpmonitor import Client
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.errors import ConfigError
-from cpmonitor.formats.keys import write_pair
-from cpmonitor.formats.sections import Config, Input, Output
-from cpmonitor.service import connections
-from cpmonitor.service.peers import Producer, listen
-from cpmonitor.service.sockets import Sockets
+from cpmonitor.formats.config.keys import write_pair
+from cpmonitor.formats.config.sections import Config, Input, Output
+from cpmonitor.service.network import connections
+from cpmonitor.service.network.peers import Producer, listen
+from cpmonitor.service.network.sockets import Sockets
 
 
 def opened(socket, **end):

@@ -13,10 +13,10 @@ from daemons import COMMAND, Daemon, eventually, free_address
 from typer.testing import CliRunner
 
 from cpmonitor.cli.main import app
-from cpmonitor.formats import wire
-from cpmonitor.formats.keys import write_pair
+from cpmonitor.formats.config.keys import write_pair
+from cpmonitor.formats.wire import codecs as wire
 from cpmonitor.monitor import Monitor
-from cpmonitor.service.client import Client
+from cpmonitor.service.client.client import Client
 
 SMALL = {"task": "anomaly", "alpha": 0.1, "window": 1000}
 STRUCT = {"id": "int64", "score": "float64"}

@@ -10,9 +10,9 @@ import pytest
 from fake_daemon import ROUTE, Allocations, Background, FakeDaemon, as_payload, rows_of
 
 from cpmonitor.errors import StateError
-from cpmonitor.formats import archive, checkpoint
-from cpmonitor.formats.archive import Archive
-from cpmonitor.formats.store import RETRY_S
+from cpmonitor.formats.storage import archive, checkpoint
+from cpmonitor.formats.storage.archive import Archive
+from cpmonitor.formats.storage.store import RETRY_S
 from cpmonitor.monitor import Monitor
 
 SMALL = {"task": "anomaly", "alpha": 0.1, "window": 100}

@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 import pytest
 
 from cpmonitor.errors import ConfigError
-from cpmonitor.service import http
+from cpmonitor.service.telemetry import http
 
 
 @contextlib.contextmanager

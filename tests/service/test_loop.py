@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cpmonitor.errors import InputError
-from cpmonitor.formats import checkpoint, envelope, wire
-from cpmonitor.formats.envelope import Tag
+from cpmonitor.formats.storage import checkpoint
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.monitor import Monitor
 
 SMALL = {"task": "anomaly", "alpha": 0.1, "window": 100}

@@ -13,8 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from snapshots import diagnostics, group, histogram, labels, lane, leaf, snapshot
 
 from cpmonitor.engine.reporting.snapshot import PathCounts, TriggerCounts
-from cpmonitor.service import metrics
-from cpmonitor.service.figures import InputFigures, OutputFigures, ServiceFigures
+from cpmonitor.service.telemetry import metrics
+from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures
 
 STORED = Path(__file__).with_name("metrics.prom")
 DOC = Path(__file__).parents[2] / "docs" / "metrics.md"

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from cpmonitor.service.routing import by_group, by_id
+from cpmonitor.service.client.routing import by_group, by_id
 
 SPELLINGS = [np.array, pa.array, lambda ids: list(map(float, ids)), lambda ids: list(map(str, ids))]
 

@@ -5,8 +5,8 @@ import pytest
 from fake_daemon import FakeDaemon, as_payload, rows_of
 
 from cpmonitor.errors import StateError
-from cpmonitor.formats.disk import Folder
-from cpmonitor.formats.store import Recovered
+from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.store import Recovered
 from cpmonitor.service import planning
 from cpmonitor.service.control import Control
 from cpmonitor.service.loop import Loop

@@ -15,9 +15,11 @@ import pytest
 from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
 from fake_disk import Crash, FakeDisk
 
-from cpmonitor.formats import checkpoint, envelope, journal, wire
-from cpmonitor.formats.envelope import Tag
-from cpmonitor.formats.outgoing import plain_columns
+from cpmonitor.formats.storage import checkpoint, journal
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire.envelope import Tag
+from cpmonitor.formats.wire.outgoing import plain_columns
 from cpmonitor.monitor import Monitor
 from cpmonitor.service.orders import Order
 

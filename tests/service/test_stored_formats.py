@@ -15,14 +15,14 @@ from fake_daemon import FakeDaemon
 
 from cpmonitor import Monitor
 from cpmonitor.errors import InputError, StateError
-from cpmonitor.formats import layout
-from cpmonitor.formats.checkpoint import FORMAT, Document
-from cpmonitor.formats.disk import Folder
-from cpmonitor.formats.envelope import Tag
-from cpmonitor.formats.sections import Limits
-from cpmonitor.formats.store import Store
-from cpmonitor.service.ledger import Decided, Ledger, Refused
+from cpmonitor.formats.config.sections import Limits
+from cpmonitor.formats.storage import layout
+from cpmonitor.formats.storage.checkpoint import FORMAT, Document
+from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.store import Store
+from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.service.recovery import repeat, replay_journal
+from cpmonitor.service.state_machine import Decided, Ledger, Refused
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -11,8 +11,8 @@ from browser import MARKUP, Rendered
 from daemons import COMMAND
 
 from cpmonitor import Monitor
-from cpmonitor.views import outcomes
-from cpmonitor.views.report import Report
+from cpmonitor.views.report import outcomes
+from cpmonitor.views.report.report import Report
 
 N = 20_000
 

@@ -13,9 +13,10 @@ from programs import require
 from snapshots import group, lane, leaf, snapshot
 
 from cpmonitor.engine.reporting.snapshot import Incident, PathCounts, TriggerCounts
-from cpmonitor.service.http import HttpServer
-from cpmonitor.views import history, status
-from cpmonitor.views.status import StatusPage
+from cpmonitor.service.telemetry.http import HttpServer
+from cpmonitor.views import history
+from cpmonitor.views.page import status
+from cpmonitor.views.page.status import StatusPage
 
 
 def after(events, flags, **changes):

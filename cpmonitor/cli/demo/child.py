@@ -16,8 +16,8 @@ import yaml
 import zmq
 
 from cpmonitor.errors import UserError
-from cpmonitor.formats.config import load_config
-from cpmonitor.formats.sections import MIB, Config, Metrics, host_and_port
+from cpmonitor.formats.config.loader import load_config
+from cpmonitor.formats.config.sections import MIB, Config, Metrics, host_and_port
 from cpmonitor.service.orders import Order, ask
 
 HOST = "127.0.0.1"

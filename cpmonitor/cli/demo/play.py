@@ -14,7 +14,7 @@ from cpmonitor.cli.demo.child import PATIENCE_S, Child, started
 from cpmonitor.cli.demo.screen import Screen
 from cpmonitor.cli.demo.story import STEPS, Story
 from cpmonitor.errors import UserError
-from cpmonitor.service.client import Client
+from cpmonitor.service.client.client import Client
 
 AFTERWARDS_STEP_S = 0.2  # the pace once the story is over
 REFRESH_S = 0.25

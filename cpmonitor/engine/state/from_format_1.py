@@ -1,0 +1,210 @@
+"""A monitor's state from format 1 to format 2."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.window.ring import in_order
+from cpmonitor.engine.ingest.batch import NO_VALUE
+from cpmonitor.engine.labels.expired import new_buckets, remember_id
+from cpmonitor.engine.labels.pages import page_rows
+
+State = dict[str, Any]
+
+_WAITING, _EARLY, _RETIRED = range(3)  # the first slots of the label join were the ends of these queues
+
+
+def migrate(old: State) -> State:
+    return {
+        "format": 2,
+        "in_force": _pipeline(old, waits=False),
+        "waiting": old["next"] and _pipeline(old["next"], waits=True),
+        "block": old["block"],
+        "counts_before_block": old["counts_before_block"],
+    }
+
+
+def _pipeline(old: State, waits: bool) -> State:
+    settings, counts = old["settings"], old["counts"]
+    groups = [{"name": each["name"], "last_seen": each["last_seen"], "group": _group(each)} for each in old["groups"]]
+    # A reference was not kept apart. But a sealed window is one, and so is any window of settings that still wait.
+    references = [
+        {"name": each["name"], "from_file": waits, "group": each["group"]}
+        for each in groups
+        if old["referenced"] and (waits or each["group"]["sealed"])
+    ]
+    windows = [scores for _, scores, _ in old["fairness"]["windows"]]
+    return {
+        "settings": settings,
+        "position": old["position"],
+        "referenced": old["referenced"],
+        "clock": _clock(*old["clock"][:2].tolist()),
+        "neighbours": old["task"] if len(old["task"].get("labels", ())) else None,
+        "categories": old["categories"],
+        "vetoes": old["vetoes"],
+        "groups": groups,
+        "references": references,
+        "reference_fingerprint": "unknown" if waits and references else None,
+        "pending": old["pending"] and _pending(old["pending"], settings, len(groups)),
+        "selection_bias": {
+            "neighbours": np.column_stack(windows) if windows else np.zeros((0, 0)),
+            "all": old["fairness"]["all"],
+            "labelled": old["fairness"]["labelled"],
+        },
+        "trigger": old["trigger"] and _trigger(old["trigger"]),
+        "counters": _counters(old["tally"]),
+        "log": {
+            "incidents": old["incidents"],
+            "incident_count": counts.get("incidents", 0),
+            **{name: counts.get(name, 0) for name in ("refits", "failed_refits", "evicted_groups", "borrowed")},
+        },
+    }
+
+
+def _clock(now: float, offset: float) -> State:
+    zeros = "usual_leap doubted_to further_leaps strays rival rival_progress rival_leaps rival_silent"
+    return {
+        **dict.fromkeys((*zeros.split(), "skewed", "last_skew_s", "last_skewed_at"), 0),
+        "now": now,
+        "followed": now - offset,
+        "offset": offset,
+        "void": offset,  # waiting predictions have their events' own times
+        "doubted_from": math.nan,
+        "wary": False,
+    }
+
+
+def _group(old: State) -> State:
+    refits, baseline = old["refitter"], old["baseline"]
+    if refits and (job := refits["job"]):
+        refits = {
+            **refits,
+            "job": {"raw_rows": job["notes"], "window_size": job["window_size"], "earlier": job["earlier"]},
+        }
+    return {
+        "frozen_by": old["frozen"],
+        "sealed": old["sealed"],
+        "labels": old["clock"],
+        "borrowed": old["borrowed"],
+        "steering": old["lanes"],
+        "windows": [dict(zip(("leaves", "scores", "raw_rows"), content, strict=True)) for content in old["contents"]],
+        "recent_by_class": old["recent"][0],
+        "recent_by_cell": old["recent"][1],
+        "partition": old["partition"],
+        "refits": refits,
+        "alarm": old["watch"] and _alarm(old["watch"]),
+        "baseline": baseline and {name: value for name, value in baseline.items() if name != "reported"},
+    }
+
+
+def _alarm(old: State) -> State:
+    has_features = old["recent"].shape[1] > 1
+    return {
+        "detectors": list(map(_detector, old["detectors"])),
+        "raised": old["on"],
+        "recent": old["recent"] if has_features else None,
+        "replace_at": old["replace_at"],
+        "partition": old["partition"],
+        "incident": old["incident"],
+    }
+
+
+def _detector(old: State) -> State:
+    sampled, _, bets_made, calm_since, calm_left = old["counters"].tolist()
+    return {
+        "bets_made": bets_made,
+        "calm_since": calm_since,
+        "calm_left": calm_left,
+        "unspent": float(old["purse"][0]),
+        "capital": old["capital"],
+        "sample": old["sample"][:sampled],
+        "counts": old["counts"].reshape(-1, 256),
+        "recent": old["recent"][:bets_made],
+        "recent_positions": old["recent_positions"][:bets_made],
+    }
+
+
+def _pending(old: State, settings: State, groups: int) -> State:
+    slots, numbers = old["slots"], old["payloads"]
+    following = slots["next"].tolist()
+    waiting, early, retired = (_queue(following, end) for end in (_WAITING, _EARLY, _RETIRED))
+    answered, expired = retired[slots["mark"][retired]], retired[~slots["mark"][retired]]
+    expired_ids = new_buckets(settings["labels"]["max_pending"])
+    for key in slots["key"][expired].tolist():
+        remember_id(expired_ids, key)
+    issued = old["issued"].view(np.uint8)
+    rows = page_rows(numbers[0].nbytes + issued[0].nbytes)
+    repeated, unknown, too_late, too_old, table_full, replaced, joined_rows, _ = old["counters"].tolist()
+    return {
+        "waiting": {
+            **{name: slots[name][waiting] for name in ("key", "position", "time", "rank_0", "rank_1")},
+            "slot": waiting,
+            "issued_at": old["issued_at"][waiting],
+            "p_value": np.full(len(waiting), np.nan, np.float32),
+            "summary": np.full(len(waiting), np.nan, np.float32),
+            "group": slots["group"][waiting].astype(np.int32),
+            "calibrate": slots["mark"][waiting],
+            "warming": np.zeros(len(waiting), bool),
+        },
+        "pages": [
+            {"numbers": numbers[first : first + rows], "issued": issued[first : first + rows]}
+            for first in range(0, len(numbers), rows)
+        ],
+        "held": {
+            "key": slots["key"][early],
+            "row": slots["position"][early] - 1,
+            "value": numbers[early, 0],
+            "calibrate": slots["mark"][early],
+            "used": np.zeros(len(early), bool),
+            "group_keys": np.full((len(early), len(settings["group_by"])), NO_VALUE),
+        },
+        "answered": {
+            "key": slots["key"][answered],
+            "position": slots["position"][answered],
+            "group": np.minimum(slots["group"][answered], groups - 1).astype(np.int32),
+        },
+        "expired_ids": expired_ids if too_old or table_full else None,
+        "rows": joined_rows,
+        "last_too_late_at": 0,
+        "fates": {"repeated": repeated, "unknown": unknown, "too_late": too_late},
+        "expiries": {"too_old": too_old, "table_full": table_full, "replaced": replaced, "group_dropped": 0},
+    }
+
+
+def _queue(following: list[int], end: int) -> np.ndarray:
+    """The slots of a queue, oldest first."""
+    slots: list[int] = []
+    slot = following[end]
+    while slot != end and len(slots) < len(following):
+        slots.append(slot)
+        slot = following[slot]
+    return np.array(slots, np.int64)
+
+
+def _trigger(old: State) -> State:
+    names = ("next_tick", "reserved", "last_time", "closed_until", "dead_s", "elapsed_s")
+    times = dict(zip(names, old["values"].tolist(), strict=True))
+    return {"paths": old["paths"], "accept_times": old["times"], "outcomes": old["outcomes"], "times": times}
+
+
+def _counters(old: State) -> State:
+    counts, outcomes = old["counts"], old["outcomes"]
+    p_values, blocks, in_block, errors_in_block = outcomes["counters"].tolist()
+    same = "warming invalid vetoed flags empty unbounded judged covered unaudited refused_labels"
+    histograms = {
+        "p_values": (outcomes["p_counts"], outcomes["p_total"]),
+        "set_sizes": old["histograms"]["set_size"],
+        "widths": old["histograms"]["width"],
+        "delay_events": old["histograms"]["delay_events"],
+        "delay_s": old["histograms"]["delay_s"],
+    }
+    return {
+        "totals": {"unknown_labels": counts.get("unknown", 0), **{name: counts.get(name, 0) for name in same.split()}},
+        **{name: old[name] for name in ("refused", "last_refusal", "expected_before", "by_class")},
+        "histograms": {name: {"counts": bins, "total": float(total[0])} for name, (bins, total) in histograms.items()},
+        "recent_p_values": in_order(outcomes["p_values"], p_values),
+        "block_errors": in_order(outcomes["block_errors"], blocks),
+        "in_block": in_block,
+        "errors_in_block": errors_in_block,
+    }

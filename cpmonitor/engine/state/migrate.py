@@ -1,0 +1,29 @@
+"""A monitor's stored state of any released format, in the current one.
+
+Each step takes a state from one format to the next, and never changes once that is released.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from cpmonitor.engine.state import from_format_1
+from cpmonitor.engine.state.schema import FORMAT, check_state
+from cpmonitor.errors import StateError
+
+State = dict[str, Any]
+
+STEPS: dict[int, Callable[[State], State]] = {1: from_format_1.migrate}
+
+
+def current(state: State) -> State:
+    """Raises `StateError` if the state is newer than this release, or not sound."""
+    number = state.get("format", 1)  # the first did not say
+    if number not in (*STEPS, FORMAT):
+        raise StateError(f"a monitor's state has format {number}, and this release reads {FORMAT}; upgrade cpmonitor")
+    for step in range(number, FORMAT):
+        try:
+            state = STEPS[step](state)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise StateError(f"the stored state is not sound as format {step}: {error!r}") from error
+    check_state(state)
+    return state

@@ -1,0 +1,287 @@
+"""The layout of a monitor's stored state, in the current format. `shapes` explains the terms.
+
+These names and numbers are the format, so none is taken from the code that uses it. To change one, raise `FORMAT` and add
+a step to `migrate`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.state.shapes import Array, ByName, Maybe, Sizes, Where, check
+from cpmonitor.engine.tasks.choice import new_task
+from cpmonitor.errors import ConfigError, StateError
+
+FORMAT = 2
+
+
+def _numbers(kind: type, names: str) -> dict[str, type]:
+    return dict.fromkeys(names.split(), kind)
+
+
+def _columns(dtype: str, names: str, rows: str = "rows") -> dict[str, Array]:
+    return dict.fromkeys(names.split(), Array(dtype, rows))
+
+
+def _below(indices: np.ndarray, end: int, start: int = 0) -> bool:
+    return not indices.size or (start <= indices.min() and indices.max() < end)
+
+
+def _leaves(owner: dict[str, Any]) -> int:
+    return len(owner["partition"]["tree"]["ancestors"])
+
+
+def _partition_fits(partition: dict[str, Any], sizes: Sizes) -> bool:
+    tree, trend = partition["tree"], partition["trend"]
+    curves = sizes["curves"]
+    return (
+        _below(tree["children"], sizes["nodes"])
+        and _below(tree["features"], max(sizes["features"], 1))
+        and _below(tree["leaves"], sizes["leaves"])
+        and _below(tree["ancestors"], sizes["leaves"] + 1)
+        and (curves == 0 or (curves == sizes["features"] and trend["values"].shape[1] == 289))
+        and len(trend["knots"]) == 32 * curves
+        and _below(trend["knot_counts"], 33, start=2)
+        and (trend["scale_knots"] == 0 or (len(trend["scale"]) == 64 and 2 <= trend["scale_knots"] <= 32))
+    )
+
+
+PARTITION = Where(
+    {
+        "tree": {
+            **_columns("u4", "features leaves", rows="nodes"),
+            "cuts": Array("f8", "nodes"),
+            "codes_left": Array("?", "nodes", 256),
+            "children": Array("u4", "nodes", 2),
+            "ancestors": Array("i8", "leaves", None, 2),
+        },
+        "trend": {
+            "knots": Array("f8", None),
+            "knot_counts": Array("i8", "curves"),
+            "values": Array("f8", "curves", None, 3),
+            "intercepts": Array("f8", 4),
+            "scale": Array("f8", None),
+            "scale_knots": int,
+        },
+        "sample": Array("f8", None, "features"),
+        "instability": Maybe(float),
+    },
+    _partition_fits,
+)
+INCIDENT = {
+    **_numbers(str, "group source kind summary"),
+    **_numbers(int, "position onset"),
+    "size": float,
+    "time": Maybe(float),
+    "cells": [str],
+    "features": [str],
+    "ended": Maybe(int),
+}
+DETECTOR = Where(
+    {
+        **_numbers(int, "bets_made calm_since calm_left"),
+        "unspent": float,
+        "capital": Array("f4", 16),
+        "sample": Array("f8", None),
+        "counts": Array("i4", None, 256),
+        "recent": Array("u4", "bets"),
+        "recent_positions": Array("i8", "bets"),
+    },
+    lambda detector, sizes: len(detector["sample"]) <= 256 and sizes["bets"] == min(detector["bets_made"], 8192),
+)
+ALARM = Where(
+    {
+        "detectors": [DETECTOR],
+        "raised": [bool],
+        "recent": Maybe(Array("f8", None, "features and position")),
+        "replace_at": int,
+        "partition": PARTITION,
+        "incident": Maybe(INCIDENT),
+    },
+    lambda alarm, sizes: (
+        [len(each["counts"]) for each in alarm["detectors"]]
+        == [sizes["rings"] * _leaves(alarm)] + [1] * sizes["summaries"]
+    ),
+)
+BASELINE = Where(
+    {
+        "partition": PARTITION,
+        "thresholds": Array("f8", None),
+        **_numbers(int, "block seen errors"),
+        **_numbers(float, "least most"),
+        "rate": Maybe(float),
+        "degraded": bool,
+    },
+    lambda baseline, sizes: len(baseline["thresholds"]) == sizes["rings"] * _leaves(baseline),
+)
+REFITS = {
+    **_numbers(int, "count due since run_bits"),
+    "share": float,
+    "pool": Array("f8", None, "raw row"),
+    "job": Maybe(
+        {"raw_rows": Array("f8", None, "raw row"), "window_size": int, "earlier": Array("f8", None, "features")}
+    ),
+}
+GROUP = Where(
+    {
+        "frozen_by": Maybe(str),
+        "sealed": bool,
+        **_numbers(int, "labels borrowed"),
+        "steering": {**_columns("f8", "level delay", "rings"), **_columns("i8", "labels warm_since", "rings")},
+        "windows": [
+            {"leaves": Array("u1", "rows"), "scores": Array("f8", "rows"), "raw_rows": Array("f8", "rows", "raw row")}
+        ],
+        "recent_by_class": Array("i8", "rings", 2),
+        "recent_by_cell": Array("i8", "cells", 2),
+        "partition": PARTITION,
+        "refits": Maybe(REFITS),
+        "alarm": Maybe(ALARM),
+        "baseline": Maybe(BASELINE),
+    },
+    lambda group, sizes: (
+        len(group["windows"]) == sizes["rings"]
+        and sizes["cells"] == sizes["rings"] * _leaves(group)
+        and all(_below(window["leaves"], _leaves(group)) for window in group["windows"])
+    ),
+)
+
+
+def _pending_fits(pending: dict[str, Any], sizes: Sizes) -> bool:
+    rows, slots = [len(page["numbers"]) for page in pending["pages"]], pending["waiting"]["slot"]
+    buckets = 1 if pending["expired_ids"] is None else len(pending["expired_ids"])
+    return (
+        all(count == rows[0] for count in rows[:-1])
+        and rows[-1:] <= rows[:1]
+        and _below(slots, sum(rows))
+        and np.bincount(slots).max(initial=0) <= 1
+        and all(_below(pending[table]["group"], sizes["groups"], start=-1) for table in ("waiting", "answered"))
+        and sizes["held"] <= 2**15
+        and sizes["answered"] <= 2**16
+        and buckets.bit_count() == 1
+    )
+
+
+PENDING = Where(
+    {
+        "waiting": {
+            **_columns("i8", "key slot position issued_at", "waiting"),
+            **_columns("f8", "time", "waiting"),
+            **_columns("f4", "p_value summary rank_0 rank_1", "waiting"),
+            **_columns("i4", "group", "waiting"),
+            **_columns("?", "calibrate warming", "waiting"),
+        },
+        "pages": [{"numbers": Array("f8", "rows", "outputs and features"), "issued": Array("u1", "rows", "issued")}],
+        "held": {
+            **_columns("i8", "key row", "held"),
+            **_columns("f8", "value", "held"),
+            **_columns("?", "calibrate used", "held"),
+            "group_keys": Array("i8", "held", "group columns"),
+        },
+        "answered": {**_columns("i8", "key position", "answered"), **_columns("i4", "group", "answered")},
+        "expired_ids": Maybe(Array("u4", None, 8)),
+        **_numbers(int, "rows last_too_late_at"),
+        "fates": _numbers(int, "repeated unknown too_late"),
+        "expiries": _numbers(int, "too_old table_full replaced group_dropped"),
+    },
+    _pending_fits,
+)
+CLOCK = {
+    **_numbers(float, "now followed offset void usual_leap doubted_from doubted_to rival rival_progress last_skew_s"),
+    **_numbers(int, "further_leaps strays rival_leaps rival_silent skewed last_skewed_at"),
+    "wary": bool,
+}
+TRIGGER = {
+    "paths": {
+        **_columns("i8", "passed prescaled accepted alone dropped", "paths"),
+        **_columns("f8", "level least_p credit inputs span_s step_s updated eligible kept", "paths"),
+    },
+    "accept_times": Where([Array("f8", None)], lambda kinds, _: len(kinds) == 4),
+    "outcomes": Array("i8", 4),
+    "times": _numbers(float, "next_tick reserved last_time closed_until dead_s elapsed_s"),
+}
+COUNTERS = Where(
+    {
+        "totals": _numbers(
+            int, "warming invalid vetoed flags empty unbounded judged covered unaudited unknown_labels refused_labels"
+        ),
+        "refused": ByName(int),
+        "last_refusal": Maybe(str),
+        "expected_before": float,
+        "by_class": Array("i8", "label names", 2),
+        "histograms": {
+            name: {"counts": Array("i8", bins), "total": float}
+            for name, bins in {
+                "p_values": 200,
+                "set_sizes": 17,
+                "widths": 38,
+                "delay_events": 12,
+                "delay_s": 13,
+            }.items()
+        },
+        "recent_p_values": Array("f8", "p-values"),
+        "block_errors": Array("i8", "blocks"),
+        **_numbers(int, "in_block errors_in_block"),
+    },
+    lambda _, sizes: sizes["p-values"] <= 4096 and sizes["blocks"] <= 512,
+)
+PIPELINE = {
+    "settings": dict,
+    **_numbers(int, "position referenced"),
+    "clock": CLOCK,
+    "neighbours": Maybe(
+        Where(
+            {"points": Array("f8", None, "points"), "labels": Array("i8", "points")},
+            lambda neighbours, sizes: _below(neighbours["labels"], sizes["label names"]),
+        )
+    ),
+    "categories": ByName([str]),
+    "vetoes": [ByName([Maybe(float)])],
+    "groups": [{"name": str, "last_seen": int, "group": GROUP}],
+    "references": [{"name": str, "from_file": bool, "group": GROUP}],
+    "reference_fingerprint": Maybe(str),
+    "pending": Maybe(PENDING),
+    "selection_bias": Where(
+        {"neighbours": Array("f8", "rows", "summaries"), "all": Array("f8", None, 2), "labelled": Array("f8", None, 2)},
+        lambda _, sizes: sizes["rows"] <= 500,
+    ),
+    "trigger": Maybe(TRIGGER),
+    "counters": COUNTERS,
+    "log": {"incidents": [INCIDENT], **_numbers(int, "incident_count refits failed_refits evicted_groups borrowed")},
+}
+MONITOR = {
+    "format": int,
+    "in_force": dict,  # this and the next are a `PIPELINE`, whose sizes follow from its own settings
+    "waiting": Maybe(dict),
+    "block": Maybe([str]),
+    "counts_before_block": dict,
+}
+
+
+def check_state(state: dict[str, Any]) -> None:
+    check(state, MONITOR, {}, "monitor")
+    for key in ("in_force", "waiting"):
+        if state[key] is not None:
+            check(state[key], PIPELINE, _sizes(state[key]), key)
+
+
+def _sizes(pipeline: dict[str, Any]) -> Sizes:
+    try:
+        settings = convert(pipeline.get("settings") or {}, Settings)
+    except ConfigError as error:
+        raise StateError(f"the stored settings are not valid: {error}") from None
+    task, features = new_task(settings), len(settings.features)
+    return {
+        "groups": len(pipeline.get("groups") or ()),
+        "group columns": len(settings.group_by),
+        "rings": settings.class_windows,
+        "label names": len(settings.label_names),
+        "paths": len(settings.paths),
+        "summaries": len(task.nonconformity.summary_names),
+        "issued": task.issued_bytes,
+        "features": features,
+        "features and position": features + 1,
+        "outputs and features": task.output_width + features,
+        "raw row": task.raw_width + features if features else 0,
+    }

@@ -1,0 +1,84 @@
+"""The terms in which `schema` declares stored state, and the check of a tree against them.
+
+A *shape* is a type such as `int`; a dict of shapes, whose keys must all be there and no others; a list of one shape,
+for any number of such items; or one of the classes below. An array's dimension is a number, None for any, or a name. All
+dimensions of one name must agree: with `sizes`, or else within the nearest list item, `Maybe` or `Where`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.errors import StateError
+
+Sizes = dict[str, int]
+
+
+class Array:
+    def __init__(self, dtype: str, *dimensions: int | str | None) -> None:
+        self.dtype = np.dtype(dtype)
+        self.dimensions = dimensions
+
+
+class Maybe:
+    """None, or this."""
+
+    def __init__(self, shape: Any) -> None:
+        self.shape = shape
+
+
+class ByName:
+    """A dict from any text to this."""
+
+    def __init__(self, shape: Any) -> None:
+        self.shape = shape
+
+
+class Where:
+    """This, of which `holds` is true too. Kernels trust the indices in a state."""
+
+    def __init__(self, shape: Any, holds: Callable[[Any, Sizes], Any]) -> None:
+        self.shape = shape
+        self.holds = holds
+
+
+def check(value: Any, shape: Any, sizes: Sizes, where: str) -> None:
+    """Raises `StateError`, which names the place."""
+    if isinstance(shape, Maybe):
+        if value is not None:
+            check(value, shape.shape, dict(sizes), where)
+    elif isinstance(shape, Where):
+        check(value, shape.shape, sizes := dict(sizes), where)
+        if not shape.holds(value, sizes):
+            raise _unsound(where, "its parts do not fit together")
+    elif isinstance(shape, Array):
+        _check_array(value, shape, sizes, where)
+    elif isinstance(shape, ByName | dict):
+        check(value, dict, sizes, where)
+        fields = dict.fromkeys(value, shape.shape) if isinstance(shape, ByName) else shape
+        if value.keys() != fields.keys():
+            raise _unsound(where, f"it lacks or adds {', '.join(sorted(map(str, value.keys() ^ fields.keys())))}")
+        for key, field in fields.items():
+            check(value[key], field, sizes, f"{where}.{key}")
+    elif isinstance(shape, list):
+        check(value, list | tuple, sizes, where)
+        for index, item in enumerate(value):
+            check(item, shape[0], dict(sizes), f"{where}[{index}]")
+    elif not isinstance(value, float | int if shape is float else shape):
+        raise _unsound(where, f"it is a {type(value).__name__}")
+
+
+def _check_array(value: Any, shape: Array, sizes: Sizes, where: str) -> None:
+    check(value, np.ndarray, sizes, where)
+    fits = value.dtype == shape.dtype and value.ndim == len(shape.dimensions)
+    for size, dimension in zip(value.shape, shape.dimensions, strict=False):
+        wanted = sizes.setdefault(dimension, size) if isinstance(dimension, str) else dimension
+        fits &= wanted in (None, size)
+    if not fits:
+        wanted_shape = tuple(sizes.get(each, each) if isinstance(each, str) else each for each in shape.dimensions)
+        raise _unsound(where, f"it is {value.dtype} of shape {value.shape}, not {shape.dtype} of shape {wanted_shape}")
+
+
+def _unsound(where: str, problem: str) -> StateError:
+    return StateError(f"the stored state is not sound at {where}: {problem}")

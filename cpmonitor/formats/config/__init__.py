@@ -1,0 +1,1 @@
+"""The YAML config, and the key files that it names."""

@@ -1,0 +1,1 @@
+"""Files of events and of decisions, as people save them."""

@@ -1,0 +1,1 @@
+"""What a daemon keeps on disk: checkpoints, the journal and archives."""

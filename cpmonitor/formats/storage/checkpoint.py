@@ -1,0 +1,172 @@
+"""A tree of state as one file: versioned, checksummed, replaced atomically, and never a pickle.
+
+A tree is dicts and lists of None, bool, int, float, str, bytes and numeric NumPy arrays. The file, little-endian:
+
+    "cpmstate", uint32 format, uint32 zero, uint64 length of the outline
+    the outline: the tree in MessagePack, where extension 1 is an array as [dtype, shape, offset],
+                 extension 2 is an integer past 64 bits, in hexadecimal, and extension 3 is long bytes as [size, offset]
+    the arrays and the long bytes; they and each of them start at a multiple of 64
+    uint64 XXH3 of all the above
+
+Arrays are written from where they lie. Each is read straight into memory of its own, so that whoever takes the tree can
+keep some arrays and free the rest. What a tree holds in each format is declared in `layout`.
+"""
+
+import io
+import math
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+import numpy as np
+import xxhash
+from msgspec.msgpack import Ext
+
+from cpmonitor.errors import StateError
+from cpmonitor.formats.storage.disk import Bytes, Disk, Folder
+
+FORMAT = 2
+UNFINISHED = ".unfinished"
+
+_MAGIC = b"cpmstate"
+_HEADER = struct.Struct("<8sI4xQ")
+_CHECKSUM = struct.Struct("<Q")
+_ALIGNMENT = 64
+_ARRAY = 1
+_LONG_INTEGER = 2
+_LONG_BYTES = 3
+_INLINE_BYTES = 1024  # longer ones are not copied into the outline
+_CHUNK_BYTES = 2**18
+_NUMERIC = "biuf"
+
+
+class NewerFormatError(StateError):
+    """The file is sound, but a later release wrote it."""
+
+
+class Document(NamedTuple):
+    format: int
+    tree: dict[str, Any]
+
+
+def write_checkpoint(path: str | Path, tree: dict[str, Any]) -> None:
+    save(Folder(Path(path).parent), Path(path).name, tree)
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    return load(Folder(Path(path).parent), Path(path).name).tree
+
+
+def save(disk: Disk, name: str, tree: dict[str, Any]) -> None:
+    try:
+        disk.write(name + UNFINISHED, encode(tree))
+        disk.rename(name + UNFINISHED, name)
+    except OSError as error:
+        with suppress(OSError):
+            disk.remove(name + UNFINISHED)
+        raise StateError(f"cannot write {disk.place(name)}: {error.strerror}") from error
+
+
+def load(disk: Disk, name: str) -> Document:
+    try:
+        with disk.open(name) as file:
+            return read(file, disk.place(name))
+    except OSError as error:
+        raise StateError(f"cannot read {disk.place(name)}: {error.strerror}") from error
+
+
+def encode(tree: dict[str, Any]) -> list[Bytes]:
+    """The pieces of the file, in order."""
+    arrays: list[Bytes] = []
+    size = 0
+
+    def placed(content: Bytes) -> int:
+        nonlocal size
+        offset = size
+        arrays.extend((content, _padding(len(content))))
+        size += len(content) + len(arrays[-1])
+        return offset
+
+    def outline_of(node: Any) -> Any:
+        if isinstance(node, msgspec.Struct):
+            node = msgspec.structs.asdict(node)
+        if isinstance(node, dict):
+            return {key: outline_of(value) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [outline_of(value) for value in node]
+        if isinstance(node, np.ndarray):
+            if node.dtype.kind not in _NUMERIC:
+                raise TypeError(f"a checkpoint holds numeric arrays only, not {node.dtype}")
+            offset = placed(node.ravel().view(np.uint8).data)
+            return Ext(_ARRAY, msgspec.msgpack.encode([node.dtype.str, node.shape, offset]))
+        if isinstance(node, Bytes) and len(node) > _INLINE_BYTES:
+            return Ext(_LONG_BYTES, msgspec.msgpack.encode([len(node), placed(node)]))
+        if isinstance(node, int) and not -(2**63) <= node < 2**64:
+            return Ext(_LONG_INTEGER, f"{node:x}".encode())
+        return node.item() if isinstance(node, np.generic) else node
+
+    outline = msgspec.msgpack.encode(outline_of(tree))
+    parts = [_HEADER.pack(_MAGIC, FORMAT, len(outline)), outline, _padding(_HEADER.size + len(outline)), *arrays]
+    checksum = xxhash.xxh3_64()
+    for part in parts:
+        checksum.update(part)
+    arrays.clear()  # `outline_of` refers to itself, so what it holds would wait for the cycle collector
+    return [*parts, _CHECKSUM.pack(checksum.intdigest())]
+
+
+def verify(file: BinaryIO, place: str) -> int:
+    """The bytes before the checksum. Raises `StateError` unless the file is a sound checkpoint."""
+    size = file.seek(0, io.SEEK_END) - _CHECKSUM.size
+    file.seek(0)
+    if size < _HEADER.size or file.read(len(_MAGIC)) != _MAGIC:
+        raise StateError(f"{place} is not a cpmonitor checkpoint")
+    checksum = xxhash.xxh3_64(_MAGIC)
+    for start in range(len(_MAGIC), size, _CHUNK_BYTES):
+        checksum.update(file.read(min(_CHUNK_BYTES, size - start)))
+    if file.read() != _CHECKSUM.pack(checksum.intdigest()):
+        raise StateError(f"{place} is damaged: its checksum is wrong")
+    return size
+
+
+def read(file: BinaryIO, place: str) -> Document:
+    """The file is read twice, so that nothing is allocated on the word of a damaged one."""
+    size = verify(file, place)
+    file.seek(0)
+    _, version, length = _HEADER.unpack(file.read(_HEADER.size))
+    if version > FORMAT:
+        raise NewerFormatError(f"{place} has format {version} and this release reads up to {FORMAT}; upgrade cpmonitor")
+    end = _HEADER.size + length
+    arrays_start = end + len(_padding(end))
+
+    def go_to(offset: int, count: int) -> None:
+        if offset < 0 or count < 0 or arrays_start + offset + count > size:
+            raise ValueError("it describes bytes beyond its end")
+        file.seek(arrays_start + offset)
+
+    def extension(code: int, content: memoryview) -> Any:
+        if code == _LONG_INTEGER:
+            return int(bytes(content), 16)
+        if code == _LONG_BYTES:
+            count, offset = msgspec.msgpack.decode(content, type=tuple[int, int])
+            go_to(offset, count)
+            return file.read(count)
+        dtype, shape, offset = msgspec.msgpack.decode(content, type=tuple[str, list[int], int])
+        if code != _ARRAY or np.dtype(dtype).kind not in _NUMERIC:
+            raise ValueError(f"it holds an array of {dtype!r}")
+        go_to(offset, math.prod(shape) * np.dtype(dtype).itemsize)
+        array = np.empty(shape, dtype)
+        file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        return array
+
+    try:
+        if version < 1 or end > size:
+            raise ValueError("its header is wrong")
+        return Document(version, msgspec.msgpack.decode(file.read(length), type=dict[str, Any], ext_hook=extension))
+    except (ValueError, TypeError, OverflowError, RecursionError, SyntaxError) as error:
+        raise StateError(f"{place} is damaged: {error}") from None
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % _ALIGNMENT)

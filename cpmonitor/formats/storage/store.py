@@ -1,0 +1,438 @@
+"""The state directory: checkpoints, and the journal that leads from each to the next.
+
+Records are numbered from 0. `checkpoint-N` is the state before record N, and `journal-N` holds the records from N on.
+Two kinds of file hold one monitor each: `adopted-N.K` is a state that record N puts in force, and `aside-N.K` one that
+it sets aside.
+
+- What is recovered is always a true past state: a sound checkpoint and the unbroken run of records after it.
+- A file that cannot be used is renamed to `*.unreadable` and named in a warning. It is never overwritten or pruned.
+- The empty file `lost` says that records are missing. It stays until a checkpoint bridges them, or tells of the loss.
+- A record that could not be written leaves a gap, so the journal stays off until a checkpoint has bridged it.
+- The two newest checkpoints and their journal are always kept, and older ones while all fit in `max_bytes`.
+"""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, count
+from typing import Any
+
+from cpmonitor.errors import StateError
+from cpmonitor.formats.storage import checkpoint, journal
+from cpmonitor.formats.storage.checkpoint import Document
+from cpmonitor.formats.storage.disk import Disk
+from cpmonitor.formats.storage.journal import Entry, Segment
+
+CHECKPOINT, JOURNAL = "checkpoint", "journal"
+ADOPTED, ASIDE = "adopted", "aside"
+LOST = "lost"
+NO_MEMORY = "there is not enough memory for a checkpoint"
+RETRY_S = 5.0
+
+log = logging.getLogger("cpmonitor")
+
+
+@dataclass
+class Recovered:
+    document: Document | None = None  # None: start afresh
+    entries: Iterator[Entry] = field(default_factory=lambda: iter(()))  # to apply to it, in order
+    warnings: list[str] = field(default_factory=list)
+    lost: bool = False  # the directory had held a later state than this
+
+
+class _AtOnce(Executor):
+    def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(job(*args, **kwargs))
+        except (OSError, StateError, MemoryError) as error:
+            future.set_exception(error)
+        return future
+
+
+class Store:
+    """Call `recover`, apply what it returns, and `checkpoint` if it found none. Then `append` each change.
+
+    `append` and `checkpoint` do not raise when the disk fails: `failure` says so until the promise holds again.
+    The slow writes of `checkpoint` and `sync` run on `background`, which has one thread, or else at once.
+    """
+
+    def __init__(
+        self, disk: Disk, max_bytes: int = 1 << 30, every_s: float = 60.0, background: Executor | None = None
+    ) -> None:
+        self._disk, self._max_bytes, self._every_s = disk, max_bytes, every_s
+        self._background = background or _AtOnce()
+        self.position = 0  # of the next record
+        self.disk_bytes = 0
+        self.checkpoints = 0  # written by this process
+        self.errors = 0  # writes that failed
+        self._journal_failure: str | None = "there is no checkpoint yet"
+        self._checkpoint_failure: str | None = None
+        self._segment = _name(JOURNAL, 0)
+        self._gap_end = 0  # the position after the last record that was lost
+        self._skipping = False  # records are not even tried
+        self._marked = False  # the file `lost` is there
+        self._bridging = False  # the newest checkpoint follows a gap
+        self._bytes = 0  # since the last checkpoint
+        self._checkpoint_bytes = 0
+        self._checkpoint_time: float | None = None
+        self._unsynced: set[str] = set()
+        self._syncing: Future[None] | None = None
+        self._writing: tuple[int, Future[tuple[int, int]]] | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """Why a crash now might lose events, if it might."""
+        return self._journal_failure or self._checkpoint_failure
+
+    def recover(self) -> Recovered:
+        """Lock the directory and read it. Raises `StateError` if it is in use, out of reach or of a newer format."""
+        try:
+            if not self._disk.lock():
+                raise StateError(f"another daemon uses {self._disk.place('')}; stop it, or set another state_dir")
+            return self._recover()
+        except OSError as error:
+            raise StateError(f"cannot use state_dir {self._disk.place('')}: {error}") from error
+
+    def append(self, entries: list[Entry], adopted: Mapping[str, dict[str, Any]] | None = None) -> bool:
+        """Journal the entries in one write, before anyone hears of their results. False if they were not written.
+
+        `adopted` holds the trees of the files that they refer to. A `MemoryError` leaves the journal as it was.
+        """
+        if adopted and not self._skipping:
+            try:
+                for name, tree in adopted.items():
+                    self.save(name, tree)
+            except StateError as error:
+                self._fail_journal(str(error))
+        if not self._skipping:
+            data = journal.record(entries, self.position)
+            try:
+                self._disk.append(self._segment, data)
+            except OSError as error:
+                self._fail_journal(f"cannot write {self._disk.place(self._segment)}: {error.strerror}")
+            else:
+                self._unsynced.add(self._segment)
+                self._bytes += len(data)
+                self.disk_bytes += len(data)
+                self.position += 1
+                return True
+        self.position += 1
+        self._gap_end = self.position
+        self._mark_loss()
+        return False
+
+    def save(self, name: str, tree: dict[str, Any]) -> None:
+        """Write a file that `monitor_file` named, at once. Raises `StateError`."""
+        checkpoint.save(self._disk, name, tree)
+
+    def load(self, name: str) -> Document:
+        return checkpoint.load(self._disk, name)
+
+    def holds_all_from(self, start: int) -> bool:
+        """Whether the journal has every record from that position on."""
+        reached = start
+        for position, name in self._segments_from(start).items():
+            if position > reached:
+                return False
+            reached = max(reached, _measured(self._disk, name, position).position)
+        return reached == self.position
+
+    def entries_from(self, start: int) -> Iterator[Entry]:
+        """Those that the journal still holds."""
+        for position, name in self._segments_from(start).items():
+            with self._disk.open(name) as file:
+                segment = Segment(file, position)
+                yield from (entry for entry in segment if segment.position > start)
+
+    def way_back(self) -> tuple[str, int] | None:
+        """The name and position of the newest sound checkpoint from which the journal leads to the present."""
+        self._finish(wait=True)
+        with suppress(OSError):
+            for position, name in reversed(_positions(self._disk.sizes(), CHECKPOINT).items()):
+                if not self.holds_all_from(position):
+                    break
+                with suppress(StateError), self._disk.open(name) as file:
+                    checkpoint.verify(file, name)
+                    return name, position
+        return None
+
+    def checkpoint_due(self, now: float, wanted: bool = False) -> bool:
+        """Ask after each batch, and now and then while idle. `wanted` asks for one as soon as one can be written."""
+        # A disk slower than the input must hold the input back, or the journal would outgrow its bound.
+        if self._writing and not self._finish(wait=self._bytes > max(self._max_bytes // 2, self._checkpoint_bytes)):
+            return False
+        if self._checkpoint_time is None:
+            self._checkpoint_time = now
+        age = abs(now - self._checkpoint_time)
+        if self.failure:
+            return age >= RETRY_S
+        full = self._bytes >= max(self._max_bytes // 8, self._checkpoint_bytes)
+        return wanted or full or (self._bytes > 0 and age >= self._every_s)
+
+    def checkpoint(self, tree: dict[str, Any], now: float, aside: Collection[str] = ()) -> None:
+        """Store the state as it is after every entry so far. Nothing may change `tree` afterwards.
+
+        `aside` names the files set aside that are still wanted.
+        """
+        self._finish(wait=True)
+        self._checkpoint_time = now
+        self._segment = _name(JOURNAL, self.position)
+        self._bytes = 0
+        self._skipping, self._bridging = False, self._journal_failure is not None
+        self._writing = self.position, self._background.submit(self._save, tree, self.position, aside)
+        self._finish(wait=not self._checkpoint_bytes)  # without a first checkpoint the journal is of no use
+
+    def miss_checkpoint(self, cause: str, now: float) -> None:
+        """The state could not be collected. Another checkpoint is due in `RETRY_S`."""
+        self._checkpoint_time = now
+        self._checkpoint_failure = cause
+        self.errors += 1
+        if self.disk_bytes > self._max_bytes:
+            self._fail_journal(cause)
+
+    def sync(self) -> None:
+        """Start making the journal so far outlive a power cut, unless the last such job is still under way."""
+        if self._syncing and not self._syncing.done():
+            return
+        if self._syncing and (error := self._syncing.exception()):
+            self._fail_journal(f"cannot write the journal in {self._disk.place('')}: {error}")
+            self._gap_end = self.position
+        self._syncing = None
+        if self._unsynced:
+            names, self._unsynced = sorted(self._unsynced), set()
+            self._syncing = self._background.submit(self._disk.sync, names)
+
+    def close(self) -> None:
+        """Wait for a checkpoint that is being written, and unlock."""
+        try:
+            self._finish(wait=True)
+        finally:
+            self._disk.close()
+
+    def _segments_from(self, start: int) -> dict[int, str]:
+        """Those that may hold records from that position on."""
+        if start >= self.position:
+            return {}
+        self._finish(wait=True)  # a checkpoint prunes
+        segments = _positions(self._disk.sizes(), JOURNAL)
+        first = max((position for position in segments if position <= start), default=0)
+        return {position: name for position, name in segments.items() if position >= first}
+
+    def _mark_loss(self) -> None:
+        if not self._marked:
+            self._marked = True
+            with suppress(OSError):  # even a full disk usually has room for an empty file
+                self._disk.write(LOST, [])
+
+    def _fail_journal(self, cause: str) -> None:
+        self._journal_failure, self._skipping = cause, True
+        self.errors += 1
+
+    def _finish(self, wait: bool) -> bool:
+        """Take note of the checkpoint being written. False if it is still under way."""
+        if self._writing is None:
+            return True
+        position, future = self._writing
+        if not (wait or future.done()):
+            return False
+        self._writing = None
+        try:
+            self._checkpoint_bytes, self.disk_bytes = future.result()
+        except (StateError, MemoryError) as error:
+            self._checkpoint_failure = str(error) if isinstance(error, StateError) else NO_MEMORY
+            self.errors += 1
+            if self._bridging:  # no state leads to these records, and they would eat the room for the next try
+                with suppress(OSError):
+                    self._disk.remove(self._segment)
+            if self._journal_failure or self.disk_bytes > self._max_bytes:
+                self._journal_failure, self._skipping = self._checkpoint_failure, True
+        else:
+            self.checkpoints += 1
+            self._checkpoint_failure = None
+            if position >= self._gap_end:
+                self._journal_failure = None
+                if self._marked:
+                    with suppress(OSError):
+                        self._disk.remove(LOST)
+                        self._marked = False
+        return True
+
+    def _save(self, tree: dict[str, Any], position: int, aside: Collection[str]) -> tuple[int, int]:
+        """Returns the bytes of the checkpoint and of the directory."""
+        name = _name(CHECKPOINT, position)
+        try:
+            try:
+                checkpoint.save(self._disk, name, tree)
+            except StateError:
+                self._prune(0)  # the promise matters more than the audit trail
+                raise
+            sizes = self._prune(self._max_bytes * 7 // 8)
+            for file, since in _monitor_files(self._disk.sizes(), ASIDE):
+                if since < position and file not in aside:
+                    self._disk.remove(file)
+        except OSError as error:
+            raise StateError(f"cannot prune {self._disk.place('')}: {error}") from error
+        return sizes[name], sum(sizes.values())
+
+    def _prune(self, max_bytes: int) -> dict[str, int]:
+        sizes = self._disk.sizes()
+        checkpoints, segments = _positions(sizes, CHECKPOINT), _positions(sizes, JOURNAL)
+        files = [(name, position) for position, name in chain(checkpoints.items(), segments.items())]
+        files += _monitor_files(sizes, ADOPTED)
+        kept = {name: sizes[name] for name, _ in files}
+        for oldest in list(checkpoints)[1:-1]:
+            if sum(kept.values()) <= max_bytes:
+                break
+            for name, position in files:
+                if position < oldest and name in kept:
+                    self._disk.remove(name)
+                    del kept[name]
+        return kept
+
+    def _recover(self) -> Recovered:
+        """Everything is read before anything is changed, so that a crash in between hides no loss."""
+        sizes = self._disk.sizes()
+        found = Recovered(lost=LOST in sizes)
+        unusable: dict[str, str] = {}  # with the reasons
+        checkpoints = _positions(sizes, CHECKPOINT)
+        for position, name in reversed(checkpoints.items()):
+            try:
+                with self._disk.open(name) as file:
+                    found.document = checkpoint.read(file, self._disk.place(name))
+            except checkpoint.NewerFormatError:
+                raise
+            except StateError as error:
+                unusable[name] = str(error)
+            else:
+                self.position, self._checkpoint_bytes, self._journal_failure = position, sizes[name], None
+                break
+        start = self.position
+        self._segment = _name(JOURNAL, start)
+        segments: dict[str, Segment] = {}
+        for position, name in _positions(sizes, JOURNAL).items():
+            if position == self.position and found.document:
+                segments[name] = _measured(self._disk, name, position)
+                self._segment = name
+                self.position = segments[name].position
+                found.lost |= segments[name].damaged
+            elif position >= start:
+                unusable[name] = f"{self._disk.place(name)} follows from no readable state"
+                found.lost = True
+        if checkpoints and (found.document is None or max(checkpoints) > self.position):
+            found.lost = True
+        if found.lost:
+            self._mark_loss()
+        for name, segment in segments.items():
+            self._repair(name, segment, sizes[name], found.warnings)
+        self._clear_away(sizes, unusable, found)
+        if found.lost and found.document is None:
+            found.warnings.append("no checkpoint can be read, so every monitor starts afresh")
+        found.entries = self.entries_from(start)
+        self.disk_bytes = sum(size for name, size in sizes.items() if not name.startswith(ASIDE))
+        return found
+
+    def _repair(self, name: str, segment: Segment, size: int, warnings: list[str]) -> None:
+        """Cut off what follows a segment's sound records."""
+        if segment.damaged:
+            kept = self._free_name(name)
+            with self._disk.open(name) as file:
+                self._disk.write(kept, iter(partial(file.read, 2**20), b""))
+            warnings.append(
+                f"{self._disk.place(name)} is damaged at byte {segment.sound_bytes:,}, and the events after "
+                f"that are lost; the whole file is kept as {kept}"
+            )
+        if segment.sound_bytes < size:
+            self._disk.truncate(name, segment.sound_bytes)
+        self._bytes += segment.sound_bytes
+
+    def _clear_away(self, sizes: dict[str, int], unusable: dict[str, str], found: Recovered) -> None:
+        for name in sizes:
+            if name.startswith((CHECKPOINT, ADOPTED, ASIDE)) and name.endswith(checkpoint.UNFINISHED):
+                self._disk.remove(name)
+        for name, position in (*_monitor_files(sizes, ADOPTED), *_monitor_files(sizes, ASIDE)):
+            if position >= self.position and found.lost:
+                unusable[name] = f"{self._disk.place(name)} belongs to a record that is lost"
+            elif position >= self.position:  # the daemon died before it wrote the record
+                self._disk.remove(name)
+        for name, reason in unusable.items():
+            kept = self._free_name(name)
+            self._disk.rename(name, kept)
+            found.warnings.append(f"{reason}; it is kept as {kept}")
+
+    def _free_name(self, name: str) -> str:
+        taken = self._disk.sizes()
+        return next(free for n in count(1) if (free := f"{name}.{n}.unreadable") not in taken)
+
+
+@dataclass
+class Milestone:
+    """A checkpoint in the history."""
+
+    document: Document
+    follows: bool  # the entries before it lead to it, with no gap
+
+
+def history(disk: Disk) -> Iterator[Milestone | Entry]:
+    """All that a state directory remembers, oldest first, for an audit. It changes nothing, so a daemon may be running.
+
+    Each readable checkpoint comes before the entries that follow it.
+    """
+    try:
+        sizes = disk.sizes()
+    except OSError as error:
+        raise StateError(f"cannot read {disk.place('')}: {error.strerror}") from error
+    checkpoints, segments = _positions(sizes, CHECKPOINT), _positions(sizes, JOURNAL)
+    reached, problem = None, f"{disk.place('')} holds no checkpoint; give the state_dir of a daemon"
+    for position in sorted({*checkpoints, *segments}):
+        if position in checkpoints:
+            try:
+                yield Milestone(checkpoint.load(disk, checkpoints[position]), follows=position == reached)
+            except checkpoint.NewerFormatError:
+                raise
+            except StateError as error:
+                problem = str(error)
+            else:
+                reached = position
+        if position == reached and position in segments:
+            place = disk.place(segments[position])
+            try:
+                with disk.open(segments[position]) as file:
+                    segment = Segment(file, position)
+                    yield from segment
+            except OSError as error:
+                raise StateError(f"cannot read {place}: {error.strerror}") from error
+            if segment.damaged:
+                log.warning("%s is damaged after %d records", place, segment.position - position)
+            reached = segment.position
+    if reached is None:
+        raise StateError(problem)
+
+
+def monitor_file(kind: str, position: int, number: int) -> str:
+    return f"{_name(kind, position)}.{number}"
+
+
+def _monitor_files(sizes: dict[str, int], kind: str) -> list[tuple[str, int]]:
+    """The names of one kind, each with the position of its record."""
+    return [(name, int(match[1])) for name in sizes if (match := re.fullmatch(kind + r"-(\d{16})\.\d+", name))]
+
+
+def _measured(disk: Disk, name: str, position: int) -> Segment:
+    with disk.open(name) as file:
+        segment = Segment(file, position)
+        segment.skip_to_end()
+    return segment
+
+
+def _name(kind: str, position: int) -> str:
+    return f"{kind}-{position:016d}"
+
+
+def _positions(sizes: dict[str, int], kind: str) -> dict[int, str]:
+    """The files of one kind by position, oldest first."""
+    return {int(name[-16:]): name for name in sorted(sizes) if re.fullmatch(kind + r"-\d{16}", name)}

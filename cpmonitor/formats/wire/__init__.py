@@ -1,0 +1,1 @@
+"""Messages to events, and decisions to messages."""

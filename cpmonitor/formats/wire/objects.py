@@ -1,0 +1,178 @@
+"""The `json` and `msgpack` formats: one object, or an array of objects.
+
+An element of an array that is no object is an event without columns, which the engine finds invalid. JSON that we read
+may hold NaN and Infinity, as Python writes them. Replies and outputs are strict JSON: there both are null.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from itertools import chain, pairwise
+from typing import Any
+
+import msgspec
+
+from cpmonitor import limits
+from cpmonitor.engine.decisions import Decisions
+from cpmonitor.errors import InputError
+from cpmonitor.formats.wire.codecs import Batch, Codec, Payload, as_rows
+
+_CONTAINERS = frozenset((dict, list))
+_TOO_DEEP = f"the message nests more than {limits.MAX_NESTING} deep; send flat objects"
+
+
+class Rows(Mapping[str, list[Any]]):
+    """Objects seen as columns. A column is built only if the engine asks for it."""
+
+    __slots__ = ("_rows", "column_names", "num_rows")
+
+    def __init__(self, rows: list[dict[str, Any]]) -> None:
+        self._rows = rows
+        self.column_names = rows[0] if len(rows) == 1 else set().union(*rows)
+        self.num_rows = len(rows)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.column_names
+
+    def __getitem__(self, name: str) -> list[Any]:
+        if name not in self.column_names:
+            raise KeyError(name)
+        return [row.get(name) for row in self._rows]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(chain.from_iterable(self._rows)))
+
+    def __len__(self) -> int:
+        return len(self.column_names)
+
+
+class Objects(Codec):
+    max_bytes = limits.MAX_OBJECT_MESSAGE_BYTES
+    _loads: Callable[..., Any]
+    _dumps: Callable[..., bytes]
+
+    def replies(self, batch: Batch, decisions: Decisions) -> list[bytes]:
+        rows = _rows_of(decisions)
+        if len(rows) == len(batch.parts) and list not in map(type, batch.parts):
+            return list(map(self._write, rows))
+        shares = (rows[start:end] for start, end in pairwise(batch.shares(decisions)))
+        return [
+            self._write(share if type(part) is list else share[0] if share else {})
+            for part, share in zip(batch.parts, shares, strict=True)
+        ]
+
+    def encode_events(self, columns: Mapping[str, Any]) -> bytes:
+        return self._write(as_rows(columns))
+
+    def encode_notice(self, notice: Mapping[str, Any]) -> bytes:
+        return self._write(notice)
+
+    def _read(self, payload: Payload) -> tuple[Any, int, None]:
+        try:
+            part = self._loads(payload)
+        except RecursionError:
+            raise InputError(_TOO_DEEP) from None
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"the message is not valid {self.name}: {error}") from None
+        if type(part) not in _CONTAINERS:
+            raise InputError(f"the message holds one {type(part).__name__}; send an object, or an array of objects")
+        rows = 1 if type(part) is dict else len(part)
+        if len(payload) > limits.MAX_NESTING and rows <= limits.MAX_MESSAGE_ROWS and _too_deep(part):
+            raise InputError(_TOO_DEEP)
+        return part, rows, None
+
+    def _merge(self, parts: list[Any]) -> Rows:
+        if list not in map(type, parts):
+            return Rows(parts)
+        rows = (row for part in parts for row in (part if type(part) is list else (part,)))
+        return Rows([row if type(row) is dict else {} for row in rows])
+
+    def _encode(self, decisions: Decisions) -> bytes:
+        return self._write(_rows_of(decisions))
+
+    def _write(self, value: Any) -> bytes:
+        try:
+            return self._dumps(value)
+        except (TypeError, ValueError, OverflowError):
+            return self._dumps(self._writable(value))
+
+    def _writable(self, value: Any) -> Any:
+        """A value passed through from another format may have no spelling in this one. It goes as text."""
+        if isinstance(value, msgspec.Struct):
+            value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
+        if isinstance(value, dict):
+            return {str(key): self._writable(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._writable(item) for item in value]
+        try:
+            self._dumps(value)
+        except (TypeError, ValueError, OverflowError):
+            return str(value).encode(errors="replace").decode()
+        return value
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+_strict_json = msgspec.json.Decoder().decode
+
+
+def _load_json(payload: Payload) -> Any:
+    try:
+        return _strict_json(payload)
+    except msgspec.DecodeError:
+        value = json.loads(str(payload, "utf-8"))  # for NaN, Infinity and 1e999, which must spoil only their row
+        msgspec.json.encode(value)  # raises for half a surrogate pair, which `json` lets in
+        return value
+
+
+class Json(Objects):
+    name = "json"
+    _loads = staticmethod(_load_json)
+    _dumps = msgspec.json.Encoder(enc_hook=_plain).encode
+
+    def encode_events(self, columns: Mapping[str, Any]) -> bytes:
+        rows = as_rows(columns)
+        payload = self._write(rows)
+        if b"null" not in payload:
+            return payload
+        # It may stand for NaN or an infinity, and the engine must be able to tell the three apart.
+        return json.dumps(rows, default=_plain, separators=(",", ":")).encode()
+
+
+class MessagePack(Objects):
+    name = "msgpack"
+    # As text, because an extension's own spelling holds its address, and a replay would differ.
+    _loads = msgspec.msgpack.Decoder(ext_hook=lambda code, data: f"ext{code}:{data.hex()}").decode
+    _dumps = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+
+
+def _too_deep(part: Any) -> bool:
+    level = [part]
+    for _ in range(limits.MAX_NESTING):
+        level = [
+            item
+            for node in level
+            for item in (node.values() if type(node) is dict else node)
+            if type(item) in _CONTAINERS
+        ]
+        if not level:
+            return False
+    return True
+
+
+def _rows_of(decisions: Decisions) -> list[Any]:
+    columns = decisions.to_lists()
+    row_type = _row_type(tuple(columns))
+    return list(map(row_type, *columns.values())) if row_type else as_rows(columns)
+
+
+@lru_cache(maxsize=64)
+def _row_type(names: tuple[str, ...]) -> type[msgspec.Struct] | None:
+    """A struct is built and written in a third of a dict's time, but cannot have a name that JSON must escape."""
+    fields = {f"field_{i}": name for i, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
+    except ValueError:
+        return None

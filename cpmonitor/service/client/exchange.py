@@ -1,0 +1,145 @@
+"""A client's blocking I/O in one process: a socket and a link for each shard, shared by any number of threads.
+
+- One waiting thread at a time works the sockets, for all. The others add their requests, wake it, and sleep until it
+  has news. So each returns as soon as its own answer is there, and a thread costs no socket.
+- The clock runs only while some thread works the sockets.
+"""
+
+import contextlib
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import zmq
+
+from cpmonitor.service.client.link import Link, Request
+from cpmonitor.service.network.connections import TEND_S, Connections
+from cpmonitor.service.network.dial import Keys, dial
+
+_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)  # arithmetic on pyzmq's enums is slow
+
+
+class Exchange:
+    def __init__(self, addresses: Sequence[str], curve: Keys | None, monitor: str, timeout_s: float) -> None:
+        self._pid = os.getpid()
+        self._context = zmq.Context()
+        self._lines: list[tuple[Link, Connections]] = []
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._lock = threading.RLock()  # a signal handler may close the client in the middle of a call
+        self._news = threading.Condition(self._lock)
+        self._closed = False
+        self._poller: int | None = None  # the thread that has let go of the lock, but not of the sockets
+        self._clock = 0.0
+        self._working_since = 0.0
+        self._tend_at = 0.0
+        try:
+            for address in addresses:
+                self._lines.append((Link(monitor, timeout_s), dial(self._context, zmq.DEALER, address, curve)))
+        except BaseException:
+            self.close()
+            raise
+
+    def add(self, requests: Iterable[Request]) -> None:
+        self._refuse_a_forked_child()
+        with self._lock:
+            now = self._clock
+            if self._another_polls():
+                now += time.monotonic() - self._working_since
+                self._ring()
+            for request in requests:
+                link, _ = self._lines[request.shard]
+                link.add(request, now)
+
+    def advance(self) -> None:
+        """Send what can be sent and take what has come, without waiting."""
+        self._refuse_a_forked_child()
+        with self._lock:
+            if not self._another_polls():
+                self._work(wait=False)
+
+    def wait(self, is_over: Callable[[], bool]) -> None:
+        """Until a condition on requests holds. It must hold once they are done."""
+        self._refuse_a_forked_child()
+        with self._lock:
+            while not is_over():
+                if self._another_polls():
+                    self._news.wait()
+                else:
+                    self._work(wait=True, is_over=is_over)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            while self._another_polls():
+                self._ring()
+                self._news.wait()
+            for _, connections in self._lines:
+                connections.close()
+            self._context.term()
+            self._alarm.close()
+            self._bell.close()
+
+    def _another_polls(self) -> bool:
+        return self._poller is not None and self._poller != threading.get_ident()
+
+    def _refuse_a_forked_child(self) -> None:
+        if os.getpid() != self._pid:
+            raise ValueError("a stream cannot go on in a forked child; begin a new one there")
+
+    def _ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # it has been rung often enough
+            self._bell.send(b"!")
+
+    def _work(self, wait: bool, is_over: Callable[[], bool] = lambda: False) -> None:
+        if self._closed:
+            raise ValueError("the client is closed")
+        self._working_since = time.monotonic()
+        if self._working_since >= self._tend_at:
+            self._tend_at = self._working_since + TEND_S
+            for _, connections in self._lines:
+                connections.tend()
+        busy = [(link, connections.socket) for link, connections in self._lines if link.open]
+        try:
+            watched: list[tuple[Any, int]] = []
+            for link, line in busy:
+                had_room = link.transmit(partial(_send, line), self._clock)
+                watched.append((line, _IN if had_room else _IN | _OUT))
+            if wait and busy and not is_over():
+                self._poll(watched, min(link.due for link, _ in busy) - self._clock)
+        finally:
+            self._clock += time.monotonic() - self._working_since
+            self._news.notify_all()  # they wake once the lock is free, and then one of them takes over
+        for link, line in busy:
+            while int(line.getsockopt(zmq.EVENTS)) & _IN:
+                link.receive(line.recv_multipart(), self._clock)
+            link.settle(self._clock)
+
+    def _poll(self, watched: list[tuple[Any, int]], wait_s: float) -> None:
+        alarm = self._alarm.fileno()
+        wait_ms = max(math.ceil(min(wait_s, TEND_S) * 1000), 0)
+        interrupted = self._poller
+        self._poller = threading.get_ident()
+        self._lock.release()
+        try:
+            ready = zmq.zmq_poll([*watched, (alarm, _IN)], wait_ms)
+        finally:
+            self._lock.acquire()
+            self._poller = interrupted
+        if any(found == alarm for found, _ in ready):
+            self._alarm.recv(4096)
+
+
+def _send(line: zmq.Socket, frames: list[bytes]) -> bool:
+    try:
+        line.send_multipart(frames, zmq.NOBLOCK)
+    except zmq.Again:
+        return False
+    return True

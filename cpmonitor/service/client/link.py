@@ -1,0 +1,94 @@
+"""A client's line to one daemon: each request is sent until it is answered or given up, always under the same number.
+
+The daemon decides a sender's requests in the order of their numbers and remembers the replies that are not yet settled.
+So numbers have no holes, a retry repeats every open request in order, and the open ones are few and small.
+
+There is no I/O here. The caller moves the frames and tells the time, on a clock of its own.
+"""
+
+import secrets
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+
+from cpmonitor.formats.wire import envelope
+
+MAX_REQUESTS, MAX_ROWS, MAX_BYTES = 64, 1 << 16, 4 << 20  # in flight
+
+_FIRST_RETRY_S, _LAST_RETRY_S, _LEAST_RETRY_S = 0.25, 2.0, 0.01
+
+
+@dataclass(slots=True)
+class Request:
+    shard: int
+    payload: bytes
+    rows: int
+    deadline: float = 0.0
+    sent: bool = False  # at least once
+    done: bool = False  # with neither a reply nor a refusal, it was given up
+    reply: bytes | None = None
+    refusal: str | None = None
+
+
+class Link:
+    def __init__(self, monitor: str, timeout_s: float) -> None:
+        self.open: deque[Request] = deque()  # numbered from `_settled`; the first is never done
+        self._monitor = monitor
+        self._timeout_s = timeout_s
+        self._sender = secrets.randbits(64)
+        self._settled = self._unsent = 0
+        self._longest_wait_s = min(_LAST_RETRY_S, max(timeout_s / 2, _LEAST_RETRY_S))
+        self._wait_s = self._retry_at = 0.0
+
+    @property
+    def due(self) -> float:
+        """When to retry or to give up, while a request is open."""
+        return min(self._retry_at, self.open[0].deadline)
+
+    def add(self, request: Request, now: float) -> None:
+        if not self.open:
+            self._retry_after(_FIRST_RETRY_S, now)
+        request.deadline = now + self._timeout_s
+        self.open.append(request)
+
+    def receive(self, frames: list[bytes], now: float) -> None:
+        if len(frames) < 3:
+            return  # no daemon answers a tagged request so
+        tag, payload, refusal = envelope.parse_reply(frames[1:])
+        place = tag.number - self._settled
+        if tag.sender == self._sender and 0 <= place < len(self.open) and not self.open[place].done:
+            request = self.open[place]
+            request.refusal = refusal
+            request.reply = payload if refusal is None else None
+            request.done = True
+            self._retry_after(_FIRST_RETRY_S, now)
+
+    def settle(self, now: float) -> None:
+        """Close what is answered, and give up what is past its deadline. Call it after taking every waiting reply."""
+        while self.open and (self.open[0].done or self.open[0].deadline <= now):
+            self.open.popleft().done = True
+            self._settled += 1
+
+    def transmit(self, send: Callable[[list[bytes]], bool], now: float) -> bool:
+        """Offer `send` each message that is due. False if it had no room for one."""
+        if self.open and now >= self._retry_at:
+            self._unsent = self._settled
+            self._retry_after(2 * self._wait_s, now)
+        rows = size = 0
+        for number, request in enumerate(islice(self.open, MAX_REQUESTS), self._settled):
+            if rows >= MAX_ROWS or size >= MAX_BYTES:
+                break
+            rows += request.rows
+            size += len(request.payload)
+            if number >= self._unsent and not request.done:
+                tag = envelope.Tag(self._sender, number, self._settled)
+                if not send([b"", *envelope.request(self._monitor, tag, request.payload)]):
+                    return False
+                request.sent = True
+            self._unsent = max(self._unsent, number + 1)
+        return True
+
+    def _retry_after(self, wait_s: float, now: float) -> None:
+        self._wait_s = min(wait_s, self._longest_wait_s)
+        self._retry_at = now + self._wait_s

@@ -1,0 +1,67 @@
+"""Which shard an event belongs to. It depends on the event alone, so every client on every machine agrees.
+
+A value has one spelling, as in the engine: 7, 7.0 and "7" go to the same shard.
+"""
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from cpmonitor.engine.ingest.coerce import distinct, name_of, plain
+from cpmonitor.formats.wire.codecs import as_list
+
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+
+
+def by_group(monitor: str, columns: Sequence[Any], count: int, shards: int) -> np.ndarray:
+    """One shard for each window. `columns` holds the values of each `group_by` column, or None where it is not sent."""
+    groups, which = [monitor], np.zeros(count, np.int64)
+    for column in columns:
+        names, indices = ([""], 0) if column is None else distinct(column)
+        pairs, which = np.unique(which * len(names) + indices, return_inverse=True)
+        groups = [f"{groups[pair // len(names)]}\0{names[pair % len(names)]}" for pair in pairs.tolist()]
+    return np.array([_hash(group.rstrip("\0")) % shards for group in groups], np.int64)[which]
+
+
+def by_id(ids: Any, shards: int) -> np.ndarray:
+    """An even spread, also of ids that count in steps. The mixer is not the prescale's, so the two are unrelated."""
+    ids = plain(ids)
+    if ids.dtype.kind in "iu":
+        keys = ids.astype(np.uint64)
+    else:
+        texts = map(name_of, ids.tolist())
+        keys = np.array([int(text) % 2**64 if _INTEGER.fullmatch(text) else _hash(text) for text in texts], np.uint64)
+    for multiplier in (0xFF51_AFD7_ED55_8CCD, 0xC4CE_B9FE_1A85_EC53):  # the finaliser of MurmurHash3
+        keys = (keys ^ keys >> np.uint64(33)) * np.uint64(multiplier)
+    return ((keys >> np.uint64(32)) % np.uint64(shards)).astype(np.int64)
+
+
+def late_labels(columns: Mapping[str, Any], count: int, label: str, beside: Collection[str]) -> np.ndarray:
+    """Which rows hold a label and nothing else, but for the columns `beside`."""
+    found = ~missing(columns.get(label), count)
+    for name, values in columns.items():
+        if name != label and name not in beside and found.any():
+            found &= missing(values, count)
+    return found
+
+
+def missing(values: Any, count: int) -> np.ndarray:
+    """Which rows of a column are null or NaN. All are, where it is not sent."""
+    if values is None:
+        return np.ones(count, bool)
+    if not isinstance(values, np.ndarray) or values.dtype == object:
+        return np.array(
+            [each is None or (isinstance(each, float) and math.isnan(each)) for each in as_list(values)], bool
+        )
+    if values.dtype.kind != "f":
+        return np.zeros(count, bool)
+    within_a_row = tuple(range(1, values.ndim))
+    return np.asarray(np.isnan(values).all(axis=within_a_row))
+
+
+def _hash(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="replace"))

@@ -1,0 +1,249 @@
+"""The transport on ZeroMQ, with an answer to each of libzmq's habits.
+
+- Its high-water marks count messages. Here each is `queue_bytes` over the largest message, and large replies are
+  counted in bytes. The marks are fixed: one that is lowered under a live connection can stall it for good.
+- PUB and ROUTER drop silently. Here they report a full queue, and one stalled subscriber costs the others nothing.
+- A frame past MAXMSGSIZE ends the connection. So that limit is twice the stated one, which the loop enforces with an
+  answer, and lost connections are counted. `connections.py` brings them back.
+- A connecting PUSH socket queues for a consumer that it has not met, and loses that queue if it is refused. Here the
+  messages wait in the daemon.
+- CURVE alone admits anyone who knows the server's public key. A server here always has an allow-list.
+- LINGER is infinite. Here a stop waits `LINGER_S`.
+"""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import zmq
+
+from cpmonitor.errors import ConfigError
+from cpmonitor.formats.config.sections import Config, Endpoint, Input, Output
+from cpmonitor.service.network.connections import TEND_S, Connections
+from cpmonitor.service.network.curve import Gate, secure
+from cpmonitor.service.network.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Frames
+
+LINGER_S = 2.0
+CONTROL_BYTES = 2**30  # of a command, which may carry a calibration sample
+
+_COPY_BELOW = 4096  # small frames are quicker to handle as bytes, and would each pin a whole read buffer
+_AWAKE_S = 2e-4  # after a reply the next request is often this near, and waking a sleeping core would add 30 us to it
+_QUEUED_REPLIES = 2**14
+# Plain integers, because arithmetic on pyzmq's enums costs as much as a send.
+_NOW, _MORE, _IN, _OUT = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.POLLIN), int(zmq.POLLOUT)
+_EVENTS = int(zmq.EVENTS)
+_get: Any = zmq.backend.Socket.get
+_send: Any = zmq.backend.Socket.send  # without the Python wrapper, which doubles its cost
+
+
+def control_endpoint(config: Config) -> Endpoint | None:
+    if config.control or config.state_dir is None:
+        return config.control
+    return Endpoint(bind=f"ipc://{config.state_dir}/control.sock")
+
+
+class _Socket:
+    def __init__(self, context: zmq.Context, kind: int, end: Endpoint) -> None:
+        self.end = end
+        self.socket = context.socket(kind)
+        self.socket.linger = 0
+        self.socket.ipv6 = "[" in end.address
+        self.connections = Connections(self.socket)
+        self.socket.maxmsgsize = 2**16  # a peer of an output has only its handshake and subscriptions to send
+
+    def open(self, gate: Gate) -> None:
+        if self.end.curve:
+            secure(self.socket, self.end.curve, gate)
+        try:
+            if self.end.bind:
+                self.connections.bind(self.end.bind)
+            else:
+                self.connections.connect(self.end.address)
+        except zmq.ZMQError as error:
+            verb = "bind" if self.end.bind else "connect to"
+            fix = "stop what uses it, or choose another" if error.errno == zmq.EADDRINUSE else "check the address"
+            raise ConfigError(f"cannot {verb} {self.end.address}: {zmq.strerror(error.errno or 0)}; {fix}") from None
+
+    def send(self, frames: Frames) -> bool:
+        try:
+            for frame in frames[:-1]:
+                _send(self.socket, frame, _MORE)
+            _send(self.socket, frames[-1], _NOW)
+        except zmq.ZMQError as error:
+            if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
+                raise
+            return False
+        return True
+
+    def _send_tracked(self, frames: Frames) -> zmq.MessageTracker | None:
+        """The tracker is done once the message has left every queue."""
+        payload = zmq.Frame(frames[-1], track=True, copy=False)
+        return payload.tracker if _Socket.send(self, [*frames[:-1], payload]) else None
+
+
+class _Inlet(_Socket):
+    def __init__(self, context: zmq.Context, end: Input) -> None:
+        super().__init__(context, getattr(zmq, end.socket.upper()), end)
+        self.socket.maxmsgsize = frame_bytes = max(2 * end.max_message_bytes, 2**12)
+        self._capacity = min(max(end.queue_bytes // frame_bytes, 2), 2**30)  # a CURVE peer's identity fills one place
+        self.socket.rcvhwm, self.socket.rcvtimeo = self._capacity, 1
+        if end.socket == "sub":
+            self.socket.subscribe(b"")
+        self.next_expected = 0.0
+
+    def receive(self, max_messages: int, max_bytes: int) -> list[Frames]:
+        receive = self.socket.recv
+        messages: list[Frames] = []
+        frames: Frames = []
+        waited_at, flags = 0, _NOW
+        while True:
+            try:
+                frame = receive(flags, False)
+            except zmq.Again:
+                if len(messages) - waited_at < self._capacity:
+                    return messages
+                # The queue was full, so more is likely behind it. A batch for each queueful would cost half the rate.
+                waited_at, flags = len(messages), 0
+                continue
+            size, flags = len(frame), _NOW
+            max_bytes -= size
+            frames.append(frame.bytes if size < _COPY_BELOW else frame.buffer)
+            if not frame.more:
+                messages.append(frames)
+                if max_bytes <= 0 or len(messages) == max_messages:
+                    return messages
+                if len(messages) == 1 and not _get(self.socket, _EVENTS) & _IN:  # cheaper than the exception
+                    return messages
+                frames = []
+
+    def tend(self) -> int:
+        return self.connections.tend()
+
+
+class _Router(_Inlet):
+    """A pipelining client needs room for very many small replies, so the large ones have a budget of their own."""
+
+    def __init__(self, context: zmq.Context, end: Input) -> None:
+        super().__init__(context, end)
+        self.socket.router_mandatory = self.socket.router_handover = 1
+        self.socket.sndhwm = _QUEUED_REPLIES
+        self._budget = end.queue_bytes // 2
+        self._small = self._budget // _QUEUED_REPLIES
+        self._unread: dict[bytes, list[tuple[zmq.MessageTracker, int]]] = {}
+
+    def send(self, frames: Frames) -> bool:
+        size, self.next_expected = len(frames[-1]), time.monotonic() + _AWAKE_S
+        if size <= self._small:
+            return super().send(frames)
+        peer = bytes(frames[0])
+        self._unread[peer] = unread = [reply for reply in self._unread.get(peer, ()) if not reply[0].done]
+        if sum(size for _, size in unread) >= self._budget or not (tracker := self._send_tracked(frames)):
+            return False
+        unread.append((tracker, size))
+        return True
+
+    def tend(self) -> int:
+        self._unread = {peer: unread for peer, unread in self._unread.items() if unread and not unread[-1][0].done}
+        return super().tend()
+
+
+class _Pusher(_Socket):
+    def __init__(self, context: zmq.Context, end: Output) -> None:
+        super().__init__(context, zmq.PUSH, end)
+        self.socket.immediate = 1
+        self.socket.sndhwm = PUSHED_MESSAGES
+
+
+class _Publisher(_Socket):
+    """libzmq tells of a full subscriber only by refusing to send to any of them.
+
+    So a refused message is squeezed into every queue, and tracked. Until the laggard has taken it, further messages go
+    to whoever has room, and count as missed.
+    """
+
+    def __init__(self, context: zmq.Context, end: Output) -> None:
+        super().__init__(context, zmq.PUB, end)
+        self.socket.sndhwm = QUEUED_MESSAGES - 1  # odd, so that the low-water mark is the same with one more
+        self.socket.xpub_nodrop = 1
+        self._unread: zmq.MessageTracker | None = None
+
+    def send(self, frames: Frames) -> bool:
+        if self._unread and self._unread.done:
+            self._unread = None
+            self.socket.xpub_nodrop = 1
+        if self._unread:
+            super().send(frames)
+            return False
+        if not super().send(frames):
+            self.socket.xpub_nodrop, self.socket.sndhwm = 0, QUEUED_MESSAGES
+            self._unread = self._send_tracked(frames)
+            self.socket.sndhwm = QUEUED_MESSAGES - 1
+        return True
+
+
+class Sockets:
+    """Every socket of a config, bound or connected. Only `wake` may be called from another thread."""
+
+    def __init__(self, config: Config) -> None:
+        self._context = context = zmq.Context()
+        self.gate = Gate(context)
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self.inlets = [(_Router if end.socket == "router" else _Inlet)(context, end) for end in config.inputs]
+        self.outlets = [
+            (_Publisher if end.socket == "pub" else _Pusher)(context, end) for end in config.outputs if end.socket
+        ]
+        self.control = None
+        if end := control_endpoint(config):
+            sizes: dict[str, Any] = {"max_message_bytes": CONTROL_BYTES, "queue_bytes": 2 * CONTROL_BYTES}
+            self.control = _Router(context, Input(socket="router", bind=end.address, curve=end.curve, **sizes))
+        self._all = [*self.outlets, *self.inlets, *filter(None, [self.control])]
+        self._tend_at = 0.0
+        self._owners: dict[Any, _Socket] = {each.socket: each for each in self._all}
+        try:
+            for each in self._all:
+                each.open(self.gate)
+            if end and not config.control:  # state_dir may be an older folder that others can enter
+                os.chmod(end.address.removeprefix("ipc://"), 0o600)
+        except BaseException:
+            self.close()
+            raise
+
+    def wait(self, timeout_s: float, inlets: Sequence[Any], outlets: Sequence[Any]) -> list[Any]:
+        if time.monotonic() >= self._tend_at:  # the loop tends the inlets, whose losses it counts
+            self._tend_at = time.monotonic() + TEND_S
+            for each in self.outlets:
+                each.connections.tend()
+        watched = [(self._alarm.fileno(), _IN)]
+        awake_until = 0.0
+        for inlet in inlets:
+            watched.append((inlet.socket, _IN))
+            awake_until = max(awake_until, inlet.next_expected)
+        for outlet in outlets:
+            watched.append((outlet.socket, _OUT))
+        events: list[Any] = []
+        while not events and time.monotonic() < awake_until:
+            os.sched_yield()
+            events = zmq.zmq_poll(watched, 0)
+        ready = []
+        for found, _ in events or zmq.zmq_poll(watched, int(timeout_s * 1000) + 1):
+            if owner := self._owners.get(found):
+                ready.append(owner)
+            else:
+                self._alarm.recv(4096)
+        return ready
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):  # already rung, or closed
+            self._bell.send(b"!")
+
+    def close(self) -> None:
+        for each in self._all:
+            each.connections.close(LINGER_S)
+        self.gate.close()
+        self._context.destroy(0)
+        self._alarm.close()
+        self._bell.close()

@@ -1,0 +1,249 @@
+"""All that the daemon must not forget, and the only code that changes it.
+
+The state is a function of the journal's entries alone. Live input is made into entries first, so the running daemon,
+recovery and an audit all take the same path. What is refused changes nothing and is not journalled. After any
+other exception the ledger may be half changed, and must be restored.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.settings.convert import convert
+from cpmonitor.engine.settings.settings import INPUTS, Settings
+from cpmonitor.errors import InputError, suggestion
+from cpmonitor.formats.config.sections import Input, Limits
+from cpmonitor.formats.storage.journal import Messages
+from cpmonitor.formats.storage.layout import Change, Configure, DaemonState, Loss, Operate, StreamState, Tree
+from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.service.senders import Requests, Sequences
+
+Fetch = Callable[[str], Tree]  # the tree of a file that a change names
+
+
+@dataclass(slots=True)
+class Stream:
+    """A monitor, and the counts from which its outputs take their sequence numbers."""
+
+    monitor: Engine
+    settings: Settings  # as last asked for; the monitor may be waiting for a block's end to adopt them
+    events: int = 0
+    accepted: int = 0
+    notices: int = 0
+    loss: str | None = None  # of stored state, until it is acknowledged
+
+    @classmethod
+    def of(cls, monitor: Engine, stored: StreamState) -> "Stream":
+        settings = convert(stored.settings, Settings)
+        return cls(monitor, settings, stored.events, stored.accepted, stored.notices, stored.loss)
+
+    def stored(self) -> StreamState:
+        return StreamState(self.settings.to_dict(), self.events, self.accepted, self.notices, self.loss)
+
+    def take_notices(self, earlier: list[dict[str, Any]] | None = None) -> list[dict[str, Any]]:
+        notices = self.monitor.take_notices()
+        if earlier:
+            notices = earlier + notices
+        if notices:
+            notices = [{**notice, wire.SEQUENCE: number} for number, notice in enumerate(notices, self.notices)]
+            self.notices += len(notices)
+        return notices
+
+
+@dataclass(slots=True)
+class Decided:
+    entry: Messages
+    monitor: Engine
+    events: Any
+    decisions: Decisions
+    accept: np.ndarray | None  # None: all
+    events_before: int
+    accepted_before: int
+    notices: list[dict[str, Any]]
+    replies: list[bytes]  # one for each message, if they came by a router
+
+
+@dataclass(slots=True)
+class Refused:
+    """One message."""
+
+    cause: str
+
+
+def input_name(end: Input) -> str:
+    return f"{end.socket} {end.address}"
+
+
+class Ledger:
+    def __init__(self, state: DaemonState, limits: Limits, inputs: tuple[Input, ...] = ()) -> None:
+        self._limits = limits
+        self._reply_fields = {input_name(end): tuple(end.reply_fields.items()) for end in inputs}
+        self.restore(state)
+
+    def restore(self, state: DaemonState) -> None:
+        """Each monitor is taken out of `state`, so that the arrays which it does not keep are freed at once."""
+        self.streams: dict[str, Stream] = {}
+        for name in list(state.monitors):
+            self.streams[name] = Stream.of(Engine.from_state(state.monitors.pop(name)), state.streams[name])
+        self.requests = Requests(self._limits, state.clients)
+        self.sequences = Sequences(self._limits, state.senders)
+        self.aside = state.aside
+
+    def state(self) -> DaemonState:
+        return DaemonState(
+            monitors={name: stream.monitor.state() for name, stream in self.streams.items()},
+            streams={name: stream.stored() for name, stream in self.streams.items()},
+            clients=self.requests.state(),
+            senders=self.sequences.state(),
+            aside=list(self.aside),
+        )
+
+    def pick(self, name: str | None) -> str:
+        """The monitor of that name, or else the only one."""
+        if name and name in self.streams:
+            return name
+        if name:
+            raise InputError(f"there is no monitor {name!r:.80}; {suggestion(name[:80], self.streams)}")
+        if len(self.streams) > 1:
+            raise InputError(f"no monitor is named; name one of {', '.join(self.streams)}")
+        return next(iter(self.streams))
+
+    def is_away(self, name: str) -> bool:
+        """The config lacks this monitor, and its state is set aside."""
+        return name not in self.streams and any(aside.monitor == name for aside in self.aside)
+
+    def decide(self, entry: Messages) -> Iterator[Decided | Refused]:
+        """Outcomes that cover the entry's messages once, in order. Each is applied only when it is asked for."""
+        stream = self.streams[entry.monitor]
+        fields = tuple(entry.fields.items()) if entry.fields else ()
+        codec = _codec(entry.format, fields, self._reply_fields.get(entry.input, ()))
+        for batch in codec.decode(entry.payloads):
+            if batch.error:
+                yield Refused(batch.error)
+                continue
+            part = part_of(entry, batch.first, len(batch.sizes))
+            try:
+                outcome = self._decide(stream, part, codec, batch)
+            except InputError as error:
+                if len(part.payloads) == 1:
+                    yield Refused(str(error))
+                else:  # to find the message that is to blame
+                    for first in range(len(part.payloads)):
+                        yield from self.decide(part_of(part, first, 1))
+            else:
+                yield outcome
+
+    def _decide(self, stream: Stream, entry: Messages, codec: wire.Codec, batch: wire.Batch) -> Decided:
+        decisions = stream.monitor.decide(batch.events, strict=False, stamp=entry.stamp)
+        notices = stream.take_notices()
+        if notices and any(notice["type"] == "out_of_memory" for notice in notices):
+            raise MemoryError("a part of the message was refused")  # the journal would not repeat that
+        accept = decisions.columns.get("accept", decisions.columns.get("flag"))
+        before = stream.events, stream.accepted
+        stream.events += len(decisions)
+        stream.accepted += len(decisions) if accept is None else int(np.count_nonzero(accept))
+        replies = []
+        if entry.input.startswith("router"):
+            replies = codec.replies(batch, decisions)
+            for tag, reply in zip(entry.tags, replies, strict=False):
+                if tag:
+                    self.requests.keep(tag, reply)
+        else:
+            for tag in filter(None, entry.tags):
+                self.sequences.skipped(tag)
+        return Decided(entry, stream.monitor, batch.events, decisions, accept, *before, notices, replies)
+
+    def obey(self, change: Change, fetch: Fetch) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
+        """Carry out a command. Returns what it has to say, and each monitor's notices."""
+        said: list[str] = []
+        earlier: dict[str, list[dict[str, Any]]] = {}
+        if isinstance(change, Operate):
+            said = self.operate(change)
+        elif isinstance(change, Configure):
+            said = self._configure(change, fetch)
+            earlier = change.notices
+        elif isinstance(change, Loss):
+            for name, stream in self.streams.items():
+                stream.loss = change.cause
+                earlier[name] = [{"type": "state_lost", "summary": change.cause}]
+        return said, {name: stream.take_notices(earlier.get(name)) for name, stream in self.streams.items()}
+
+    def operate(self, order: Operate) -> list[str]:
+        stream = self.streams[order.monitor]
+        monitor = stream.monitor
+        if order.action == "veto":
+            monitor.veto(order.cuts)
+            known = {*INPUTS, *monitor.settings.features, *monitor.settings.cut_columns}
+            strange = [name for name in order.cuts if name not in known]
+            return [f"no setting names {name!r}; check that events have such a column" for name in strange]
+        if order.action == "calibrate":
+            sample = _sample(order.events)
+            return [f"used {monitor.calibrate(sample, order.group):,} of the file's {len(sample):,} events"]
+        if order.action == "unveto":
+            monitor.unveto()
+        else:
+            getattr(monitor, order.action)(order.group)
+        if order.action == "acknowledge" and order.group is None:
+            stream.loss = None
+        return []
+
+    def _configure(self, change: Configure, fetch: Fetch) -> list[str]:
+        said, streams = [], {}
+        for name, stored in change.settings.items():
+            settings = convert(stored, Settings)
+            if name in change.files:
+                stream = self._with_monitor(name, Engine.from_state(fetch(change.files[name])["monitors"][name]))
+            elif name in change.states:
+                stream = self._with_monitor(name, Engine.from_state(change.states[name]))
+            elif (stream := self.streams[name]).settings != settings:
+                said += changes(name, stream.monitor.reconfigure(settings))
+            stream.settings = settings
+            streams[name] = stream
+        self.streams = streams
+        self.aside = change.aside
+        return said
+
+    def _with_monitor(self, name: str, monitor: Engine) -> Stream:
+        """Sequence numbers belong to the name, and go on whichever state serves it."""
+        if stream := self.streams.get(name):
+            stream.monitor = monitor
+            return stream
+        earlier = [aside.stream for aside in self.aside if aside.monitor == name]
+        return Stream.of(monitor, earlier[-1]) if earlier else Stream(monitor, monitor.settings)
+
+
+def changes(name: str, dropped: list[str], is_new: bool = True) -> list[str]:
+    """Settings that are not new were taken again for their reference."""
+    return [
+        f"{name}: {sentence}" for sentence in ("new settings" if is_new else "the reference is read again", *dropped)
+    ]
+
+
+def part_of(entry: Messages, first: int, count: int) -> Messages:
+    if count == len(entry.payloads):
+        return entry
+    return replace(entry, payloads=entry.payloads[first : first + count], tags=entry.tags[first : first + count])
+
+
+def _sample(payloads: list[bytes]) -> Any:
+    """Arrow payloads as one table, because a partition is fitted on a calibration sample as a whole."""
+    import pyarrow as pa
+
+    from cpmonitor.formats.wire.arrow import Arrow
+
+    tables = [pa.table(Arrow().to_table(payload)) for payload in payloads]
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"the calibration sample is not one table: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _codec(name: str, fields: tuple[tuple[str, str], ...], reply_fields: tuple[tuple[str, str], ...]) -> wire.Codec:
+    return wire.codec(name, dict(fields), dict(reply_fields))

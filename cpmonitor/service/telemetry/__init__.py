@@ -1,0 +1,1 @@
+"""What the daemon tells of itself: metrics, its HTTP port and its log."""

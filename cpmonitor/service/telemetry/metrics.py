@@ -1,0 +1,335 @@
+"""Prometheus metrics, read from snapshots at each scrape, so that deciding never touches a lock.
+
+Whatever accumulates is a counter, which sums across shards. A figure that is unknown has no sample; it is never zero.
+No label holds a run, a refit or a leaf's rule, and no metric has more than `MAX_SERIES` series for one monitor.
+docs/metrics.md lists every metric.
+
+A monitor's counters are stored state, so they can step back, as after a lost journal tail. Prometheus would take that
+for a reset and add each one's whole history to its rate. So they carry an `epoch`, and a new one begins a new series.
+"""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
+from prometheus_client.utils import floatToGoString
+
+from cpmonitor.engine.reporting.snapshot import ClassWindow, Group, Histogram, Leaf, PathCounts, Snapshot
+from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures
+
+MAX_SERIES = 1024
+NOMINAL_LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+
+T = TypeVar("T")
+Rows = Iterable[tuple[tuple[str, ...], Any]]  # (label values, the thing that they name)
+
+
+@dataclass(frozen=True)
+class Scope(Generic[T]):
+    """Metrics that share their labels. `rows` lists the things measured, and each metric reads a value from one."""
+
+    labels: tuple[str, ...]
+    rows: Callable[[Any], Iterable[tuple[tuple[str, ...], T]]]
+    metrics: tuple[tuple[str, str, Callable[[T], Any]], ...]  # name without prefix, help, reader
+    histograms: bool = False
+
+    def kind(self, name: str) -> str:
+        return "histogram" if self.histograms else "counter" if name.endswith("_total") else "gauge"
+
+
+def _whole(source: T) -> list[tuple[tuple[str, ...], T]]:
+    return [((), source)]
+
+
+def _keyed(values: Mapping[str, T]) -> Iterator[tuple[tuple[str, ...], T]]:
+    return (((key,), value) for key, value in values.items())
+
+
+def _counts(name: str, label: str, about: str, read: Callable[[Any], Mapping[str, Any]]) -> Scope[Any]:
+    """One metric from a mapping whose keys are the values of one label."""
+    return Scope((label,), lambda source: _keyed(read(source)), ((name, about, lambda value: value),))
+
+
+def _groups(snapshot: Snapshot) -> list[tuple[tuple[str, ...], Group]]:
+    """Troubled groups come first, so that the cap on series cuts off healthy ones."""
+    return [((g.name,), g) for g in sorted(snapshot.groups, key=lambda g: not (g.alarm or g.degraded))]
+
+
+def _windows(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], ClassWindow]]:
+    return (((*key, window.name), window) for key, group in _groups(snapshot) for window in group.windows)
+
+
+def _leaves(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Leaf]]:
+    return (((*key, str(i)), leaf) for key, group in _groups(snapshot) for i, leaf in enumerate(group.leaves))
+
+
+def _leaf_thresholds(snapshot: Snapshot) -> Rows:
+    for key, group in _groups(snapshot):
+        for i, leaf in enumerate(group.leaves):
+            for window, threshold in zip(group.windows, leaf.thresholds, strict=True):
+                yield (*key, str(i), window.name), threshold
+
+
+def _feature_shifts(snapshot: Snapshot) -> Rows:
+    return (((*key, name), shift) for key, group in _groups(snapshot) for name, shift in group.feature_shifts.items())
+
+
+def _paths(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], PathCounts]]:
+    return _keyed(snapshot.trigger.paths if snapshot.trigger else {})
+
+
+def _outcomes(snapshot: Snapshot) -> dict[str, int]:
+    outcomes = ("accepted", "rejected", "dropped", "invalid") if snapshot.trigger else ()
+    return {outcome: getattr(snapshot.trigger, outcome) for outcome in outcomes}
+
+
+def _at_nominal_levels(p_values: Histogram) -> Histogram:
+    """The same histogram in a few wide bins. Every nominal level is an edge of the fine one."""
+    ends = np.searchsorted(p_values.edges, np.array(NOMINAL_LEVELS) - 1e-9) + 1
+    return Histogram(np.array([*NOMINAL_LEVELS, 1.0]), np.add.reduceat(p_values.counts, [0, *ends]), p_values.total)
+
+
+def _recent_error_ratio(snapshot: Snapshot) -> float | None:
+    errors, judged = snapshot.diagnostics.recent_errors or (0, 0)
+    return errors / judged if judged else None
+
+
+# fmt: off
+_MONITOR = Scope[Snapshot]((), _whole, (
+    ("alpha", "The error level.", lambda s: s.settings.alpha),
+    ("window_capacity", "Scores that each window keeps.", lambda s: s.settings.window),
+    ("scores_needed", "Scores that a window needs to stop warming.", lambda s: s.settings.scores_needed),
+    ("event_timestamp_seconds", "The newest event time.", lambda s: s.time),
+    ("skewed_events_total", "Events whose time was far from the stream's.", lambda s: s.skew.events),
+    ("vetoed_total", "Events in a vetoed region.", lambda s: s.vetoed),
+    ("vetoes", "Vetoes in force.", lambda s: len(s.vetoes)),
+    ("borrowed_total", "Decisions for which a starved leaf used an ancestor's scores.", lambda s: s.borrowed),
+    ("groups", "Groups that have a window.", lambda s: s.all_groups.count),
+    ("evicted_groups_total", "Idle groups dropped to make room.", lambda s: s.evicted_groups),
+    ("warming", "1 while any group is short of scores.", lambda s: s.all_groups.warming > 0),
+    ("frozen", "1 while any group's window is frozen.", lambda s: s.all_groups.frozen > 0),
+    ("drift_alarm", "1 while any group's drift alarm is on.", lambda s: s.alarm),
+    ("degraded", "1 while the error rate under the thresholds from before an incident is off.", lambda s: s.degraded),
+    ("drift_evidence_ratio", "The largest drift statistic over its threshold; 1 raises the alarm.",
+     lambda s: s.all_groups.evidence),
+    ("incidents_total", "Drift incidents.", lambda s: s.incident_count),
+    ("uniformity_distance", "Kolmogorov distance of recent p-values from uniform.", lambda s: s.diagnostics.uniformity),
+    ("serial_correlation", "Lag-one correlation of recent p-values.", lambda s: s.diagnostics.serial_correlation),
+    ("recent_error_ratio", "The flag or miss rate over the stretch that ADWIN finds stable.", _recent_error_ratio),
+    ("recent_judged", "Events in that stretch.", lambda s: (s.diagnostics.recent_errors or (0, None))[1]),
+    ("refits_total", "Partitions fitted and put in force.", lambda s: s.refits),
+    ("failed_refits_total", "Fits that failed and left the old partition in force.", lambda s: s.failed_refits),
+    ("refit_seconds_total", "Processor time in fits.", lambda s: s.refit_s),
+    ("labels_total", "Labels judged against the decision as issued.", lambda s: s.labels.judged),
+    ("covered_total", "Judged labels that the decision covered.", lambda s: s.labels.covered),
+    ("pending_predictions", "Predictions that wait for a label.", lambda s: s.labels.pending),
+    ("early_labels", "Labels that wait for a prediction.", lambda s: s.labels.early),
+    ("unverified", "1 while labelled events are no fair sample of all.", lambda s: bool(s.diagnostics.unverified)),
+))
+_FLAGS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.task == "anomaly" else (), (
+    ("flags_total", "Events flagged.", lambda s: s.flags),
+    ("expected_flags_total", "Flags expected by chance: alpha for each event with status ok.",
+     lambda s: s.expected_flags),
+))
+_RESULTS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.task != "anomaly" else (), (
+    ("empty_total", "Empty sets or intervals.", lambda s: s.empty),
+    ("unbounded_total", "Intervals without finite ends.", lambda s: s.unbounded),
+))
+_HISTOGRAMS = Scope[Snapshot]((), _whole, histograms=True, metrics=(
+    ("p_value", "P-values of events, or of true labels: the coverage-against-nominal curve.",
+     lambda s: _at_nominal_levels(s.p_values)),
+    ("set_size", "Classes in each set.", lambda s: s.set_sizes),
+    ("interval_width", "Widths of intervals, in the label's units.", lambda s: s.widths),
+    ("label_delay_events", "Events between a prediction and its label.", lambda s: s.labels.delay_events),
+    ("label_delay_seconds", "Event time between a prediction and its label.", lambda s: s.labels.delay_s),
+))
+_CLASSES = Scope[tuple[int, int]](("class",), lambda s: _keyed(s.labels.by_class), (
+    ("class_labels_total", "Labels judged, by true class.", lambda counts: counts[0]),
+    ("class_covered_total", "Labels covered, by true class; for anomalies, signal flagged and background not.",
+     lambda counts: counts[1]),
+))
+_GROUPS = Scope[Group](("group",), _groups, (
+    ("group_warming", "1 while the group is short of scores.", lambda g: g.warming),
+    ("group_frozen", "1 while the group's window is frozen.", lambda g: g.frozen),
+    ("group_drift_alarm", "1 while the group's drift alarm is on.", lambda g: g.alarm),
+    ("group_degraded", "1 while the group is degraded.", lambda g: g.degraded),
+    ("group_drift_evidence_ratio", "The group's largest drift statistic over its threshold.", lambda g: g.evidence),
+    ("baseline_error_ratio", "The error rate under the thresholds from before an incident.", lambda g: g.baseline_rate),
+    ("leaves", "Leaves in the group's partition.", lambda g: len(g.leaves)),
+    ("tree_instability_ratio", "The share of scores whose removal changes a conformal_tree.", lambda g: g.instability),
+))
+_WINDOWS = Scope[ClassWindow](("group", "class"), _windows, (
+    ("window_size", "Scores in the window.", lambda window: window.size),
+    ("effective_alpha", "The error level in force, after adapt or assurance.", lambda window: window.level),
+    ("threshold", "The score threshold in the window's largest leaf.", lambda window: window.threshold),
+    ("window_judged", "Recent flag decisions or labels of the window.", lambda window: window.judged),
+    ("window_errors", "The flags or misses among them.", lambda window: window.errors),
+))
+_LEAVES = Scope[Leaf](("group", "leaf"), _leaves, (
+    ("leaf_size", "Scores in the leaf.", lambda leaf: leaf.size),
+    ("leaf_judged", "Recent flag decisions or labels in the leaf, since the last refit.", lambda leaf: leaf.judged),
+    ("leaf_errors", "The flags or misses among them.", lambda leaf: leaf.errors),
+))
+_TRIGGER = Scope[Any]((), lambda s: _whole(s) if s.trigger else (), (
+    ("trigger_dead_seconds_total", "Event time during which the rate cap was closed.", lambda s: s.trigger.dead_s),
+    ("trigger_elapsed_seconds_total", "Event time that the trigger has seen.", lambda s: s.trigger.elapsed_s),
+    ("trigger_max_rate_hertz", "The rate cap.", lambda s: s.settings.trigger.max_rate_hz),
+))
+_PATHS = Scope[PathCounts](("path",), _paths, (
+    ("path_passed_total", "Events that met the path's condition.", lambda path: path.passed),
+    ("path_prescaled_total", "Events that passed and that the prescale kept.", lambda path: path.prescaled),
+    ("path_accepted_total", "Events that the path accepted.", lambda path: path.accepted),
+    ("path_alone_total", "Events that this path and no other accepted.", lambda path: path.alone),
+    ("path_dropped_total", "Events that the path would have accepted but for the cap.", lambda path: path.dropped),
+    ("path_alpha", "The p-value up to which the path now passes.", lambda path: path.level),
+    ("path_shadow", "1 for a path that counts without accepting.", lambda path: path.shadow),
+))
+
+MONITOR_SCOPES: tuple[Scope[Any], ...] = (
+    Scope(("task", "config_hash"), lambda s: [((s.settings.task, s.config_hash), 1)],
+          (("monitor_info", "The monitor's task and config hash.", int),)),
+    _counts("events_total", "status", "Events received, each in exactly one status.", lambda s: s.events),
+    _counts("refused_total", "cause", "Invalid events and refused labels.", lambda s: s.refused),
+    _MONITOR, _FLAGS, _RESULTS, _HISTOGRAMS, _CLASSES,
+    _counts("label_fates_total", "fate", "Labels received, each with exactly one fate.", lambda s: s.labels.fates),
+    _counts("expired_predictions_total", "reason", "Predictions that stopped waiting for a label.",
+            lambda s: s.labels.expired),
+    _GROUPS, _WINDOWS, _LEAVES,
+    Scope(("group", "leaf", "class"), _leaf_thresholds,
+          (("leaf_threshold", "The score threshold at the leaf's typical features.", float),)),
+    Scope(("group", "feature"), _feature_shifts,
+          (("feature_shift_distance", "Kolmogorov distance of a feature's recent values from the fit's.", float),)),
+    _counts("trigger_events_total", "outcome", "Events by the trigger's outcome, each in exactly one.", _outcomes),
+    _TRIGGER, _PATHS,
+    _counts("path_target_hertz", "path", "The rate that a rate_hz path aims at.",
+            lambda s: {name: path.rate_hz for name, path in s.settings.paths.items()}),
+)
+
+_DAEMON = Scope[ServiceFigures]((), _whole, (
+    ("start_timestamp_seconds", "When the daemon started.", lambda f: f.started),
+    ("batches_total", "Batches decided.", lambda f: f.batches),
+    ("busy_seconds_total", "Time spent on batches; a rate of 1 is saturation.", lambda f: f.busy_s),
+    ("blocked_seconds_total", "Time spent waiting for a full push output.", lambda f: f.blocked_s),
+    ("journal_enabled", "1 if there is a journal.", lambda f: f.journal_enabled),
+    ("journal_failing", "1 while decisions would not survive a crash.", lambda f: f.journal_failing),
+    ("state_lost", "Monitors whose loss of stored state is not yet acknowledged.", lambda f: len(f.losses)),
+    ("journal_errors_total", "Failed writes of the journal or a checkpoint.", lambda f: f.journal_errors),
+    ("journal_bytes_total", "Bytes written to the journal.", lambda f: f.journal_bytes),
+    ("checkpoints_total", "Checkpoints written.", lambda f: f.checkpoints),
+    ("checkpoint_timestamp_seconds", "When the newest checkpoint was written.", lambda f: f.checkpoint_time),
+    ("checkpoint_pause_seconds", "How long the newest checkpoint held decisions up.", lambda f: f.checkpoint_pause_s),
+    ("recovery_seconds", "How long recovery took at the start.", lambda f: f.recovery_s),
+    ("reloads_total", "Configs reloaded.", lambda f: f.reloads),
+    ("failed_reloads_total", "Configs refused, with the old one left in force.", lambda f: f.failed_reloads),
+    ("commands_total", "Control commands received.", lambda f: f.commands),
+    ("denied_clients_total", "Connections whose CURVE key is not on the allow-list.", lambda f: f.denied_clients),
+))
+_INPUTS = Scope[InputFigures](("input",), lambda f: _keyed(f.inputs), (
+    ("input_messages_total", "Messages read, whatever became of them.", lambda i: i.messages),
+    ("input_bytes_total", "Bytes read.", lambda i: i.bytes),
+    ("input_undecodable_total", "Messages refused whole.", lambda i: i.undecodable),
+    ("input_repeated_total", "Requests seen before, and not decided again.",
+     lambda i: i.repeated),
+    ("input_gaps_total", "What the senders' sequence numbers show to be missing.", lambda i: i.gaps),
+    ("input_dropped_replies_total", "Replies whose client had gone or was not reading.", lambda i: i.dropped_replies),
+    ("input_disconnects_total", "Peers that disconnected; an oversize frame is one cause.", lambda i: i.disconnects),
+))
+_OUTPUTS = Scope[OutputFigures](("output",), lambda f: _keyed(f.outputs), (
+    ("output_messages_total", "Messages sent or written.", lambda o: o.messages),
+    ("output_events_total", "Events sent or written.", lambda o: o.events),
+    ("output_dropped_messages_total", "Messages that some receiver did not get.", lambda o: o.dropped_messages),
+    ("output_dropped_events_total", "The events in those messages.", lambda o: o.dropped_events),
+    ("output_queue_bytes", "Bytes that wait for a push socket or a full disk.", lambda o: o.queue_bytes),
+    ("output_blocked", "1 while the queue is full, so that the daemon reads no input.", lambda o: o.blocked),
+))
+SERVICE_SCOPES: tuple[Scope[Any], ...] = (
+    _DAEMON, _INPUTS, _OUTPUTS,
+    _counts("last_input_timestamp_seconds", "monitor", "When the newest message came.", lambda f: f.last_input),
+)
+CAPPED = _counts("capped_metrics", "monitor", f"Metrics cut off at {MAX_SERIES} series.", lambda capped: capped)
+# fmt: on
+
+
+class _Epoch(NamedTuple):
+    name: str
+    config_hash: str
+    progress: int  # events and labels, at the last scrape
+
+
+class Exporter:
+    """One for a daemon's life. Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._epochs: dict[str, _Epoch] = {}
+        self._begun = 0
+        self._lock = threading.Lock()
+
+    def exposition(self, snapshots: Mapping[str, Snapshot], figures: ServiceFigures) -> bytes:
+        """The body of `/metrics`."""
+        with self._lock:
+            self._epochs = {name: self._epoch(name, snapshot, figures) for name, snapshot in snapshots.items()}
+            epochs = {monitor: epoch.name for monitor, epoch in self._epochs.items()}
+        return generate_latest(Collector(snapshots, figures, epochs))
+
+    def _epoch(self, monitor: str, snapshot: Snapshot, figures: ServiceFigures) -> _Epoch:
+        """New with each process, and whenever a reload may have put another state behind the monitor's name."""
+        progress = sum(snapshot.events.values()) + snapshot.labels.judged
+        last = self._epochs.get(monitor)
+        if last and last.config_hash == snapshot.config_hash and last.progress <= progress:
+            return last._replace(progress=progress)
+        self._begun += 1
+        return _Epoch(f"{figures.started:.3f}-{self._begun}", snapshot.config_hash, progress)
+
+
+@dataclass(frozen=True)
+class Collector:
+    snapshots: Mapping[str, Snapshot]
+    figures: ServiceFigures
+    epochs: Mapping[str, str]  # by monitor
+
+    def collect(self) -> Iterator[Metric]:
+        capped: Counter[str] = Counter()
+        for scope in MONITOR_SCOPES:
+            rows = []
+            for monitor, snapshot in self.snapshots.items():
+                found = list(islice(scope.rows(snapshot), MAX_SERIES + 1))
+                capped[monitor] += len(scope.metrics) * (len(found) > MAX_SERIES)
+                rows += [((monitor, *key), thing) for key, thing in found[:MAX_SERIES]]
+            yield from _families(scope, ("monitor", *scope.labels), rows, self.epochs)
+        yield from _families(CAPPED, CAPPED.labels, list(CAPPED.rows(capped)))
+        for scope in SERVICE_SCOPES:
+            yield from _families(scope, scope.labels, list(scope.rows(self.figures)))
+        yield from PROCESS_COLLECTOR.collect()
+
+
+def _families(
+    scope: Scope[Any], labels: tuple[str, ...], rows: Rows, epochs: Mapping[str, str] | None = None
+) -> Iterator[Metric]:
+    for short_name, about, read in scope.metrics:
+        name = f"cpmonitor_{short_name}"
+        family = Metric(name.removesuffix("_total"), about, scope.kind(name))
+        for key, thing in rows:
+            value, labelled = read(thing), dict(zip(labels, key, strict=True))
+            if epochs and family.type != "gauge":
+                labelled["epoch"] = epochs[labelled["monitor"]]
+            if isinstance(value, Histogram):
+                _add_histogram(family, labelled, value)
+            elif value is not None:
+                family.add_sample(name, labelled, float(value))
+        if family.samples:
+            yield family
+
+
+def _add_histogram(family: Metric, labels: dict[str, str], histogram: Histogram) -> None:
+    count = float(histogram.counts.sum())
+    buckets = dict(zip(histogram.edges.tolist(), histogram.counts.cumsum().tolist(), strict=True)) | {math.inf: count}
+    for edge, below in buckets.items():
+        family.add_sample(f"{family.name}_bucket", {**labels, "le": floatToGoString(edge)}, below)
+    family.add_sample(f"{family.name}_count", labels, count)
+    family.add_sample(f"{family.name}_sum", labels, histogram.total)

@@ -1,0 +1,1 @@
+"""The HTML page, live or in a file."""

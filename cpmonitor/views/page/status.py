@@ -1,0 +1,97 @@
+"""The live status page. It costs the daemon a few counters a second, and plots only for a monitor that someone watches.
+
+However many browsers ask, a monitor's plots are built at most once between two calls of `observe`.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.verdict import Verdict, judge
+from cpmonitor.views import panels as figures
+from cpmonitor.views import tables
+from cpmonitor.views.history import History
+from cpmonitor.views.page import html as page
+
+HISTORY_S = 6 * 3600
+RECENT_S = 60
+
+
+class StatusPage:
+    """Call it with a path, and call `observe` every second, but never both at once.
+
+    `warnings` gives sentences about the daemon itself, which stand above every monitor. `losses` tells, by monitor,
+    of stored state that was lost.
+    """
+
+    def __init__(
+        self,
+        snapshots: Callable[[], Mapping[str, Snapshot]],
+        warnings: Callable[[], Sequence[str]] = tuple,
+        clock: Callable[[], float] = time.monotonic,
+        losses: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        self._losses = losses
+        self._read, self._warnings, self._clock = snapshots, warnings, clock
+        self._now = clock()
+        self._snapshots: Mapping[str, Snapshot] = {}
+        self._histories: dict[str, History] = {}
+        self._answers: dict[str | None, bytes] = {}
+
+    def observe(self) -> None:
+        self._snapshots, self._now = self._read(), self._clock()
+        self._histories = {name: self._histories.get(name) or History(HISTORY_S) for name in self._snapshots}
+        for name, snapshot in self._snapshots.items():
+            self._histories[name].add(self._now, snapshot)
+        self._answers.clear()
+
+    def __call__(self, path: str) -> tuple[str, bytes] | None:
+        """`/`, or `/status/NAME.json`. Without a known name the data are those of the first monitor."""
+        if path == "/":
+            return "text/html; charset=utf-8", self._html
+        if not (path.startswith("/status/") and path.endswith(".json")):
+            return None
+        if not self._snapshots or self._clock() - self._now > 5:  # stale figures must never pass for live ones
+            self.observe()
+        asked = unquote(path.removeprefix("/status/").removesuffix(".json"))
+        name = asked if asked in self._snapshots else next(iter(self._snapshots), None)
+        if name not in self._answers:
+            self._answers[name] = page.encode(self._status(name))
+        return "application/json", self._answers[name]
+
+    @cached_property
+    def _html(self) -> bytes:
+        return page.html()
+
+    def _status(self, chosen: str | None) -> dict[str, Any]:
+        recent = {name: history.since(self._now - RECENT_S) for name, history in self._histories.items()}
+        losses = self._losses()
+        verdicts = {name: judge(snapshot, recent[name], losses.get(name)) for name, snapshot in self._snapshots.items()}
+        return {
+            "warnings": list(self._warnings()),
+            "monitors": [{"name": name, "level": v.level, "headline": v.headline} for name, v in verdicts.items()],
+            "view": None if chosen is None else self._view(chosen, verdicts[chosen]),
+        }
+
+    def _view(self, name: str, verdict: Verdict) -> dict[str, Any]:
+        snapshot, history = self._snapshots[name], self._histories[name]
+        span_s = self._now - history.points[0]["x"]
+        unit, unit_s = ("seconds", 1) if span_s < 300 else ("minutes", 60) if span_s < 3 * 3600 else ("hours", 3600)
+        timeline = figures.Timeline(snapshot, history, f"{unit} from now", lambda x: (x - self._now) / unit_s)
+        bins = (
+            np.ceil(snapshot.diagnostics.p_values * figures.P_VALUE_BINS).clip(1, figures.P_VALUE_BINS).astype(int) - 1
+        )
+        panels = [
+            timeline.error_rate(),
+            figures.sizes(snapshot),
+            timeline.trigger_rates(),
+            timeline.drift(),
+            figures.p_values(snapshot, np.bincount(bins, minlength=figures.P_VALUE_BINS), "the newest"),
+            *tables.details(snapshot),
+        ]
+        return page.monitor_view(name, snapshot, verdict, panels)

@@ -1,0 +1,127 @@
+"""The plots that only a report has, because they need single decisions or a second monitor to compare with."""
+
+import numpy as np
+
+from cpmonitor.conformal.partition.partition import codes_of
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.views import panels as figures
+from cpmonitor.views import plots
+from cpmonitor.views.plots import Panel
+from cpmonitor.views.report.outcomes import LEVELS, Outcomes
+
+Variants = dict[str, Outcomes]  # by name: the monitor as configured, and then the same without its partition
+
+MAX_BINS = 24
+MAX_CLASSES = 30
+
+
+def calibration(snapshot: Snapshot) -> Panel:
+    histogram, settings, labels = snapshot.p_values, snapshot.settings, snapshot.labels
+    total = histogram.counts.sum()
+    nominal, empirical = 1 - np.r_[0, histogram.edges], 1 - np.r_[0, histogram.counts.cumsum()] / max(total, 1)
+    traces = [plots.line("from p-values", nominal, empirical), plots.target("exact", [0, 1], [0, 1])]
+    note = "The share of events that each level would have left unflagged. Below the diagonal there is an excess."
+    if settings.task != "anomaly":
+        note = (
+            "The coverage that each level would have given" + ", had adapt not steered it" * bool(settings.adapt) + "."
+        )
+        issued = [labels.covered / max(labels.judged, 1)]
+        traces.append(plots.dots("as issued", [1 - settings.alpha], issued, plots.ORANGE, 10, mode="markers"))
+    x, y = (plots.share_axis(f"{which} coverage", range=[0, 1.01]) for which in ("nominal", "empirical"))
+    return plots.plot("Empirical against nominal coverage", note, traces if total else [], x, y)
+
+
+def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categories: list[str]) -> Panel | None:
+    """The error rate in bins of one feature, or in its commonest categories."""
+    settings, first = snapshot.settings, next(iter(variants.values()))
+    values = first.judged.rows[:, index]
+    numbers, codes = values[np.isfinite(values)], codes_of(values)
+    categorical = np.count_nonzero(codes > 0) > len(numbers)
+    if categorical:
+        kinds, counts = np.unique(codes[codes >= 0], return_counts=True)
+        kinds = np.sort(kinds[np.argsort(-counts, kind="stable")[:MAX_BINS]])
+        centres = np.arange(len(kinds), dtype=float)
+        names = [category_name(code, categories) for code in kinds]
+        x = plots.named_axis(plots.literal(name), names)
+    elif len(numbers):
+        bins = int(np.clip(len(numbers) / first.judged.share * settings.alpha / 50, 5, MAX_BINS))
+        cuts = np.unique(np.quantile(numbers, np.arange(1, bins + 1) / bins, method="inverted_cdf"))[:-1]
+        which = np.searchsorted(cuts, numbers)
+        centres = np.array([np.median(numbers[which == i]) for i in range(len(cuts) + 1)])
+        x = plots.axis(plots.literal(name))
+        if 0 < 20 * centres[0] < centres[-1]:
+            x |= {"type": "log", "dtick": "D2", "tickformat": "~g"}
+    else:
+        return None
+
+    def count(rows: np.ndarray) -> np.ndarray:
+        column = rows[:, index]
+        if categorical:
+            return np.count_nonzero(codes_of(column)[:, None] == kinds, axis=0)
+        return np.bincount(np.searchsorted(cuts, column[np.isfinite(column)]), minlength=len(centres))
+
+    # The band is as wide as the samples of errors and of events make it, where those were thinned.
+    events, alpha = count(first.judged.rows) / first.judged.share, settings.alpha
+    judged = events / (1 / first.errors.share + alpha * (1 / first.judged.share - 1))
+    scores = max(snapshot.all_groups.effective_scores, events.sum() * settings.rolling) * events / events.sum()
+    edges = np.r_[centres[0], (centres[1:] + centres[:-1]) / 2, centres[-1]]
+    if categorical or len(centres) == 1:
+        edges[[0, -1]] += (-0.5, 0.5)
+    traces = figures.expectation(settings, edges, judged, alpha, scores)
+    for (label, outcomes), color in zip(variants.items(), plots.PALETTE, strict=False):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rates = count(outcomes.errors.rows) / outcomes.errors.share * outcomes.judged.share
+            rates /= count(outcomes.judged.rows)
+        mode = "markers" if categorical else "lines+markers"
+        traces.append(plots.dots(label, centres, figures.as_shown(settings, rates), color, 7, mode=mode))
+    note = (
+        "Flat means that the guarantee also holds locally."
+        + " Labelled signal, which takes a part of alpha, is left out." * bool(first.signal.any())
+    )
+    return plots.plot(f"{figures.measure(settings)} along {name}", note, traces, x, figures.rate_axis(settings))
+
+
+def category_name(code: int, categories: list[str]) -> str:
+    return "missing" if code == 0 else categories[code - 1] if code <= len(categories) else "other"
+
+
+def efficiency(settings: Settings, variants: Variants) -> Panel | None:
+    signal = next(iter(variants.values())).signal.sum()
+    if not signal:
+        return None
+    reach = int(np.searchsorted(LEVELS, min(settings.alpha, max(settings.tightest_alpha / 100, 3 / settings.window))))
+    levels = LEVELS[max(reach - 1, 0) :]
+    traces = [
+        plots.line(label, levels, (outcomes.signal.cumsum() / max(outcomes.signal.sum(), 1))[-len(levels) :], color)
+        for (label, outcomes), color in zip(variants.items(), plots.PALETTE, strict=False)
+    ]
+    traces.append(plots.line("chance", levels, levels, plots.GREY, "dot"))
+    traces.append(plots.target("this alpha", [settings.alpha] * 2, [0, 1]))
+    ticks = {10.0**-nines: f"{1 - 10.0**-nines:.{nines}f}" for nines in range(9)}
+    x = plots.axis("1 \N{MINUS SIGN} alpha", type="log", autorange="reversed")
+    x |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
+    note = f"The share of {signal:,} labelled signal events that each level would have flagged."
+    return plots.plot("Signal efficiency", note, traces, x, plots.share_axis("efficiency", range=[0, 1.02]))
+
+
+def companions(settings: Settings, outcomes: Outcomes) -> Panel | None:
+    """Which classes share a set."""
+    if not settings.classes:
+        return None
+    together, holding = outcomes.together, outcomes.together.diagonal()
+    chosen = np.sort(np.argsort(holding - together.sum(axis=1), kind="stable")[:MAX_CLASSES])
+    shares = together[np.ix_(chosen, chosen)] / np.maximum(holding[chosen], 1)[:, None]
+    np.fill_diagonal(shares, np.nan)
+    names, places = [settings.class_names[i] for i in chosen], np.arange(len(chosen))
+    heat = plots.heatmap(places, places, shares, "", ".0%") | {"zmin": 0, "xgap": 1, "ygap": 1}
+    if len(chosen) <= 10:
+        heat |= {"text": [["" if np.isnan(share) else f"{share:.0%}" for share in row] for row in shares]}
+        heat |= {"texttemplate": "%{text}", "showscale": False}
+    small = {"tickfont": {"size": 8}} if len(chosen) > 15 else {}
+    x = plots.named_axis("… the share that also hold", names, **small)
+    y = plots.named_axis("of the sets that hold …", names, autorange="reversed", showgrid=False, **small)
+    note = "A dark cell is a pair that the model cannot tell apart."
+    if len(chosen) < len(settings.classes):
+        note += f" These {len(chosen)} of {len(settings.classes):,} classes share the most."
+    return plots.plot("Classes that share a set", note, [heat], x, y)
