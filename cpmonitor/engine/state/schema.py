@@ -1,7 +1,7 @@
 """The layout of a monitor's stored state, in the current format. `shapes` explains the terms.
 
-These names and numbers are the format, so none is taken from the code that uses it. To change one, raise `FORMAT` and add
-a step to `migrate`.
+These names and numbers are the format, so none is taken from the code that uses it. To change one, raise `FORMAT` and
+add a step to `migrate`.
 """
 
 from typing import Any

@@ -1,8 +1,8 @@
 """The terms in which `schema` declares stored state, and the check of a tree against them.
 
 A *shape* is a type such as `int`; a dict of shapes, whose keys must all be there and no others; a list of one shape,
-for any number of such items; or one of the classes below. An array's dimension is a number, None for any, or a name. All
-dimensions of one name must agree: with `sizes`, or else within the nearest list item, `Maybe` or `Where`.
+for any number of such items; or one of the classes below. An array's dimension is a number, None for any, or a name.
+All dimensions of one name must agree: with `sizes`, or else within the nearest list item, `Maybe` or `Where`.
 """
 
 from collections.abc import Callable
