@@ -4,7 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from cpmonitor.engine.reporting.snapshot import ClassWindow, Diagnostics, Group, Histogram, LabelCounts, Leaf, Snapshot
+from cpmonitor.engine.reporting.snapshot import (
+    ClassWindow,
+    Diagnostics,
+    Group,
+    GroupTotals,
+    Histogram,
+    LabelCounts,
+    Leaf,
+    Skew,
+    Snapshot,
+)
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import Settings
 
@@ -23,10 +33,10 @@ def diagnostics(uniformity=None, serial_correlation=None, recent_errors=None, un
 
 def labels(**changes):
     delays = histogram([0, 100, np.inf], [0, 0, 0])
-    return replace(LabelCounts(0, 0, {}, {}, 0, 0, {}, delays, delays), **changes)
+    return replace(LabelCounts(0, 0, {}, {}, 0, 0, {}, delays, delays, room=1_000_000, last_too_late_at=0), **changes)
 
 
-def lane(errors, judged=10_000, size=10_000, name="", level=0.01):
+def class_window(errors, judged=10_000, size=10_000, name="", level=0.01):
     return ClassWindow(name, size, level, 2.5, judged, errors)
 
 
@@ -35,17 +45,52 @@ def leaf(errors, judged=10_000, size=10_000, rule="all", thresholds=(2.5,)):
 
 
 def group(**changes):
-    return replace(
-        Group("", False, False, False, False, 0.0, None, (lane(100),), (leaf(100),), False, None, {}), **changes
+    healthy = Group(
+        name="",
+        warming=False,
+        frozen=False,
+        alarm=False,
+        degraded=False,
+        evidence=0.0,
+        has_baseline=False,
+        baseline_rate=None,
+        windows=(class_window(100),),
+        leaves=(leaf(100),),
+        trend=False,
+        instability=None,
+        feature_shifts={},
+    )
+    return replace(healthy, **changes)
+
+
+def totals_of(groups):
+    windows = [window for each in groups for window in each.windows]
+    leaves = [one for each in groups if len(each.leaves) > 1 for one in each.leaves]
+    judged = sum(window.judged for window in windows)
+    scores = sum(window.size for window in windows)
+    spread = sum(window.judged**2 / (window.size + 1) for window in windows)
+    return GroupTotals(
+        count=len(groups),
+        warming=sum(each.warming for each in groups),
+        frozen=sum(each.frozen for each in groups),
+        evidence=max((each.evidence for each in groups), default=0.0),
+        cells=sum(cell.judged > 0 for cell in windows + leaves),
+        judged=judged,
+        scores=scores,
+        borrowed=0,
+        effective_scores=judged**2 / spread if spread else scores,
     )
 
 
 def snapshot(keys=None, **changes):
     """A healthy anomaly monitor at alpha 0.01, but for the settings in `keys` and the fields in `changes`."""
+    groups = changes.get("groups", (group(),))
     healthy = Snapshot(
         settings=convert({"task": "anomaly", **(keys or {})}, Settings),
         config_hash="0123456789ab",
+        waiting_config=None,
         time=None,
+        skew=Skew(0, 0.0, 0),
         events={"ok": 10_000, "warming": 99, "invalid": 0},
         refused={},
         last_refusal=None,
@@ -61,7 +106,8 @@ def snapshot(keys=None, **changes):
         unbounded=0,
         labels=labels(),
         trigger=None,
-        groups=(group(),),
+        groups=groups,
+        all_groups=totals_of(groups),
         evicted_groups=0,
         incident_count=0,
         incidents=(),
