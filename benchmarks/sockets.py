@@ -15,7 +15,7 @@ from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, CASES_NOTE, Run
 from benchmarks.traffic import OUTPUT_OF, Pump, ends, payloads, serving
 from cpmonitor import Client
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
 from tests.daemons import free_address
 
 HEADER = [f"Batch {size:,}" for size in BATCHES]
@@ -23,10 +23,10 @@ HEADER = [f"Batch {size:,}" for size in BATCHES]
 
 def formats(options: Options) -> None:
     baseline = sorted_list_rate(options)
-    messages = {key: payloads(options, ANOMALY, *key) for key in product(wire.FORMATS, BATCHES)}
+    messages = {key: payloads(options, ANOMALY, *key) for key in product(codecs.FORMATS, BATCHES)}
     note = "Anomaly events a second at window 100,000, with every decision received. A batch is one message."
     table("Sockets and formats", note, "Sockets", "Format", *HEADER, "x SortedList")
-    routes = [(kind, format, True) for kind in OUTPUT_OF for format in wire.FORMATS] + [("pull", "arrow", False)]
+    routes = [(kind, format, True) for kind in OUTPUT_OF for format in codecs.FORMATS] + [("pull", "arrow", False)]
     for kind, format, journal in routes:
         with serving(options, {"m": ANOMALY}, **ends(kind, format), state_dir="state" if journal else None) as daemon:
             pump = Pump(daemon)

@@ -13,7 +13,7 @@ from cpmonitor.cli.terminal import say, say_table, size_text
 from cpmonitor.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
-    from cpmonitor.engine.settings import settings as engine
+    from cpmonitor.engine.settings.settings import Path as TriggerPath
     from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.config.sections import Config, Endpoint, Input, Output
 
@@ -138,7 +138,7 @@ def _trigger(settings: Settings) -> Iterator[Row]:
         yield "Cap", f"{cap:,} accepts in any second{crowded}"
 
 
-def _conditions(path: engine.Path, settings: Settings) -> Iterator[str]:
+def _conditions(path: TriggerPath, settings: Settings) -> Iterator[str]:
     from cpmonitor.engine.settings.settings import cut_ends
 
     if path.alpha:

@@ -36,7 +36,7 @@ def tail(
     """Print a running daemon's output as JSON Lines, until Ctrl-C. Lost rows are reported on standard error."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.config.sections import Output
-    from cpmonitor.formats.wire import codecs as wire
+    from cpmonitor.formats.wire import codecs
     from cpmonitor.service.network.peers import listen
 
     monitors: dict[str, Settings] = {}
@@ -57,7 +57,7 @@ def tail(
         end = reach.described(Output, address or "tcp://127.0.0.1:5557", socket or "pub", wire_format)
     messages = listen(end, reach.key_files(end, key, server_key))
     print(f"listening to {end.address}", file=sys.stderr)
-    encode = wire.codec("json").encode_notice
+    encode = codecs.codec("json").encode_notice
     try:
         for rows in (
             _rows((each for each in messages if monitor in (None, each[0])), end, monitors) if count != 0 else ()
@@ -76,19 +76,20 @@ def tail(
 def _rows(
     messages: Iterable[tuple[str, bytes]], end: "Output", monitors: "dict[str, Settings]"
 ) -> Iterator[list[dict[str, Any]]]:
-    from cpmonitor.formats.wire import codecs as wire
+    from cpmonitor.formats.wire import codecs
+    from cpmonitor.formats.wire.base import SEQUENCE, as_rows
     from cpmonitor.formats.wire.packed import decision_fields
 
     expected: dict[str, int] = {}
     for name, payload in messages:
         fields = end.fields
         if end.format == "packed" and not fields and (settings := monitors.get(name)):
-            fields = decision_fields([*settings.outputs, *settings.pass_through, wire.SEQUENCE], len(settings.classes))
+            fields = decision_fields([*settings.outputs, *settings.pass_through, SEQUENCE], len(settings.classes))
         try:
-            rows = wire.as_rows(wire.codec(end.format, fields).to_columns(payload))
+            rows = as_rows(codecs.codec(end.format, fields).to_columns(payload))
         except InputError as error:
             raise InputError(f"cannot read {end.address}; give its --format, or --config ({error})") from None
-        if rows and isinstance(first := rows[0].get(wire.SEQUENCE), int):
+        if rows and isinstance(first := rows[0].get(SEQUENCE), int):
             if first > expected.get(name, first):
                 print(f"{first - expected[name]:,} rows of {name!r} were lost", file=sys.stderr)
             expected[name] = first + len(rows)

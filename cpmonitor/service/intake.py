@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from cpmonitor.errors import InputError
 from cpmonitor.formats.config.sections import Input
 from cpmonitor.formats.storage.journal import Messages
-from cpmonitor.formats.wire import codecs as wire
 from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire.base import too_large
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.service.network.transport import Frames, Inlet
 from cpmonitor.service.senders import Turn
@@ -55,7 +55,7 @@ class Intake:
                 if tag and not self._admit(tag, asker, admitted):
                     continue
                 if size > max_bytes:
-                    raise InputError(f"{wire.too_large(size, max_bytes, 'bytes')}, or raise max_message_bytes")
+                    raise InputError(f"{too_large(size, max_bytes, 'bytes')}, or raise max_message_bytes")
                 if name != last_name:
                     # A sender that gets no answer cannot send again, so its messages are kept for the monitor's return.
                     is_kept = not routed and self._ledger.is_away(name)

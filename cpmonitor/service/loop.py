@@ -25,8 +25,7 @@ from cpmonitor.formats.files.reference import needs_reading
 from cpmonitor.formats.storage.journal import Command, Entry, Messages
 from cpmonitor.formats.storage.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
 from cpmonitor.formats.storage.store import NO_MEMORY, Recovered, Store
-from cpmonitor.formats.wire import codecs as wire
-from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.limits import MAX_GROUPS
 from cpmonitor.service.intake import Asker, Intake
 from cpmonitor.service.network.transport import Clock, Transport
@@ -225,7 +224,7 @@ class Loop:
         for stream in self.ledger.streams.values():
             precompile(stream.settings)
         for name in {end.format for end in self.config.inputs} | {end.format for end in self.config.outputs}:
-            wire.codec(name).warm()
+            codecs.codec(name).warm()
 
     def view(self, most_groups: int = MAX_GROUPS) -> View:
         if self._store:

@@ -10,7 +10,7 @@ import zmq
 from cpmonitor.engine.settings.settings import Cut, Settings
 from cpmonitor.errors import ConfigError, InputError, UserError
 from cpmonitor.formats.config.sections import Config
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
 from cpmonitor.service.network.connections import short_address
 from cpmonitor.service.network.dial import dial, read_keys, wait_for
 from cpmonitor.service.network.sockets import CONTROL_BYTES, control_endpoint
@@ -49,7 +49,7 @@ def read_sample(path: Path, settings: Settings) -> list[bytes]:
     """A file as the `events` of an order. They travel with it, so the journal does not depend on the file."""
     from cpmonitor.formats.files.reader import read_events
 
-    encode, payloads, size = wire.codec("arrow").encode_events, [], 0
+    encode, payloads, size = codecs.codec("arrow").encode_events, [], 0
     for batch in read_events(path, settings, batch_rows=_SAMPLE_ROWS):
         payloads.append(encode(dict(zip(batch.schema.names, batch.columns, strict=True))))
         if (size := size + len(payloads[-1])) > CONTROL_BYTES:

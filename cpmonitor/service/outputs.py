@@ -21,7 +21,7 @@ import numpy as np
 from cpmonitor.engine.settings.convert import convert, seconds
 from cpmonitor.formats.config.sections import Output
 from cpmonitor.formats.storage.layout import Backlog, Frame, Message, Tree
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
 from cpmonitor.service.network.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Outlet
 from cpmonitor.service.state_machine import Decided
 from cpmonitor.service.telemetry.logs import LimitedLog
@@ -42,7 +42,7 @@ class SocketOutput:
         self.queue: deque[Message] = deque()
         # The newest messages that a push socket took, and may still hold in a queue of its own.
         self.handed: deque[Message] = deque(maxlen=PUSHED_MESSAGES + 1 if end.socket == "push" else 0)
-        self._codec = wire.codec(end.format, end.fields)
+        self._codec = codecs.codec(end.format, end.fields)
         self._message_bytes = max(end.queue_bytes // QUEUED_MESSAGES, 4096)
         self._rows = self._message_bytes // 64  # that fill a message, to judge by the last full one
         self._say: Callable[[str], None] = lambda text: log.say(f"output {end.name}", text)

@@ -21,7 +21,8 @@ from cpmonitor.errors import InputError, suggestion
 from cpmonitor.formats.config.sections import Input, Limits
 from cpmonitor.formats.storage.journal import Messages
 from cpmonitor.formats.storage.layout import Change, Configure, DaemonState, Loss, Operate, StreamState, Tree
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
+from cpmonitor.formats.wire.base import SEQUENCE, Codec, MergedMessages
 from cpmonitor.service.senders import Requests, Sequences
 
 Fetch = Callable[[str], Tree]  # the tree of a file that a change names
@@ -51,7 +52,7 @@ class Stream:
         if earlier:
             notices = earlier + notices
         if notices:
-            notices = [{**notice, wire.SEQUENCE: number} for number, notice in enumerate(notices, self.notices)]
+            notices = [{**notice, SEQUENCE: number} for number, notice in enumerate(notices, self.notices)]
             self.notices += len(notices)
         return notices
 
@@ -139,7 +140,7 @@ class Ledger:
             else:
                 yield outcome
 
-    def _decide(self, stream: Stream, entry: Messages, codec: wire.Codec, batch: wire.Batch) -> Decided:
+    def _decide(self, stream: Stream, entry: Messages, codec: Codec, batch: MergedMessages) -> Decided:
         decisions = stream.monitor.decide(batch.events, strict=False, stamp=entry.stamp)
         notices = stream.take_notices()
         if notices and any(notice["type"] == "out_of_memory" for notice in notices):
@@ -245,5 +246,5 @@ def _sample(payloads: list[bytes]) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _codec(name: str, fields: tuple[tuple[str, str], ...], reply_fields: tuple[tuple[str, str], ...]) -> wire.Codec:
-    return wire.codec(name, dict(fields), dict(reply_fields))
+def _codec(name: str, fields: tuple[tuple[str, str], ...], reply_fields: tuple[tuple[str, str], ...]) -> Codec:
+    return codecs.codec(name, dict(fields), dict(reply_fields))

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 from cpmonitor import limits
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
 
-CODEC = wire.codec("arrow")
+CODEC = codecs.codec("arrow")
 VARIED = {
     "score": pa.array([0.5, None, 2.0]),
     "id": pa.array(["a", "bb", "ccc"]),

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from cpmonitor import Monitor
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
 from tests.streams import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -34,7 +34,7 @@ DISTINCT_IDS = [
 
 
 def decoded(columns, copies=1):
-    codec = wire.codec("arrow")
+    codec = codecs.codec("arrow")
     return list(codec.decode([codec.encode_events(columns)] * copies))
 
 
@@ -93,7 +93,7 @@ def test_distinct_values_name_distinct_groups(names):
 @pytest.mark.parametrize("name", ["json", "msgpack", "arrow"])
 def test_ids_come_back_in_outputs(name):
     ids = [b"\xff\0", uuid.UUID(int=1), 2**64 - 1, b"plain"]
-    codec = wire.codec(name)
+    codec = codecs.codec(name)
     payload = codec.encode(Monitor(task="anomaly").decide({"id": ids, "score": np.zeros(4)}))
     assert list(codec.to_columns(payload)["id"]) == ["\\xff00", str(ids[1]), str(ids[2]), "plain"]
 
@@ -102,7 +102,7 @@ def test_ids_come_back_in_outputs(name):
     ("field", "kind", "ids"), [("char[2]", "S2", [b"\xff", b"\xfe"]), ("uint64", "<u8", [2**64 - 1, 2**63])]
 )
 def test_ids_come_back_in_packed_replies(field, kind, ids):
-    codec = wire.codec("packed", {"id": field, "score": "float64"})
+    codec = codecs.codec("packed", {"id": field, "score": "float64"})
     (batch,) = codec.decode([np.array([(one, 0) for one in ids], [("id", kind), ("score", "<f8")]).tobytes()])
     (reply,) = codec.replies(batch, Monitor(task="anomaly").decide(batch.events))
     assert [np.frombuffer(reply, kind, 1, start)[0] for start in (0, len(reply) // 2)] == ids

@@ -9,7 +9,8 @@ from cpmonitor import Monitor
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.outputs import INVALID, OK, WARMING
 from cpmonitor.formats.tables import as_arrow, records_of, to_arrow
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
+from cpmonitor.formats.wire.base import as_list
 
 
 def decisions(classes=(), **columns):
@@ -59,6 +60,6 @@ def test_a_time_that_is_passed_through_says_that_it_is_in_utc():
     sent = pa.array([1_711_324_800, None], pa.timestamp("s", "Europe/Zurich"))
     made = Monitor(task="anomaly", pass_through=["seen"]).decide({"score": [1.0, 2.0], "seen": sent})
     moments = [datetime(2024, 3, 25, tzinfo=UTC), None]
-    assert to_arrow(made)["seen"].to_pylist() == wire.as_list(sent) == moments
+    assert to_arrow(made)["seen"].to_pylist() == as_list(sent) == moments
     assert records_of(to_arrow(made))[0]["seen"] == "2024-03-25 00:00:00Z"
-    assert b'"seen":"2024-03-25T00:00:00Z"' in wire.codec("json").encode(made)
+    assert b'"seen":"2024-03-25T00:00:00Z"' in codecs.codec("json").encode(made)

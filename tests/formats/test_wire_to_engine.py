@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cpmonitor import Monitor
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
 
 SHARED = {"group_by": ["site"], "pass_through": ["extra"], "window": 50, "partition": {"features": ["mass"]}}
 TASKS = {
@@ -52,14 +52,14 @@ ARROW_COLUMNS = [
 
 
 def answer(task, name, payloads):
-    monitor, codec = Monitor(task=task, **SHARED, **TASKS[task][0]), wire.codec(name)
+    monitor, codec = Monitor(task=task, **SHARED, **TASKS[task][0]), codecs.codec(name)
     replies = []
     for batch in codec.decode(payloads):
         assert batch.error is None
         decisions = monitor.decide(batch.events, strict=False, stamp=1.7e9)
         replies += codec.replies(batch, decisions)
-        for output in wire.FORMATS:
-            wire.codec(output).encode(decisions, 0)
+        for output in codecs.FORMATS:
+            codecs.codec(output).encode(decisions, 0)
     return replies
 
 
@@ -79,7 +79,7 @@ def test_a_reply_does_not_depend_on_the_messages_merged_with_it(task, name, data
     payloads = [dumps({**sound, **change}) for change in changes]
     merged = answer(task, name, payloads)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(wire, "MERGED_ROWS", 1)
+        patch.setattr("cpmonitor.formats.wire.base.MERGED_ROWS", 1)
         assert answer(task, name, payloads) == merged
 
 
@@ -88,4 +88,4 @@ def test_any_arrow_type_in_any_column_gets_an_answer(column):
     for task, (_, outputs) in TASKS.items():
         sound = {name: [value] * 2 for name, value in {**COMMON, **outputs}.items()}
         for name in sound:
-            assert len(answer(task, "arrow", [wire.codec("arrow").encode_events({**sound, name: column})])) == 1, name
+            assert len(answer(task, "arrow", [codecs.codec("arrow").encode_events({**sound, name: column})])) == 1, name

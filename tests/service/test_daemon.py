@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 from cpmonitor.cli.main import app
 from cpmonitor.formats.config.keys import write_pair
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
+from cpmonitor.formats.wire.base import as_list
 from cpmonitor.monitor import Monitor
 from cpmonitor.service.client.client import Client
 
@@ -29,7 +30,7 @@ def p_values(scores):
 
 def rows_in(codec, payload):
     columns = codec.to_columns(payload)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*map(wire.as_list, columns.values()), strict=True)]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*map(as_list, columns.values()), strict=True)]
 
 
 def receive_rows(socket, codec, count):
@@ -52,15 +53,15 @@ def test_every_socket_and_format_gives_the_engines_decisions(tmp_path):
         return {"socket": socket, "format": name, "monitor": name, "fields": fields, **keys}
 
     source, sink = f"tcp://{free_address()}", f"tcp://{free_address()}"
-    inputs = [end(socket, name) for socket in ("pull", "router") for name in wire.FORMATS]
-    outputs = [end("push", name) for name in wire.FORMATS]
+    inputs = [end(socket, name) for socket in ("pull", "router") for name in codecs.FORMATS]
+    outputs = [end("push", name) for name in codecs.FORMATS]
     inputs.append({"socket": "sub", "connect": source})
     outputs.append({"socket": "pub", "connect": sink, "monitor": "relayed"})
-    with Daemon(tmp_path, dict.fromkeys([*wire.FORMATS, "relayed"], SMALL), inputs, outputs) as daemon:
-        for i, name in enumerate(wire.FORMATS):
-            encode = wire.codec(name, STRUCT).encode_events
+    with Daemon(tmp_path, dict.fromkeys([*codecs.FORMATS, "relayed"], SMALL), inputs, outputs) as daemon:
+        for i, name in enumerate(codecs.FORMATS):
+            encode = codecs.codec(name, STRUCT).encode_events
             decided = {"id": "int64", "status": "uint8", "leaf": "int32", "drift": "bool", "p_value": "float64"}
-            reader = wire.codec(name, {**decided, "flag": "bool", "sequence": "uint64"})
+            reader = codecs.codec(name, {**decided, "flag": "bool", "sequence": "uint64"})
             producer, consumer = daemon.connect(zmq.PUSH, daemon.inputs[i]), daemon.connect(zmq.PULL, daemon.outputs[i])
             producer.send(b"\xc1 is no message")
             for start in range(0, 300, 10):
@@ -71,7 +72,7 @@ def test_every_socket_and_format_gives_the_engines_decisions(tmp_path):
             asker.send(b"\xc1")
             assert b"error" in asker.recv_multipart()[-1]
             asker.send(encode({"id": [300], "score": [9.0]}))
-            (answer,) = rows_in(wire.codec(name, {**decided, "flag": "bool"}), asker.recv())
+            (answer,) = rows_in(codecs.codec(name, {**decided, "flag": "bool"}), asker.recv())
             assert answer["flag"] and answer["p_value"] == 1 / 301
             assert daemon.metric("cpmonitor_events_total", monitor=name) == 301
         assert daemon.metric("cpmonitor_input_undecodable_total") == 8
@@ -93,7 +94,7 @@ def test_a_signal_stops_it_cleanly_and_it_resumes(tmp_path):
         consumer = daemon.connect(zmq.PULL, daemon.outputs[0])
         assert got + client.decide({"score": SCORES[500:900]})["p_value"].tolist() == p_values(SCORES[:900])
         daemon.process.send_signal(signal.SIGINT)
-        assert [row["sequence"] for row in receive_rows(consumer, wire.codec("json"), 900)] == list(range(900))
+        assert [row["sequence"] for row in receive_rows(consumer, codecs.codec("json"), 900)] == list(range(900))
         assert daemon.process.wait(60) == 0 and "Traceback" not in daemon.log
 
 
@@ -132,7 +133,7 @@ def test_reloads_under_load_lose_no_event(tmp_path):
             keep_sending("")
             daemon.process.send_signal(signal.SIGHUP)
             eventually(lambda: keep_sending(outcome))  # noqa: B023
-        rows = receive_rows(consumer, wire.codec("json"), sent)
+        rows = receive_rows(consumer, codecs.codec("json"), sent)
         assert [row["p_value"] for row in rows] == p_values(scores[:sent])
         assert all(row["flag"] == (row["p_value"] <= 0.2) for row in rows[-200:])
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from cpmonitor.errors import InputError
 from cpmonitor.formats.storage import checkpoint
-from cpmonitor.formats.wire import codecs as wire
-from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.monitor import Monitor
 
@@ -127,11 +126,11 @@ def test_a_bug_is_answered_and_logged_and_the_daemon_goes_on(monkeypatch, caplog
     assert "Traceback" in caplog.text and daemon.ask({"score": 1})["id"] == 0
 
 
-@pytest.mark.parametrize("wire_format", wire.FORMATS)
+@pytest.mark.parametrize("wire_format", codecs.FORMATS)
 def test_no_input_changes_the_state_unless_it_is_accepted(wire_format):
     fields = {"id": "int64", "score": "float32"} if wire_format == "packed" else {}
     daemon = started([{"socket": "router", "format": wire_format, "fields": fields}])
-    sound = wire.codec(wire_format, fields).encode_events({"id": [1, 2, 3], "score": [0.5, 1.5, 2.5]})
+    sound = codecs.codec(wire_format, fields).encode_events({"id": [1, 2, 3], "score": [0.5, 1.5, 2.5]})
     places = st.integers(0, len(sound))
     damaged = st.builds(
         lambda at, cut, new: sound[:at] + new + sound[at + cut :], places, st.integers(0, 8), st.binary()

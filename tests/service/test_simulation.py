@@ -16,8 +16,7 @@ from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
 from fake_disk import Crash, FakeDisk
 
 from cpmonitor.formats.storage import checkpoint, journal
-from cpmonitor.formats.wire import codecs as wire
-from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.formats.wire.outgoing import plain_columns
 from cpmonitor.monitor import Monitor
@@ -74,7 +73,7 @@ def script(task):
         payloads.append(as_payload([row for row, _ in pairs[start : start + ROWS]] + labels))
     payloads[7] = b"{not JSON"
     columns, _ = plain_columns([{**row, "label": label} for row, label in pairs[1:60]])
-    sample = wire.codec("arrow").encode_events(columns)
+    sample = codecs.codec("arrow").encode_events(columns)
     orders = {10: Order("calibrate", events=[sample]), 15: Order("freeze"), 18: Order("thaw"), 28: Order("reload")}
     return payloads, orders | {32: Order("acknowledge" if task == "classification" else "refit")}
 

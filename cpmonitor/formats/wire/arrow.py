@@ -20,7 +20,7 @@ from cpmonitor.errors import InputError
 from cpmonitor.formats.tables import as_arrow, to_arrow
 from cpmonitor.formats.wire import arrow_bounds
 from cpmonitor.formats.wire.arrow_sizes import is_text_view, run_of_each_row, shares_values, spelled_bytes
-from cpmonitor.formats.wire.codecs import Batch, Codec, Payload, as_list, too_large
+from cpmonitor.formats.wire.base import Codec, MergedMessages, Payload, as_list, too_large
 
 _READING = pa.ipc.IpcReadOptions(use_threads=False, ensure_alignment=pa.ipc.Alignment.DataTypeSpecific)
 _WRITING = pa.ipc.IpcWriteOptions(use_threads=False)
@@ -33,7 +33,7 @@ _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 class Arrow(Codec):
     name = "arrow"
 
-    def replies(self, batch: Batch, decisions: Decisions) -> list[bytes]:
+    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
         table = to_arrow(decisions)
         if len(batch.sizes) == 1:
             return [bytes(_stream(table))]

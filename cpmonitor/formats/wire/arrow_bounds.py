@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from cpmonitor import limits
 from cpmonitor.errors import InputError
-from cpmonitor.formats.wire.codecs import Payload, too_large
+from cpmonitor.formats.wire.base import Payload, too_large
 
 _SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
 _TIMESTAMP, _UNION = 10, 14

@@ -15,7 +15,8 @@ import msgspec
 from cpmonitor import limits
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.errors import InputError
-from cpmonitor.formats.wire.codecs import Batch, Codec, Payload, as_rows
+from cpmonitor.formats.wire.base import Codec, MergedMessages, Payload, as_rows
+from cpmonitor.formats.wire.serialize import dump_json, dump_msgpack, plain, serialize
 
 _CONTAINERS = frozenset((dict, list))
 _TOO_DEEP = f"the message nests more than {limits.MAX_NESTING} deep; send flat objects"
@@ -51,7 +52,7 @@ class Objects(Codec):
     _loads: Callable[..., Any]
     _dumps: Callable[..., bytes]
 
-    def replies(self, batch: Batch, decisions: Decisions) -> list[bytes]:
+    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
         rows = _rows_of(decisions)
         if len(rows) == len(batch.parts) and list not in map(type, batch.parts):
             return list(map(self._write, rows))
@@ -91,28 +92,7 @@ class Objects(Codec):
         return self._write(_rows_of(decisions))
 
     def _write(self, value: Any) -> bytes:
-        try:
-            return self._dumps(value)
-        except (TypeError, ValueError, OverflowError):
-            return self._dumps(self._writable(value))
-
-    def _writable(self, value: Any) -> Any:
-        """A value passed through from another format may have no spelling in this one. It goes as text."""
-        if isinstance(value, msgspec.Struct):
-            value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
-        if isinstance(value, dict):
-            return {str(key): self._writable(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._writable(item) for item in value]
-        try:
-            self._dumps(value)
-        except (TypeError, ValueError, OverflowError):
-            return str(value).encode(errors="replace").decode()
-        return value
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+        return serialize(value, self._dumps)
 
 
 _strict_json = msgspec.json.Decoder().decode
@@ -130,7 +110,7 @@ def _load_json(payload: Payload) -> Any:
 class Json(Objects):
     name = "json"
     _loads = staticmethod(_load_json)
-    _dumps = msgspec.json.Encoder(enc_hook=_plain).encode
+    _dumps = staticmethod(dump_json)
 
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:
         rows = as_rows(columns)
@@ -138,14 +118,14 @@ class Json(Objects):
         if b"null" not in payload:
             return payload
         # It may stand for NaN or an infinity, and the engine must be able to tell the three apart.
-        return json.dumps(rows, default=_plain, separators=(",", ":")).encode()
+        return json.dumps(rows, default=plain, separators=(",", ":")).encode()
 
 
 class MessagePack(Objects):
     name = "msgpack"
     # As text, because an extension's own spelling holds its address, and a replay would differ.
     _loads = msgspec.msgpack.Decoder(ext_hook=lambda code, data: f"ext{code}:{data.hex()}").decode
-    _dumps = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+    _dumps = staticmethod(dump_msgpack)
 
 
 def _too_deep(part: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.ingest.coerce import Table
-from cpmonitor.formats.wire.codecs import Codec
+from cpmonitor.formats.wire.base import Codec
 
 PAYLOAD_ROWS, PAYLOAD_BYTES = 8192, 1 << 20
 

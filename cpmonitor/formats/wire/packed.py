@@ -23,7 +23,7 @@ from cpmonitor.engine.outputs import OUTPUTS
 from cpmonitor.engine.settings.settings import BINARY_PREFIX, text_of
 from cpmonitor.errors import InputError
 from cpmonitor.formats.config.sections import struct_type
-from cpmonitor.formats.wire.codecs import SEQUENCE, Batch, Codec, Payload, as_list
+from cpmonitor.formats.wire.base import SEQUENCE, Codec, MergedMessages, Payload, as_list
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _DECISION_TYPES = {**{name: output.packed_type for name, output in OUTPUTS.items()}, SEQUENCE: "uint64"}
@@ -37,7 +37,7 @@ class Packed(Codec):
         self._struct = struct_type(fields)
         self._reply_struct = struct_type(reply_fields)
 
-    def replies(self, batch: Batch, decisions: Decisions) -> list[bytes]:
+    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
         struct = self._reply_struct if self._reply_struct.names else self._default_struct(decisions)
         structs = _pack(decisions.columns, struct, len(decisions))
         return [structs[start:end].tobytes() for start, end in pairwise(batch.shares(decisions))]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.outputs import OUTPUTS
-from cpmonitor.formats.wire.codecs import Codec, as_list
+from cpmonitor.formats.wire.base import Codec, as_list
 
 Columns = dict[str, np.ndarray]
 

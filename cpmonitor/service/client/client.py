@@ -21,7 +21,8 @@ import numpy as np
 from cpmonitor import limits
 from cpmonitor.engine.outputs import OUTPUTS
 from cpmonitor.errors import ConfigError, InputError, suggestion
-from cpmonitor.formats.wire import codecs as wire
+from cpmonitor.formats.wire import codecs
+from cpmonitor.formats.wire.base import as_rows
 from cpmonitor.formats.wire.outgoing import payloads, plain_columns, take
 from cpmonitor.service.client import answers, routing
 from cpmonitor.service.client.exchange import Exchange
@@ -108,7 +109,7 @@ class Client:
         self._route = route
         self._timeout_s = timeout_s
         self._on_timeout = on_timeout
-        self._codec = wire.codec(format)
+        self._codec = codecs.codec(format)
         self._max_bytes = limits.MAX_MESSAGE_BYTES if format == "arrow" else limits.MAX_OBJECT_MESSAGE_BYTES
         self._outputs: Iterable[str] = OUTPUTS  # until a reply tells which this monitor has
         self._connect = partial(Exchange, self.addresses, read_keys(secret_key, server_key), monitor, timeout_s)
@@ -267,7 +268,7 @@ class Client:
         ]
         columns = answers.join(parts, call.rows)
         if call.as_rows:
-            return wire.as_rows(columns)
+            return as_rows(columns)
         return columns or answers.stand_in(self._outputs, 0, None, False)
 
     def _stand_in(self, call: _Call, rows: np.ndarray) -> answers.Columns:

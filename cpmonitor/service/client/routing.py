@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.ingest.coerce import distinct, name_of, plain
-from cpmonitor.formats.wire.codecs import as_list
+from cpmonitor.formats.wire.base import as_list
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 

@@ -11,8 +11,7 @@ import numpy as np
 import zmq
 
 from cpmonitor.formats.config.sections import Input, Output
-from cpmonitor.formats.wire import codecs as wire
-from cpmonitor.formats.wire import envelope
+from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.formats.wire.outgoing import payloads, plain_columns
 from cpmonitor.service.network.connections import TEND_S
 from cpmonitor.service.network.dial import dial, read_keys, wait_for
@@ -24,7 +23,7 @@ class Producer:
     """Numbers its messages, so that the daemon can count what is lost, and waits rather than drops."""
 
     def __init__(self, end: Input, monitor: str, timeout_s: float, keys: tuple[Path | None, Path | None]) -> None:
-        self._codec = wire.codec(end.format, end.fields)
+        self._codec = codecs.codec(end.format, end.fields)
         self._monitor, self._timeout_s = monitor, timeout_s
         self._silence = TimeoutError(
             f"nothing took the events at {end.address} in {timeout_s:g} s; "

@@ -39,7 +39,7 @@ def encode(data: dict[str, Any] | None) -> bytes:
     return msgspec.json.encode(data, enc_hook=lambda array: array.tolist()).replace(b"<", b"\\u003c")
 
 
-def html(data: dict[str, Any] | None = None) -> bytes:
+def document(data: dict[str, Any] | None = None) -> bytes:
     """The page with its data, or without, in which case it keeps asking its server."""
     plotly = find_spec("plotly")  # finds the wheel without importing it
     assert plotly and plotly.origin

@@ -13,10 +13,9 @@ import numpy as np
 
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict, judge
-from cpmonitor.views import panels as figures
-from cpmonitor.views import tables
+from cpmonitor.views import panels, tables
 from cpmonitor.views.history import History
-from cpmonitor.views.page import html as page
+from cpmonitor.views.page import html
 
 HISTORY_S = 6 * 3600
 RECENT_S = 60
@@ -61,12 +60,12 @@ class StatusPage:
         asked = unquote(path.removeprefix("/status/").removesuffix(".json"))
         name = asked if asked in self._snapshots else next(iter(self._snapshots), None)
         if name not in self._answers:
-            self._answers[name] = page.encode(self._status(name))
+            self._answers[name] = html.encode(self._status(name))
         return "application/json", self._answers[name]
 
     @cached_property
     def _html(self) -> bytes:
-        return page.html()
+        return html.document()
 
     def _status(self, chosen: str | None) -> dict[str, Any]:
         recent = {name: history.since(self._now - RECENT_S) for name, history in self._histories.items()}
@@ -82,16 +81,14 @@ class StatusPage:
         snapshot, history = self._snapshots[name], self._histories[name]
         span_s = self._now - history.points[0]["x"]
         unit, unit_s = ("seconds", 1) if span_s < 300 else ("minutes", 60) if span_s < 3 * 3600 else ("hours", 3600)
-        timeline = figures.Timeline(snapshot, history, f"{unit} from now", lambda x: (x - self._now) / unit_s)
-        bins = (
-            np.ceil(snapshot.diagnostics.p_values * figures.P_VALUE_BINS).clip(1, figures.P_VALUE_BINS).astype(int) - 1
-        )
-        panels = [
+        timeline = panels.Timeline(snapshot, history, f"{unit} from now", lambda x: (x - self._now) / unit_s)
+        bins = np.ceil(snapshot.diagnostics.p_values * panels.P_VALUE_BINS).clip(1, panels.P_VALUE_BINS).astype(int) - 1
+        shown = [
             timeline.error_rate(),
-            figures.sizes(snapshot),
+            panels.sizes(snapshot),
             timeline.trigger_rates(),
             timeline.drift(),
-            figures.p_values(snapshot, np.bincount(bins, minlength=figures.P_VALUE_BINS), "the newest"),
+            panels.p_values(snapshot, np.bincount(bins, minlength=panels.P_VALUE_BINS), "the newest"),
             *tables.details(snapshot),
         ]
-        return page.monitor_view(name, snapshot, verdict, panels)
+        return html.monitor_view(name, snapshot, verdict, shown)

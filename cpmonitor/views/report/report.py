@@ -17,10 +17,9 @@ from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.reporting.verdict import judge
 from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.formats.files.reference import new_engine
-from cpmonitor.views import panels as figures
-from cpmonitor.views import tables
+from cpmonitor.views import panels, tables
 from cpmonitor.views.history import History
-from cpmonitor.views.page import html as page
+from cpmonitor.views.page import html
 from cpmonitor.views.report import studies
 from cpmonitor.views.report.outcomes import Outcomes
 from cpmonitor.views.report.partition_map import partition_map
@@ -80,19 +79,19 @@ class Report:
             self._twin.release(self._delay, self._observe_twin)
         snapshot, variants = self.monitor.snapshot(), self._variants
         settings, outcomes = snapshot.settings, next(iter(variants.values()))
-        timeline = figures.Timeline(snapshot, self._history, "events", lambda x: x)
+        timeline = panels.Timeline(snapshot, self._history, "events", lambda x: x)
         categories = self.monitor.categories
-        panels = [
+        shown = [
             timeline.error_rate(),
             studies.calibration(snapshot),
             *(studies.along(snapshot, variants, i, f, categories.get(f, [])) for i, f in enumerate(self._features)),
             partition_map(self.monitor, snapshot, outcomes.judged.rows),
             studies.efficiency(settings, variants),
-            figures.sizes(snapshot),
+            panels.sizes(snapshot),
             studies.companions(settings, outcomes),
             timeline.trigger_rates(),
             timeline.drift(),
-            figures.p_values(snapshot, snapshot.p_values.counts.reshape(figures.P_VALUE_BINS, -1).sum(axis=1), "all"),
+            panels.p_values(snapshot, snapshot.p_values.counts.reshape(panels.P_VALUE_BINS, -1).sum(axis=1), "all"),
             *tables.details(snapshot),
         ]
         verdict = judge(snapshot)
@@ -100,14 +99,14 @@ class Report:
         if ended := [incident for incident in snapshot.incidents if incident.ended is not None]:
             reasons += (f"Earlier, {ended[-1].summary}. That alarm has cleared.",)
         verdict = replace(verdict, headline=headline, reasons=reasons)
-        view = page.monitor_view(name, snapshot, verdict, panels)
+        view = html.monitor_view(name, snapshot, verdict, shown)
         if self._twin:
             plain = {label: value for label, value, _ in tables.tiles(self._twin.snapshot()) if label in _COMPARED}
             view["tiles"] = [
                 (label, value, f"{plain[label]} without the partition" if label in plain else remark)
                 for label, value, remark in view["tiles"]
             ]
-        return page.html({"view": view, "source": f"report on {name}, from a replay of {source}"})
+        return html.document({"view": view, "source": f"report on {name}, from a replay of {source}"})
 
 
 def _unpartitioned(settings: Settings) -> Settings:

@@ -5,8 +5,7 @@ import numpy as np
 from cpmonitor.conformal.partition.partition import codes_of
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.settings import Settings
-from cpmonitor.views import panels as figures
-from cpmonitor.views import plots
+from cpmonitor.views import panels, plots
 from cpmonitor.views.plots import Panel
 from cpmonitor.views.report.outcomes import LEVELS, Outcomes
 
@@ -68,18 +67,18 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
     edges = np.r_[centres[0], (centres[1:] + centres[:-1]) / 2, centres[-1]]
     if categorical or len(centres) == 1:
         edges[[0, -1]] += (-0.5, 0.5)
-    traces = figures.expectation(settings, edges, judged, alpha, scores)
+    traces = panels.expectation(settings, edges, judged, alpha, scores)
     for (label, outcomes), color in zip(variants.items(), plots.PALETTE, strict=False):
         with np.errstate(divide="ignore", invalid="ignore"):
             rates = count(outcomes.errors.rows) / outcomes.errors.share * outcomes.judged.share
             rates /= count(outcomes.judged.rows)
         mode = "markers" if categorical else "lines+markers"
-        traces.append(plots.dots(label, centres, figures.as_shown(settings, rates), color, 7, mode=mode))
+        traces.append(plots.dots(label, centres, panels.as_shown(settings, rates), color, 7, mode=mode))
     note = (
         "Flat means that the guarantee also holds locally."
         + " Labelled signal, which takes a part of alpha, is left out." * bool(first.signal.any())
     )
-    return plots.plot(f"{figures.measure(settings)} along {name}", note, traces, x, figures.rate_axis(settings))
+    return plots.plot(f"{panels.measure(settings)} along {name}", note, traces, x, panels.rate_axis(settings))
 
 
 def category_name(code: int, categories: list[str]) -> str:
