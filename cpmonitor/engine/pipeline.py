@@ -1,9 +1,11 @@
 """One monitor under one config: it reads a table into the batch, runs the pass, and does what the pass asks for."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
+from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.ingest.batch import Batch
@@ -18,6 +20,7 @@ from cpmonitor.engine.labels.selection_bias import SelectionBias
 from cpmonitor.engine.reporting.counters import Counters
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.stages import NEW_GROUP, OWN_PAGE, TEND_LAST, Stages, go_on
+from cpmonitor.engine.tasks.anomaly import significance_of
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Columns
 from cpmonitor.engine.trigger import Menu
@@ -61,13 +64,16 @@ class Pipeline:
 
         self.position += events
         self._run(observer)
-        self.counters.refused_labels += reader.checker.refused_labels
+        if "label" in table:
+            self.counters.refused_labels += reader.checker.refused_labels
         if batch.fault_count:
             self.count_refusals(table, batch.faults[:size] if rows is None else batch.faults[rows])
-        columns = self._results(batch.size)
-        if is_event is not None or rows is not None:
-            columns = {name: values.compress(batch.is_event[: batch.size], axis=0) for name, values in columns.items()}
-        columns = {"id": ids if is_event is None else ids[is_event], **columns}
+        columns = {"id": ids if is_event is None else ids[is_event]}
+        has_late_labels = is_event is not None or rows is not None
+        for name, values in self._results(batch.size if has_late_labels else size).items():
+            columns[name] = values.compress(batch.is_event[: batch.size], axis=0) if has_late_labels else values.copy()
+            if name == "flag" and self.settings.significance:
+                columns["significance"] = significance_of(columns["p_value"])
         for name in self.settings.pass_through:
             values = passed_through(table.get(f"passed {name}", [None] * size))
             columns[name] = values.copy() if is_event is None else values[is_event]
@@ -83,20 +89,22 @@ class Pipeline:
         self.counters.refused.update(by_cause)
 
     def _results(self, size: int) -> Columns:
+        """The batch's output columns, as views."""
         batch = self.batch
-        columns = {
-            "status": batch.statuses[:size].copy(),
-            "leaf": batch.leaves[:size].copy(),
-            "drift": batch.drift[:size].copy(),
-            **self.task.results(batch, size),
-        }
-        if self.menu:
-            columns["accept"] = batch.accept[:size].copy()
-            columns["paths"] = batch.paths[:size].copy()
-        return columns
+        results = batch.head(size).results
+        if not results:
+            whole = {"status": batch.statuses, "leaf": batch.leaves, "drift": batch.drift, **self.task.results(batch)}
+            if self.menu:
+                whole |= {"accept": batch.accept, "paths": batch.paths}
+            results.update((name, values[:size]) for name, values in whole.items())
+        return results
+
+    @cached_property
+    def _go_on(self) -> Callable[[], int]:
+        return bound(go_on, self._stages)
 
     def _run(self, observer: Observer | None) -> None:
-        while request := go_on(self._stages):
+        while request := self._go_on():
             try:
                 self._serve(request)
             except MemoryError:

@@ -8,13 +8,15 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+
+from cpmonitor.conformal.compiled.parts import PartCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,12 +41,20 @@ def kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Compile a small function that only kernels call."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, pipeline_class=PartCompiler, forceinline=True)(function)
 
 
 def routine(function: F) -> F:
     """Compile a larger or rarely run function that only kernels call."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, pipeline_class=PartCompiler)(function)
+
+
+def bound(function: Any, struct: Any, *numbers: float) -> Callable[..., Any]:
+    """A kernel with its first argument given, to be called with numbers of the types that `numbers` have.
+
+    The struct's type is checked here, once. Checking it at each call would cost as much as deciding ten events.
+    """
+    return partial(function.compile(tuple(map(numba.typeof, (struct, *numbers)))), struct)
 
 
 @cache

@@ -11,6 +11,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.structs import Bools, FloatRows, Floats, Indices, IntRows, Ints, Struct
 from cpmonitor.conformal.partition.partition import Placed
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
+from cpmonitor.engine.tasks.nonconformity import Scoring
 
 NO_VALUE = -(2**63) + 1  # in `group_keys`, where that column was not sent
 EVERY_PATH = 2**63 - 1
@@ -18,6 +19,7 @@ SIGNAL = 1  # the label of an anomaly that was one
 
 _MOST_ROWS = 1 << 13  # a larger batch gains nothing, and its columns fall out of the processor's cache
 _MOST_NUMBERS = 1 << 20  # in one array, however many classes there are
+_MOST_HEADS = 256
 
 _Shorts = Annotated[np.ndarray, np.int32, 1]
 
@@ -98,6 +100,14 @@ class Batch(Struct):
         self.capacity = 0
         self.sent_width = 0
         self._widths = outputs, raw, issued_bytes, features, groups
+        self._heads: dict[int, Head] = {}
+
+    def head(self, size: int) -> "Head":
+        if size not in self._heads:
+            if len(self._heads) == _MOST_HEADS:
+                self._heads.clear()
+            self._heads[size] = Head(self, size)
+        return self._heads[size]
 
     def most_rows(self, sent_width: int) -> int:
         return min(_MOST_ROWS, _MOST_NUMBERS // max(sent_width, *self._widths) + 1)
@@ -107,6 +117,7 @@ class Batch(Struct):
         if rows <= self.capacity and sent_width == self.sent_width:
             return
         self.capacity = 0  # until all is allocated
+        self._heads.clear()
         rows = 1 << max(rows - 1, 1).bit_length()
         outputs, raw, issued_bytes, features, groups = self._widths
         for dtype, names in _VECTORS.items():
@@ -140,6 +151,17 @@ class Batch(Struct):
         self.summaries[:, :size] = summaries
         for name, values in columns.items():
             getattr(self, name)[:size] = values
+
+
+class Head:
+    """Views of a batch's first rows. A batch keeps them, since making one costs as much as deciding several events."""
+
+    def __init__(self, batch: Batch, size: int) -> None:
+        self.sent = batch.sent[:size]
+        self.seen = batch.seen[:size]
+        self.labels = batch.labels[:size]
+        self.scoring = Scoring(self.sent, self.seen, batch.outputs[:size], batch.summaries[:, :size])
+        self.results: dict[str, np.ndarray] = {}  # by output column; the pipeline fills it in
 
 
 _VECTORS = {

@@ -17,12 +17,15 @@ from cpmonitor.errors import InputError
 
 ABSENT, GARBLED, MISSHAPEN = (np.float64(np.nan).view(np.int64) | np.array([1, 2, 3]) << 16).view(np.float64)
 
+_FLOAT = np.dtype(np.float64)
+
 Column = Any  # a NumPy array, a list, or an Arrow array of any other type
 
 
 class Table(dict[str, Column]):
     """The wanted columns that a batch has, under our names."""
 
+    __slots__ = ("size",)
     size: int
 
     @classmethod
@@ -62,13 +65,15 @@ def plain(column: Column) -> np.ndarray:
 
 
 def numbers(column: Column) -> np.ndarray:
-    """Floats that a kernel can take. The result may be the caller's own array, so it is never written to."""
+    """The result may be the caller's own array, so it is never written to."""
+    if type(column) is np.ndarray and column.dtype is _FLOAT and column.ndim == 1:
+        return column
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiub" and column.size == len(column):
         values = column.reshape(-1)
         if values.itemsize > 8:  # a long double may be too large, which makes it infinite
             with np.errstate(over="ignore"):
                 return values.astype(np.float64)
-        return values if values.dtype == np.float64 and values.flags.carray else values.astype(np.float64)
+        return values.astype(np.float64, copy=False)
     items = _items(column)
     if set(map(type, items)) == {float}:
         return np.array(items)
@@ -88,6 +93,8 @@ def times(column: Column) -> np.ndarray:
 
 def matrix(column: Column, width: int) -> np.ndarray:
     """Rows of `width` numbers. A lone number is a row of one; a row of another length is MISSHAPEN."""
+    if type(column) is np.ndarray and column.dtype is _FLOAT and column.shape[1:] == (width,):
+        return column
     if not isinstance(column, np.ndarray | list):
         if (
             "list" in str(column.type).partition("<")[0]

@@ -4,12 +4,15 @@ A missing column is the same as a column with nothing in it, so that batch bound
 """
 
 from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.ingest import refusals
-from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.batch import Batch, Head
 from cpmonitor.engine.ingest.coerce import Column, Table, distinct, plain, times
 from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.ingest.group_names import GroupReader
@@ -17,7 +20,6 @@ from cpmonitor.engine.ingest.ids import Ids, read_ids
 from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
 from cpmonitor.engine.settings.settings import DERIVED_FEATURES, Cut, Settings
 from cpmonitor.engine.tasks.choice import new_task
-from cpmonitor.engine.tasks.nonconformity import Scoring
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.errors import InputError, suggestion
 
@@ -68,9 +70,13 @@ class Reader:
         self._required = [*self._required_features, *groups]
         self._timed = settings.timed
 
-    @property
+    @cached_property
     def most_rows(self) -> int:
         return self.batch.most_rows(self.task.nonconformity.width)
+
+    @cached_property
+    def _check(self) -> Callable[[int, int, int, float], int]:
+        return bound(check, self.checker, 0, 0, 0, 0.0)
 
     def set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
         self.features.set_vetoes(vetoes)
@@ -108,13 +114,13 @@ class Reader:
     def read(self, table: Table, position: int, stamp: float = np.nan) -> int:
         """Put up to `most_rows` rows in the batch, and return how many are events. `stamp` stands in for no time."""
         size, batch = table.size, self.batch
-        width = self.task.nonconformity.width
+        task, width = self.task, self.task.nonconformity.width
         if size > batch.capacity or width != batch.sent_width:
             self._reserve(size, width)
-        sent = batch.sent[:size]
-        self.task.read(table, sent)
-        events = check(self.checker, size, self._read_others(table), position, stamp)
-        self.task.nonconformity.score(Scoring(sent, batch.seen[:size], batch.outputs[:size], batch.summaries[:, :size]))
+        head = batch.head(size)
+        task.read(table, head.sent)
+        events = self._check(size, self._read_others(table, head), position, stamp)
+        task.nonconformity.score(head.scoring)
         if self.features.needed:
             self.features.read(table, batch)
         return events
@@ -131,7 +137,7 @@ class Reader:
     def shown_ids(self, size: int) -> np.ndarray:
         """For the output: those that were sent, or else the events' positions."""
         if self.ids is None:
-            return self.batch.seen[:size].copy()
+            return self.batch.head(size).seen.copy()
         if self.ids.named is None:
             return self.ids.shown
         return np.where(self.ids.named, self.ids.shown, self.batch.seen[:size])
@@ -155,7 +161,7 @@ class Reader:
         self.checker.limits = np.array(allowed * (width // len(allowed)), refusals.LIMITS)
         self.batch.reserve(size, width)
 
-    def _read_others(self, table: Table) -> int:
+    def _read_others(self, table: Table, head: Head) -> int:
         """All but the model's outputs and the features. Returns which of the batch's columns were written."""
         size, batch = table.size, self.batch
         written = 0
@@ -172,7 +178,7 @@ class Reader:
             batch.times[:size] = times(table["time"])
         if "label" in table:
             written |= refusals.LABELS
-            batch.labels[:size] = self.task.read_labels(table["label"])
+            head.labels[:] = self.task.read_labels(table["label"])
         if "calibrate" in table:
             written |= refusals.CALIBRATE
             truths = _truths(table["calibrate"])

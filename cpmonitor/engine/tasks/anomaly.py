@@ -19,10 +19,12 @@ class Anomaly(Task):
     def read_labels(self, column: Column) -> np.ndarray:
         return self._labels.of(column)
 
-    def results(self, batch: Batch, size: int) -> Columns:
-        columns = {"p_value": batch.p_values[:size].copy(), "flag": batch.missed[:size].copy()}
-        if self.settings.significance:
-            from scipy.special import ndtri
+    def results(self, batch: Batch) -> Columns:
+        return {"p_value": batch.p_values, "flag": batch.missed}
 
-            columns["significance"] = -ndtri(columns["p_value"])
-        return columns
+
+def significance_of(p_values: np.ndarray) -> np.ndarray:
+    """In standard deviations, one-sided."""
+    from scipy.special import ndtri
+
+    return -ndtri(p_values)

@@ -56,5 +56,5 @@ class Classification(Task):
     def read_labels(self, column: Column) -> np.ndarray:
         return self._labels.of(column)
 
-    def results(self, batch: Batch, size: int) -> Columns:
-        return {"set": batch.members[:size].copy(), "set_size": batch.set_sizes[:size].copy()}
+    def results(self, batch: Batch) -> Columns:
+        return {"set": batch.members, "set_size": batch.set_sizes}

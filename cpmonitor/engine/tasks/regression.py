@@ -15,5 +15,5 @@ class Regression(Task):
     def read_labels(self, column: Column) -> np.ndarray:
         return numbers(column)
 
-    def results(self, batch: Batch, size: int) -> Columns:
-        return {"lower": batch.bounds[:size, 0].copy(), "upper": batch.bounds[:size, 1].copy()}
+    def results(self, batch: Batch) -> Columns:
+        return {"lower": batch.bounds[:, 0], "upper": batch.bounds[:, 1]}

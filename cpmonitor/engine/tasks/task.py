@@ -47,8 +47,8 @@ class Task:
         """NaN where there is none, and GARBLED or infinite where it is bad. A class is its index."""
         raise NotImplementedError
 
-    def results(self, batch: Batch, size: int) -> Columns:
-        """The task's output columns, as copies."""
+    def results(self, batch: Batch) -> Columns:
+        """Which of the batch's arrays are the task's output columns."""
         raise NotImplementedError
 
 
