@@ -5,9 +5,21 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import HealthCheck, settings
 
+from cpmonitor import Monitor
+from cpmonitor.engine.engine import Engine
+
 seeded = settings(
     derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
+
+
+def engine(**keywords):
+    """For what only the daemon and `replay` ask of a monitor."""
+    return Engine(Monitor(**keywords).settings)
+
+
+def window_sizes(monitor):
+    return {group.name: group.windows[0].size for group in monitor.snapshot().groups}
 
 
 def rows(events, which):

@@ -174,6 +174,6 @@ def test_a_monitor_copied_during_a_refit_goes_on_as_the_original_does(duplicate)
     events = {"x": x, "score": 5 * x + rng.normal(size=len(x))}
     original = Monitor(task="anomaly", alpha=0.1, window=1000, partition={"features": ["x"]})
     original.process({name: values[:128] for name, values in events.items()})
-    assert original.state()["groups"][0]["refitter"]["job"]
+    assert original._engine.state()["in_force"]["groups"][0]["group"]["refits"]["job"]
     twin = duplicate(original)
     np.testing.assert_equal(twin.process(events), original.process(events))

@@ -41,7 +41,7 @@ def test_capital_equals_that_of_a_twin_that_keeps_the_whole_history(seed, discre
     detector = Detector(3, key=seed, share=1.0, calm=10)
     assert detector.watch(watched(scores, stake, cells), 0, n) == n
 
-    bins, draws = np.searchsorted(detector.arrays.edges[:256], scores), uniforms(seed, np.arange(n))
+    bins, draws = np.searchsorted(detector.edges[:256], scores), uniforms(seed, np.arange(n))
     capital, purse = np.zeros(16), SAMPLE * stake
     for at in range(SAMPLE, n):
         history = bins[SAMPLE:at][cells[SAMPLE:at] == cells[at]]
@@ -49,7 +49,7 @@ def test_capital_equals_that_of_a_twin_that_keeps_the_whole_history(seed, discre
         outcome = 2 * (np.searchsorted(BIN_ENDS, min(p, 1 - p), side="right") - 1) + (p > 0.5)
         purse += stake
         capital, purse = (capital + purse / 1024) * bets.TABLE[outcome], purse * 1023 / 1024
-    np.testing.assert_allclose(detector.arrays.capital, capital, rtol=1e-3)
+    np.testing.assert_allclose(detector.capital, capital, rtol=1e-3)
 
 
 @pytest.mark.parametrize("discrete", [False, True])

@@ -66,7 +66,7 @@ def untidy_features(rng, n):
     return features
 
 
-def test_routes_and_frames_equal_their_twins_on_numbers_categories_and_gaps():
+def test_routes_and_local_scales_equal_their_twins_on_numbers_categories_and_gaps():
     rng = np.random.default_rng(0)
     features = untidy_features(rng, 30_000)
     x, codes = np.nan_to_num(features[:, 0], nan=-1), codes_of(features[:, 1])
@@ -76,8 +76,8 @@ def test_routes_and_frames_equal_their_twins_on_numbers_categories_and_gaps():
     assert partition.has_trend
 
     fresh = untidy_features(rng, 300)
-    trend, boxes = partition.trend, partition.boxes()
-    for row, leaf, frame in zip(fresh, partition.route(fresh), partition.frames(fresh), strict=True):
+    trend, boxes = partition.trend, partition.boxes
+    for row, leaf, local_scale in zip(fresh, partition.route(fresh), partition.local_scales(fresh), strict=True):
         location = trend.intercepts[LOCATION]
         for index, (value, code) in enumerate(zip(row, codes_of(row), strict=True)):
             box, curve = boxes[leaf], trend.values[index, :, LOCATION]
@@ -86,10 +86,10 @@ def test_routes_and_frames_equal_their_twins_on_numbers_categories_and_gaps():
             location += (
                 curve[KNOTS + code] if code >= 0 else np.interp(value, knots, curve[: len(knots)], np.nan, np.nan)
             )
-        assert np.isnan(location) or frame[LOCATION] == pytest.approx(location)
+        assert np.isnan(location) or local_scale[LOCATION] == pytest.approx(location)
     raw = rng.normal(size=(300, 1)) * 5
     np.testing.assert_allclose(
-        partition.in_score_units(partition.standardise(fresh, raw), partition.frames(fresh)), raw[:, 0]
+        partition.in_score_units(partition.standardise(fresh, raw), partition.local_scales(fresh)), raw[:, 0]
     )
 
 

@@ -1,6 +1,7 @@
 """The window against a list that is searched from end to end."""
 
 from fractions import Fraction
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
@@ -12,7 +13,7 @@ from streams import seeded
 
 from cpmonitor.conformal.draws import uniforms
 from cpmonitor.conformal.levels import assured_sizes, scores_needed
-from cpmonitor.conformal.window.window import Entries, Window, entries
+from cpmonitor.conformal.window.window import Window
 
 EXTREMES = [-np.inf, -1e308, -0.0, 0.0, 5e-324, 1.0, np.nextafter(1.0, 2), 1e308, np.inf]
 SHAPES = {
@@ -29,26 +30,26 @@ SHAPES = {
 THREE_LEAVES = np.array([[[0, 2], [0, 3]], [[0, 2], [0, 3]], [[0, 3], [0, 3]]])
 
 
-def twin(batch, capacity, enough, rolling, draws):
+def twin(cells, scores, joins, capacity, enough, rolling, draws):
     """Each entry's p-value, and in the end the scores that each cell is ranked among."""
-    lanes = [[], []]
+    rings = [[], []]
 
     def family(cell):
-        lane, leaf = divmod(cell, 3)
+        ring, leaf = divmod(cell, 3)
         for leaves in ([leaf], [0, 1] if leaf < 2 else [2], [0, 1, 2]):
-            found = [score for at, score in lanes[lane] if at in leaves]
+            found = [score for at, score in rings[ring] if at in leaves]
             if len(found) >= enough:
                 break
         return np.array(found)
 
     p_values = []
-    for i, (cell, score, joins) in enumerate(zip(batch.cells, batch.scores, batch.joins, strict=True)):
-        seen, lane = family(cell), lanes[cell // 3]
+    for i, (cell, score, joining) in enumerate(zip(cells, scores, joins, strict=True)):
+        seen, ring = family(cell), rings[cell // 3]
         draw = 1 if draws is None else draws[i]
         p_values.append((np.sum(seen > score) + draw * (1 + np.sum(seen == score))) / (len(seen) + 1))
-        if joins and (rolling or len(lane) < capacity):
-            lane.append((cell % 3, score))
-            del lane[:-capacity]
+        if joining and (rolling or len(ring) < capacity):
+            ring.append((cell % 3, score))
+            del ring[:-capacity]
     return p_values, [np.sort(family(cell)) for cell in range(6)]
 
 
@@ -56,15 +57,16 @@ def twin(batch, capacity, enough, rolling, draws):
 @given(
     st.sampled_from(list(SHAPES)), st.integers(1, 400), st.integers(0, 60), st.booleans(), st.booleans(), st.randoms()
 )
-def test_cells_lanes_and_borrowing_equal_the_twin(shape, capacity, enough, rolling, smoothed, random):
+def test_cells_rings_and_borrowing_equal_the_twin(shape, capacity, enough, rolling, smoothed, random):
     rng, n = np.random.default_rng(random.getrandbits(32)), 900
     cells = rng.choice(6, n, p=rng.dirichlet(np.ones(6))).astype(np.uint32)
-    batch = Entries(cells, SHAPES[shape](rng, n), rng.random(n) < 0.9, np.arange(n), np.empty((n, 0)))
+    stream, joins = SHAPES[shape](rng, n), rng.random(n) < 0.9
     window = Window(capacity, 2, THREE_LEAVES, enough=enough, rolling=rolling, ties_key=7 * smoothed)
-    pieces = np.split(np.arange(n), np.sort(rng.integers(0, n, 8)))
-    got = np.concatenate([window.slide(Entries(*(column[piece] for column in batch)))[0] for piece in pieces])
+    pieces = pairwise([0, *np.sort(rng.integers(0, n, 8)), n])
+    got = np.concatenate([window.slide(stream[a:b], cells[a:b], joins[a:b], first_position=a) for a, b in pieces])
 
-    expected, families = twin(batch, capacity, enough, rolling, uniforms(7, np.arange(n)) if smoothed else None)
+    draws = uniforms(7, np.arange(n)) if smoothed else None
+    expected, families = twin(cells, stream, joins, capacity, enough, rolling, draws)
     np.testing.assert_allclose(got, expected, rtol=1e-14)
     for cell, scores in enumerate(families):
         for level in ("0.01", "0.1", "0.44", "0.7"):
@@ -72,22 +74,25 @@ def test_cells_lanes_and_borrowing_equal_the_twin(shape, capacity, enough, rolli
             assert window.threshold(cell, float(level)) == (scores[rank - 1] if rank <= len(scores) else np.inf)
 
 
+def index_bytes(window):
+    return sum(field.nbytes for field in vars(window.forest).values() if isinstance(field, np.ndarray))
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_deep_tree_stays_exact_and_bounded_through_rebuilds(shape):
     capacity, scores = 12_000, SHAPES[shape](np.random.default_rng(1), 100_000)
     window = Window(capacity)
-    allocated = sum(array.nbytes for array in window.forest)
-    p_values = window.slide(entries(scores))[0]
+    p_values = window.slide(scores)
     for at in range(0, len(scores), 97):
         seen = scores[max(at - capacity, 0) : at]
         assert p_values[at] == (1 + np.sum(seen >= scores[at])) / (len(seen) + 1)
-    assert sum(array.nbytes for array in window.forest) <= 2.1 * allocated
-    np.testing.assert_array_equal(window.content(0)[1], scores[-capacity:])
+    assert index_bytes(window) <= 2.1 * index_bytes(Window(capacity, contents=window.contents()))
+    np.testing.assert_array_equal(window.contents()[0].scores, scores[-capacity:])
 
 
 def test_a_window_too_large_for_the_cache_stays_exact():
     capacity, scores = 250_000, np.random.default_rng(2).normal(size=600_000).round(5)
-    p_values = Window(capacity).slide(entries(scores))[0]
+    p_values = Window(capacity).slide(scores)
     for at in range(capacity, len(scores), 997):
         assert p_values[at] == (1 + np.sum(scores[at - capacity : at] >= scores[at])) / (capacity + 1)
 

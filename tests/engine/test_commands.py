@@ -1,21 +1,17 @@
 """Groups, commands, blocks and changes of settings."""
 
+import copy
+
 import numpy as np
 import pytest
-from msgspec.structs import replace
-from streams import assert_same, jets, regression, rows
+from streams import assert_same, engine, jets, regression, rows, window_sizes
 
 from cpmonitor import InputError, Monitor
-from cpmonitor.engine.calibration.groups import IDLE_EVENTS
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def sizes(monitor):
-    return {group.name: group.windows[0].size for group in monitor.snapshot().groups}
 
 
 def test_groups_never_share_a_window(rng):
@@ -25,18 +21,22 @@ def test_groups_never_share_a_window(rng):
     np.testing.assert_array_equal(p_values[members], Monitor(task="anomaly").process(rows(events, members))["p_value"])
 
 
-def test_at_the_cap_only_an_idle_group_without_pending_labels_is_evicted():
+def test_at_the_cap_only_an_idle_group_gives_way_and_its_predictions_are_counted():
     monitor = Monitor(task="regression", max_groups=3)
 
     def send(version, count, **more):
         return monitor.process({"prediction": np.zeros(count), "model_version": [version] * count, **more})["status"]
 
-    send("waits", 1, id=[1]), send("idle", 1), send("busy", 1)
+    send("idlest", 1, id=[1]), send("idle", 1, id=[2]), send("busy", 1)
     assert send("new", 1).tolist() == ["invalid"]
     assert monitor.snapshot().refused == {"too_many_groups": 1}
-    send("busy", IDLE_EVENTS)
+    send("busy", 10 * 3)
     assert send("new", 1).tolist() == ["warming"]
-    assert (set(sizes(monitor)), monitor.snapshot().evicted_groups) == ({"waits", "busy", "new"}, 1)
+    assert (set(window_sizes(monitor)), monitor.snapshot().evicted_groups) == ({"idle", "busy", "new"}, 1)
+    monitor.label([1, 2], [0.0, 0.0])
+    labels = monitor.snapshot().labels
+    assert (labels.expired["group_dropped"], labels.fates["too_late"], labels.judged, labels.pending) == (1, 1, 1, 0)
+    assert window_sizes(monitor) == {"idle": 1, "busy": 0, "new": 0}
 
 
 def test_freeze_thaw_reset_and_calibrate_act_on_one_group(rng):
@@ -45,9 +45,9 @@ def test_freeze_thaw_reset_and_calibrate_act_on_one_group(rng):
     monitor.process(events)
     monitor.freeze("1")
     monitor.process(events)
-    assert sizes(monitor) == {"1": 100, "2": 200}
+    assert window_sizes(monitor) == {"1": 100, "2": 200}
     monitor.thaw(), monitor.reset("2"), monitor.calibrate(events, group="3"), monitor.process(events)
-    assert sizes(monitor) == {"1": 200, "2": 100, "3": 200}
+    assert window_sizes(monitor) == {"1": 200, "2": 100, "3": 200}
     with pytest.raises(InputError, match="no group '4'"):
         monitor.reset("4")
 
@@ -57,7 +57,7 @@ def test_a_veto_keeps_a_region_out_of_the_window_and_the_paths(rng):
     events = {"score": rng.normal(size=1000), "phi": np.tile([0.0, 1.0], 500)}
     monitor.veto({"phi": (0.5, None)})
     out = monitor.process(events)
-    assert (sizes(monitor), monitor.snapshot().vetoed, set(out["paths"][1::2])) == ({"": 500}, 500, {2})
+    assert (window_sizes(monitor), monitor.snapshot().vetoed, set(out["paths"][1::2])) == ({"": 500}, 500, {2})
     monitor.unveto()
     assert monitor.process(events)["accept"][1::2].any()
 
@@ -91,17 +91,16 @@ def test_a_new_level_and_window_keep_the_scores(rng):
     monitor.process({"score": scores[:5000]})
     target = Monitor(task="anomaly", alpha=0.05, window=2000)
     target.process({"score": scores[:5000]})
-    assert monitor.reconfigure(target.settings) == ["windows keep their newest 2,000 scores"]
+    assert monitor.reconfigure(alpha=0.05, window=2000) == ["windows keep their newest 2,000 scores"]
     assert_same(monitor.process({"score": scores[5000:]}), target.process({"score": scores[5000:]}))
     assert monitor.snapshot().expected_flags == pytest.approx(4901 * 0.01 + 1000 * 0.05)
 
 
 def test_a_partition_comes_and_goes_without_a_warm_up(rng):
-    monitor, local = Monitor(task="regression"), Monitor(task="regression", partition={"features": ["x"]}).settings
-    plain = monitor.settings
+    monitor = Monitor(task="regression")
     monitor.process(regression(rng, 3000))
-    for settings, has_trend in ((local, True), (plain, False)):
-        monitor.reconfigure(settings)
+    for partition, has_trend in (({"features": ["x"]}, True), (None, False)):
+        monitor.reconfigure(partition=partition)
         out = monitor.process(regression(rng, 5000))
         assert np.isfinite(out["upper"]).all()
         assert monitor.snapshot().groups[0].trend == has_trend
@@ -110,16 +109,16 @@ def test_a_partition_comes_and_goes_without_a_warm_up(rng):
 def test_another_score_drops_the_windows_and_says_so(rng):
     monitor = Monitor(task="regression")
     monitor.process(regression(rng, 100))
-    (said,) = monitor.reconfigure(replace(monitor.settings, nonconformity="cqr"))
+    (said,) = monitor.reconfigure(nonconformity="cqr")
     assert said == "nonconformity changed, so the windows are dropped"
     assert monitor.process(regression(rng, 1))["id"].tolist() == [100]
-    assert sizes(monitor) == {"": 1}
+    assert window_sizes(monitor) == {"": 1}
 
 
 def test_settings_wait_for_the_block_boundary_and_each_block_is_summed_up(rng):
-    monitor = Monitor(task="anomaly")
+    monitor = engine(task="anomaly")
     events = {"score": rng.normal(size=900), "run": np.full(900, 7), "block": np.arange(900) // 300}
-    monitor.process(rows(events, slice(400)))
+    monitor.decide(rows(events, slice(400)))
     old, new = monitor.config_hash, Monitor(task="anomaly", trigger={"paths": {"z": {"always": True}}}).settings
     monitor.reconfigure(new)
     decisions = monitor.decide(rows(events, slice(400, None)))
@@ -138,19 +137,21 @@ def test_settings_wait_for_the_block_boundary_and_each_block_is_summed_up(rng):
 def test_groups_beyond_a_lowered_cap_can_wait_for_labels():
     monitor, events = Monitor(task="anomaly"), {"id": range(9), "score": [1.0] * 9, "model_version": range(9)}
     monitor.process(events)
-    monitor.reconfigure(Monitor(task="anomaly", max_groups=1, labels={}).settings)
+    monitor.reconfigure(max_groups=1, labels={})
     monitor.process(events)
-    assert monitor._pipeline.context.pending.tables.by_group[:9].tolist() == [1] * 9
+    assert monitor.snapshot().labels.pending == 9
+    monitor.label(range(9), [0] * 9)
+    assert (monitor.snapshot().labels.pending, monitor.snapshot().labels.judged) == (0, 9)
 
 
 def test_new_features_wait_for_enough_scores_also_across_a_restart(rng):
     events, steady = jets(rng, 12_000), Monitor(task="anomaly", window=5000, drift=False)
     steady.process(jets(rng, 5000))
     partition = {"features": ["mass"], "refit_every": 100}
-    steady.reconfigure(Monitor(task="anomaly", window=5000, drift=False, partition=partition).settings)
+    steady.reconfigure(partition=partition)
     steady.process(jets(rng, 150))
     steady.refit()
-    restarted, out = Monitor.from_state(steady.state()), steady.process(events)
+    restarted, out = copy.deepcopy(steady), steady.process(events)
     assert_same(out, restarted.process(events))
     assert set(out["status"]) == {"ok"}
     assert steady.snapshot().groups[0].trend
@@ -161,5 +162,5 @@ def test_a_frozen_reference_is_read_again_for_a_new_partition(rng, tmp_path):
     np.savetxt(tmp_path / "a.csv", np.c_[*reference.values()], delimiter=",", header=",".join(reference), comments="")
     settings = {"task": "anomaly", "reference": tmp_path / "a.csv", "rolling": False}
     monitor, fresh = Monitor(**settings), Monitor(**settings, partition={"features": ["mass"]})
-    monitor.reconfigure(fresh.settings)
+    monitor.reconfigure(partition={"features": ["mass"]})
     assert_same(monitor.process(events), fresh.process(events))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from streams import assert_same, classification, in_pieces, jets, regression, rows, size, with_late_labels
+from streams import assert_same, classification, engine, in_pieces, jets, regression, rows, size, with_late_labels
 
 from cpmonitor import Monitor
 from cpmonitor.engine.labels.delay import LabelDelay
@@ -93,7 +93,7 @@ def test_saving_and_loading_changes_nothing(name, tmp_path):
 def test_holding_labels_back_equals_sending_them_late():
     events = regression(np.random.default_rng(2), 3000)
     late = Monitor(task="regression").process(with_late_labels(events, 77, ["prediction"]))
-    monitor, delay = Monitor(task="regression"), LabelDelay(77)
+    monitor, delay = engine(task="regression"), LabelDelay(77)
     held = [monitor.decide(rows(events, piece), delay=delay).to_dict() for piece in np.array_split(np.arange(3000), 50)]
     assert_same(late, {name: np.concatenate([out[name] for out in held]) for name in late})
     assert monitor.snapshot().labels.pending == 77

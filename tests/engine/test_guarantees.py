@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.stats import norm
-from streams import classification, covered, jets, regression, rows, spread
+from streams import classification, covered, engine, jets, regression, rows, spread
 
 from cpmonitor import Monitor
 from cpmonitor.engine.labels.delay import LabelDelay
@@ -111,7 +111,7 @@ def test_steering_holds_coverage_under_drift_without_oscillating(rng, delay):
     events = {"prediction": np.zeros(n), "label": rng.normal(size=n) * np.exp(np.arange(n) / 70_000)}
 
     def hits(adapt):
-        out = Monitor(task="regression", adapt=adapt).decide(events, delay=LabelDelay(delay)).to_dict()
+        out = engine(task="regression", adapt=adapt).decide(events, delay=LabelDelay(delay)).to_dict()
         return covered(out, events["label"])[n // 2 :]
 
     steered = hits(True)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from streams import assert_same, rows
+from streams import assert_same, engine, rows
 
 from cpmonitor import ConfigError, InputError, Monitor
 
@@ -180,5 +180,5 @@ def test_settings_take_numpy_numbers_in_a_range_and_refuse_an_absurd_level():
 
 def test_a_time_that_is_passed_through_keeps_its_zone():
     events = {"score": [1.0, 2.0], "at": np.array([0, "NaT"], "datetime64[s]")}
-    moments = Monitor(task="anomaly", pass_through=["at"]).decide(events).to_lists()["at"]
+    moments = engine(task="anomaly", pass_through=["at"]).decide(events).to_lists()["at"]
     assert (moments[0].isoformat(), moments[1]) == ("1970-01-01T00:00:00+00:00", None)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from streams import classification, covered, seeded, spread
+from streams import classification, covered, engine, seeded, spread
 
 from cpmonitor import Monitor
-from cpmonitor.engine.labels.join import EARLY_ROWS, RETIRED_SLOTS
+from cpmonitor.engine.labels.pending import ANSWERED_IDS, HELD_ROWS
 
 
 def regressor(**settings):
@@ -19,7 +19,7 @@ def regressor(**settings):
 def test_the_join_equals_a_dictionary(steps, most):
     waiting, early, retired = {}, {}, {}
     fates = dict.fromkeys(["joined", "repeated", "too_late"], 0)
-    expired, hits = dict.fromkeys(["too_old", "table_full", "replaced"], 0), 0
+    expired, hits = dict.fromkeys(["too_old", "table_full", "replaced", "group_dropped"], 0), 0
     for predicts, key, value in steps:
         other = early if predicts else waiting
         if key in other:
@@ -50,21 +50,23 @@ def test_the_join_equals_a_dictionary(steps, most):
 
 
 def test_slots_are_reused_without_mixing_up_predictions():
-    monitor, n = regressor(labels={"max_pending": 1000}), 3 * RETIRED_SLOTS
+    monitor, n = regressor(labels={"max_pending": 1000}), 3 * ANSWERED_IDS
     for ids in np.arange(n).reshape(-1, 512):
         monitor.process({"id": ids, "prediction": ids})
         monitor.label(ids[::2], ids[::2])
     labels = monitor.snapshot().labels
     assert labels.judged == labels.covered == n // 2
     assert labels.pending + labels.expired["table_full"] == n // 2
-    assert len(monitor.state()["pending"]["payloads"]) < RETIRED_SLOTS + 1010
+    pending = monitor._engine.state()["in_force"]["pending"]
+    assert sum(len(page["numbers"]) for page in pending["pages"]) < 1010
+    assert len(pending["answered"]["key"]) <= ANSWERED_IDS
 
 
 def test_a_label_never_joins_a_default_id_and_ends_as_unknown():
     monitor = regressor()
     monitor.process({"prediction": [0.0]})
     monitor.label(0, 0.0)
-    monitor.process({"prediction": np.zeros(EARLY_ROWS)})
+    monitor.process({"prediction": np.zeros(HELD_ROWS)})
     labels = monitor.snapshot().labels
     assert (labels.judged, labels.pending, labels.early, labels.fates["unknown"]) == (0, 0, 0, 1)
 
@@ -81,6 +83,7 @@ def test_predictions_expire_in_event_time_but_not_for_one_wild_time():
     monitor = regressor(labels={"wait": "1h"})
     monitor.process({"id": [1, 2, 3, 4], "prediction": [0] * 4, "time": [0, 3000, 9e9, 3001]})
     assert monitor.snapshot().labels.pending == 4
+    monitor.process({"prediction": [0] * 4, "time": [3100, 3200, 3300, 3400]})  # the clock trusts such leaps again
     monitor.process(
         {"id": [5, 6, 1, 2], "prediction": [0, 0, None, None], "label": [None, None, 0, 0], "time": [4000] * 4}
     )
@@ -89,8 +92,8 @@ def test_predictions_expire_in_event_time_but_not_for_one_wild_time():
 
 
 def test_an_arrival_stamp_on_a_label_expires_nothing():
-    monitor = regressor()
-    monitor.process({"id": range(9), "prediction": [0] * 9, "time": [1e9] * 9})
+    monitor = engine(task="regression")
+    monitor.decide({"id": range(9), "prediction": [0] * 9, "time": [1e9] * 9})
     monitor.decide({"id": range(9), "label": [0] * 9}, stamp=2e9)
     assert monitor.snapshot().labels.judged == 9
 

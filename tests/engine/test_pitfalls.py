@@ -124,7 +124,7 @@ def test_a_million_tiny_p_values_are_one_incident():
 @pytest.mark.parametrize(("classes", "labels"), [("[yes, no]", ["yes", "no"]), ("[0, 1]", [0, 1])])
 def test_yaml_is_read_as_it_is_meant(tmp_path, classes, labels):
     (tmp_path / "c.yaml").write_text(f"monitors:\n  m: {{task: classification, alpha: 1e-3, classes: {classes}}}")
-    monitor = Monitor.from_settings(load_config(tmp_path / "c.yaml").monitors["m"])
+    monitor = Monitor(**load_config(tmp_path / "c.yaml").monitors["m"].keywords())
     assert monitor.settings.alpha == 0.001
     assert monitor.process({"probs": [0.3, 0.8], "label": labels})["set"].tolist() == [tuple(labels)] * 2
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from streams import covered, engine, spread
 
 from cpmonitor import Monitor
 from cpmonitor.engine.labels.delay import LabelDelay
-from tests.streams import covered, spread
 
 
 def steered(labels, delay=0, **settings):
     events = {"prediction": np.zeros(len(labels)), "label": labels}
-    return Monitor(task="regression", **settings).decide(events, delay=LabelDelay(delay)).to_dict()
+    return engine(task="regression", **settings).decide(events, delay=LabelDelay(delay)).to_dict()
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from streams import covered, spread
 
 from cpmonitor import Monitor
-from tests.streams import covered, spread
 
 N = 12_000
 
