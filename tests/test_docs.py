@@ -12,7 +12,9 @@ import pyarrow.parquet
 import pytest
 from commands import succeeds
 
+from cpmonitor import Monitor
 from cpmonitor.engine.settings import settings
+from cpmonitor.engine.tasks import nonconformity
 from cpmonitor.formats.config.loader import load_config
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +31,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", with_text(PAGES, ">>> "))
-def test_python_examples(page):
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert doctest.testfile(str(page), module_relative=False, optionflags=doctest.ELLIPSIS).failed == 0
 
 
@@ -66,7 +69,36 @@ def test_every_monitor_key_is_in_the_reference(section):
     assert [key for key in getattr(settings, section).__struct_fields__ if not re.search(f"`{key}[`:]", text)] == []
 
 
+def test_every_method_is_in_the_python_page():
+    text = (ROOT / "docs" / "python.md").read_text()
+    public = [name for name in vars(Monitor) if not name.startswith("_") and name != "from_state"]  # that is pickle's
+    assert [name for name in public if not re.search(rf"`(Monitor\.)?{name}[`(]", text)] == []
+
+
+def test_the_recipe_for_a_score(monkeypatch):
+    (recipe,) = blocks(ROOT / "docs" / "architecture.md", "python")
+    names = dict(vars(nonconformity))
+    exec(recipe, names)
+    monkeypatch.setitem(nonconformity.NONCONFORMITIES, "margin", names["Margin"])
+    monitor = Monitor(task="classification", classes=["a", "b", "c"], nonconformity="margin", per_class=False)
+    monitor.calibrate({"probs": [[0.5, 0.3, 0.2]] * 99, "label": ["b"] * 99})  # so the threshold is a margin of 0.2
+    out = monitor.process({"probs": [[0.4, 0.35, 0.25], [0.6, 0.35, 0.05]]})
+    assert out["set"].tolist() == [("a", "b", "c"), ("a",)]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", with_text(PAGES, "]("))
 def test_links(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_leads_to_every_page():
+    text = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text] == []
