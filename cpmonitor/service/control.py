@@ -92,19 +92,19 @@ class Control:
         if order.command == "status":
             return self._start(Future.result, self._describe, loop.view())
         if order.command == "reload":
-            running = {name: stream.settings for name, stream in loop.ledger.streams.items()}
+            running = {name: stream.settings for name, stream in loop.machine.streams.items()}
             return self._start(self._adopt, self._prepare, running)
-        name = loop.ledger.pick(order.monitor)
+        name = loop.machine.pick(order.monitor)
         if order.command == "thresholds":
-            return loop.ledger.streams[name].monitor.thresholds()
+            return loop.machine.streams[name].monitor.thresholds()
         said = []
         if order.command == "reset":
-            loop.ledger.streams[name].monitor.check_group(order.group)
+            loop.machine.streams[name].monitor.check_group(order.group)
             said = loop.refresh_reference(name)
-        said += loop.obey(Operate(order.command, name, order.group, order.cuts, order.events))
+        said += loop.apply(Operate(order.command, name, order.group, order.cuts, order.events))
         loop.figures.commands += 1
         group = "" if order.group is None else f" of group {order.group!r}"
-        done = f"{name}: {order.command}{group} after {loop.ledger.streams[name].events:,} events"
+        done = f"{name}: {order.command}{group} after {loop.machine.streams[name].events:,} events"
         log.info("%s", printable(done))
         return [done, *said]
 

@@ -10,7 +10,7 @@ from cpmonitor.formats.wire.base import too_large
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.service.network.transport import Frames, Inlet
 from cpmonitor.service.senders import Turn
-from cpmonitor.service.state_machine import Ledger, input_name
+from cpmonitor.service.state_machine import StateMachine, input_name
 from cpmonitor.service.telemetry.logs import LimitedLog
 from cpmonitor.service.telemetry.service_counts import InputFigures
 
@@ -26,10 +26,10 @@ class Asker:
 
 
 class Intake:
-    def __init__(self, end: Input, inlet: Inlet, ledger: Ledger, log: LimitedLog) -> None:
+    def __init__(self, end: Input, inlet: Inlet, machine: StateMachine, log: LimitedLog) -> None:
         self.end, self.inlet = end, inlet
         self.figures = InputFigures()
-        self._ledger, self._log = ledger, log
+        self._machine, self._log = machine, log
         self._name = input_name(end)
         self._waiting: list[Asker] = []
         self._answered = 0
@@ -58,8 +58,8 @@ class Intake:
                     raise InputError(f"{too_large(size, max_bytes, 'bytes')}, or raise max_message_bytes")
                 if name != last_name:
                     # A sender that gets no answer cannot send again, so its messages are kept for the monitor's return.
-                    is_kept = not routed and self._ledger.is_away(name)
-                    monitor = name if is_kept else self._ledger.pick(name or end.monitor)
+                    is_kept = not routed and self._machine.is_away(name)
+                    monitor = name if is_kept else self._machine.pick(name or end.monitor)
                     if monitor not in sorted_:
                         sorted_[monitor] = Messages(stamp, monitor, self._name, end.format, end.fields or None, []), []
                     (entry, askers), last_name = sorted_[monitor], name
@@ -95,18 +95,18 @@ class Intake:
 
     def _admit(self, tag: Tag, asker: Asker | None, admitted: dict[tuple[int, int], Asker]) -> bool:
         if asker is None:
-            if missing := self._ledger.sequences.skipped(tag):
+            if missing := self._machine.sequences.skipped(tag):
                 self.figures.gaps += missing
                 self._log.say(f"input {self.end.address}", f"{missing:,} messages of a sender are missing")
             return True
         asker.tag, asker.original = tag, admitted.get(tag[:2])
-        turn = Turn.REPEAT if asker.original else self._ledger.requests.admit(tag)
+        turn = Turn.REPEAT if asker.original else self._machine.requests.admit(tag)
         if turn is Turn.NEW:
             admitted[tag[:2]] = asker
             return True
         if turn is Turn.FORGOTTEN:
             raise InputError(f"the reply to request {tag.number} is no longer kept; raise limits.reply_bytes")
-        kept = self._ledger.requests.reply(tag)
+        kept = self._machine.requests.reply(tag)
         asker.reply = [] if kept is None else envelope.reply([], tag, kept)
         self.figures.gaps += turn is Turn.EARLY
         self.figures.repeated += turn is not Turn.EARLY

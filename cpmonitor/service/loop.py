@@ -28,11 +28,11 @@ from cpmonitor.formats.storage.store import NO_MEMORY, Recovered, Store
 from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.limits import MAX_GROUPS
 from cpmonitor.service.intake import Asker, Intake
-from cpmonitor.service.network.transport import Clock, Transport
+from cpmonitor.service.network.transport import TimeSource, Transport
 from cpmonitor.service.outputs import Outputs, SocketOutput, announce, described, publish
 from cpmonitor.service.planning import ASIDE_S, Plan, Shelf, contents
 from cpmonitor.service.recovery import Noticed, refusals, repeat
-from cpmonitor.service.state_machine import Decided, Ledger, Refused, input_name, part_of
+from cpmonitor.service.state_machine import Decided, Refused, StateMachine, input_name, part_of
 from cpmonitor.service.telemetry.logs import LimitedLog, log, printable
 from cpmonitor.service.telemetry.service_counts import AsideFigures, ServiceFigures, View
 
@@ -60,7 +60,7 @@ class Loop:
         self,
         config: Config,
         transport: Transport,
-        clock: Clock,
+        clock: TimeSource,
         store: Store | None,
         recovered: Recovered,
         writer: Executor,
@@ -71,13 +71,13 @@ class Loop:
         self._tick_at = self._sync_at = began = clock.monotonic()
         self._work_s, self._sync_s = seconds(config.journal.checkpoint_work), seconds(config.journal.sync_every)
         state = state_from(recovered.document) if recovered.document else DaemonState()
-        self.ledger = Ledger(state, config.limits, config.inputs)
+        self.machine = StateMachine(state, config.limits, config.inputs)
         self._shelf = Shelf(store)
         self._closing = False  # a full output no longer holds back input, which would be lost with the sockets
-        self._half_changed = False  # the ledger may hold what the journal does not
+        self._half_changed = False  # the state machine may hold what the journal does not
         self._outputs = Outputs(config.outputs, transport.outlets, self.log)
         ends = zip(config.inputs, transport.inlets, strict=True)
-        self._intakes = {inlet: Intake(end, inlet, self.ledger, self.log) for end, inlet in ends}
+        self._intakes = {inlet: Intake(end, inlet, self.machine, self.log) for end, inlet in ends}
         self.figures = ServiceFigures(
             started=clock.time(),
             inputs={intake.end.address: intake.figures for intake in self._intakes.values()},
@@ -128,12 +128,12 @@ class Loop:
             self._tick(now)
         return bool(ready)
 
-    def obey(self, change: Change, adopted: Mapping[str, Tree] | None = None) -> list[str]:
+    def apply(self, change: Change, adopted: Mapping[str, Tree] | None = None) -> list[str]:
         """Carry out a command and journal it. If this raises, call `undo`."""
         entry = Command.of(self._clock.time(), tree_of(change))
         self._half_changed = True
         try:
-            said, notices = self.ledger.obey(change, (adopted or {}).__getitem__)
+            said, notices = self.machine.apply(change, (adopted or {}).__getitem__)
         except UserError:
             self._half_changed = not isinstance(change, Operate)  # a monitor that refuses has changed nothing
             raise
@@ -144,16 +144,16 @@ class Loop:
         return said
 
     def adopt(self, config: Config, new: Mapping[str, Engine]) -> list[str]:
-        """Take a config's monitors, all or none. `new` may hold those that the ledger lacks. Returns what changed."""
+        """Take a config's monitors, all or none. `new` may hold some that were built ahead. Returns what changed."""
         return self._adopt({name: config.shard_settings(name) for name in config.monitors}, new, config.monitors)
 
     def refresh_reference(self, name: str) -> list[str]:
         """Read one monitor's reference again, if its file was replaced."""
-        return self._adopt({name: stream.settings for name, stream in self.ledger.streams.items()}, {}, [name])
+        return self._adopt({name: stream.settings for name, stream in self.machine.streams.items()}, {}, [name])
 
     def _adopt(self, wanted: dict[str, Settings], new: Mapping[str, Engine], look_at: Iterable[str]) -> list[str]:
         """The references of the monitors in `look_at` are read again where they were replaced."""
-        streams = self.ledger.streams
+        streams = self.machine.streams
         unchanged = {name for name in wanted if name in streams and streams[name].settings == wanted[name]}
         unchanged -= {
             name for name in look_at if name in unchanged and needs_reading(streams[name].monitor, wanted[name])
@@ -162,8 +162,8 @@ class Loop:
             return []
         self._expire()
         inputs = {input_name(end) for end in self.config.inputs}
-        plan = Plan(self.ledger, wanted, unchanged, new, inputs, self._shelf, self._clock.time())
-        said = self.obey(plan.change, plan.adopted) + plan.said
+        plan = Plan(self.machine, wanted, unchanged, new, inputs, self._shelf, self._clock.time())
+        said = self.apply(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
         for sentence in said:
             log.info("%s", printable(sentence))
@@ -201,18 +201,18 @@ class Loop:
         store = self._store
         way = store.way_back() if store else None
         if store is None or way is None:
-            if not self.ledger.streams:
+            if not self.machine.streams:
                 raise StateError("the stored state was damaged while it was being loaded")
             return False
         name, position = way
-        self.ledger.restore(DaemonState())  # the two states need not fit in memory together
+        self.machine.restore(DaemonState())  # the two states need not fit in memory together
         gc.unfreeze()
         gc.collect()
-        self.ledger.restore(state_from(store.load(name)))
+        self.machine.restore(state_from(store.load(name)))
         _, loss = self._repeat(store.entries_from(position), None)
         gc.freeze()
         if loss:
-            self.obey(Loss(loss))
+            self.apply(Loss(loss))
         return True
 
     def _fetch(self, file: str) -> Tree:
@@ -221,7 +221,7 @@ class Loop:
 
     def compile(self) -> None:
         """Load everything that the first events would otherwise wait for."""
-        for stream in self.ledger.streams.values():
+        for stream in self.machine.streams.values():
             precompile(stream.settings)
         for name in {end.format for end in self.config.inputs} | {end.format for end in self.config.outputs}:
             codecs.codec(name).warm()
@@ -229,13 +229,13 @@ class Loop:
     def view(self, most_groups: int = MAX_GROUPS) -> View:
         if self._store:
             self.figures.checkpoints, self.figures.journal_errors = self._store.checkpoints, self._store.errors
-        self.figures.losses = {name: stream.loss for name, stream in self.ledger.streams.items() if stream.loss}
+        self.figures.losses = {name: stream.loss for name, stream in self.machine.streams.items() if stream.loss}
         self.figures.set_aside = [
-            *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.ledger.aside),
+            *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.machine.aside),
             *(AsideFigures(*described(each), (each.unused_since or 0) + ASIDE_S) for each in self._outputs.unused),
         ]
         return View(
-            {name: s.monitor.snapshot(most_groups) for name, s in self.ledger.streams.items()}, deepcopy(self.figures)
+            {name: s.monitor.snapshot(most_groups) for name, s in self.machine.streams.items()}, deepcopy(self.figures)
         )
 
     def close(self, hang_up: Callable[[], bool]) -> None:
@@ -270,7 +270,7 @@ class Loop:
         owed = self._outputs.resume(state.backlogs)
         repeated, loss = self._repeat(recovered.entries, owed)
         self._outputs.set_aside(owed, self._clock.time())
-        for name, stream in self.ledger.streams.items():
+        for name, stream in self.machine.streams.items():
             log.info("%s: resumes after %s events", name, f"{stream.events:,}")
         if recovered.document is None:
             self._begin_afresh(recovered.lost)
@@ -278,7 +278,7 @@ class Loop:
         if recovered.lost:
             loss = "a part of the journal was unreadable or never written, so the monitor went back to an earlier state"
         if loss:
-            self.obey(Loss(loss))
+            self.apply(Loss(loss))
         if outdated:
             self.checkpoint()
         self.adopt(self.config, {})
@@ -289,7 +289,7 @@ class Loop:
         """Returns whether they held any events, and what of them is lost. Without `owed`, outputs have it all."""
         repeated, refused, cause = False, 0, ""
         for entry in entries:
-            for outcome in repeat(self.ledger, entry, self._fetch):
+            for outcome in repeat(self.machine, entry, self._fetch):
                 repeated |= isinstance(outcome, Decided)
                 if isinstance(outcome, Refused):
                     refused += 1
@@ -308,7 +308,7 @@ class Loop:
         store, self._store = self._store, None  # the first checkpoint holds all this, so no journal need come before it
         self.adopt(self.config, {})
         if lost:
-            self.obey(Loss("no checkpoint could be read, so the monitor started empty"))
+            self.apply(Loss("no checkpoint could be read, so the monitor started empty"))
         self._store = store
         self.checkpoint()
 
@@ -320,7 +320,7 @@ class Loop:
         intake.answer()
 
     def _decide(self, intake: Intake, entry: Messages, askers: list[Asker]) -> None:
-        if self.ledger.is_away(entry.monitor):
+        if self.machine.is_away(entry.monitor):
             self._journal(entry)
             for _ in entry.payloads:
                 intake.refuse(None, f"the config lacks the monitor {entry.monitor!r}, whose state is set aside")
@@ -348,7 +348,7 @@ class Loop:
         """Decide some of an entry's messages. After a failure, returns those that are left, and the cause."""
         first = part.start
         try:
-            for outcome in self.ledger.decide(part_of(entry, first, len(part))):
+            for outcome in self.machine.decide(part_of(entry, first, len(part))):
                 if isinstance(outcome, Refused):
                     intake.refuse(askers[first] if askers else None, outcome.cause)
                     first += 1
@@ -392,7 +392,7 @@ class Loop:
             began = self._clock.monotonic()
             self._writer.submit(self._outputs.tell_archives, "sync")  # recovery rewrites only what follows
             try:
-                state = self.ledger.state()
+                state = self.machine.state()
                 state.backlogs = self._outputs.backlogs()
             except MemoryError:
                 self._store.miss_checkpoint(NO_MEMORY, began)
@@ -411,7 +411,7 @@ class Loop:
                     "type": "journal_failing",
                     "summary": f"{failure}; decisions go on, but a crash may lose them",
                 }
-            for name in self.ledger.streams:
+            for name in self.machine.streams:
                 self._announce(name, [notice])
 
     def _announce(self, monitor: str, notices: list[dict[str, Any]]) -> None:
@@ -434,7 +434,7 @@ class Loop:
     def _expire(self) -> None:
         """This needs no record in the journal: the next change of config carries the whole list."""
         oldest = self._clock.time() - ASIDE_S
-        self.ledger.aside = [aside for aside in self.ledger.aside if aside.time > oldest]
-        self._shelf.keep_only({aside.file for aside in self.ledger.aside})
+        self.machine.aside = [aside for aside in self.machine.aside if aside.time > oldest]
+        self._shelf.keep_only({aside.file for aside in self.machine.aside})
         unused = [backlog for backlog in self._outputs.unused if (backlog.unused_since or 0) > oldest]
         self._outputs.unused = unused[-MAX_UNUSED_OUTPUTS:]

@@ -3,7 +3,7 @@
 - A state that the new settings cannot use in full is first set aside, in a file.
 - It returns when a later config suits it better than it suits the running state. It then catches up with what the
   journal has recorded for that monitor meanwhile, so it is what it would have been without the mistake.
-- Whatever can fail does so here, before the ledger changes.
+- Whatever can fail does so here, before the state machine changes.
 """
 
 from collections import Counter
@@ -23,7 +23,7 @@ from cpmonitor.formats.files.reference import new_engine, reconfigure
 from cpmonitor.formats.storage.journal import Command, Entry
 from cpmonitor.formats.storage.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
 from cpmonitor.formats.storage.store import ADOPTED, ASIDE, Store, monitor_file
-from cpmonitor.service.state_machine import Ledger, Stream, changes
+from cpmonitor.service.state_machine import StateMachine, Stream, changes
 
 ASIDE_DAYS = 30
 ASIDE_S = ASIDE_DAYS * 86_400
@@ -103,7 +103,7 @@ class Plan:
 
     def __init__(
         self,
-        ledger: Ledger,
+        machine: StateMachine,
         wanted: Mapping[str, Settings],
         unchanged: Collection[str],
         new: Mapping[str, Engine],
@@ -118,15 +118,15 @@ class Plan:
         self._shelf = shelf
         self._now = now
         self._position = shelf.next_position()
-        self._aside = list(ledger.aside)
+        self._aside = list(machine.aside)
         self._files = 0
-        for name, stream in ledger.streams.items():
+        for name, stream in machine.streams.items():
             if name not in wanted:
                 self.said.append(f"{name}: removed")
                 self._set_aside(name, stream, removed=True)
         for name, settings in wanted.items():
             if name not in unchanged:
-                self._adopt(name, settings, ledger.streams.get(name), new.get(name))
+                self._adopt(name, settings, machine.streams.get(name), new.get(name))
         self.change.aside = self._within_bounds()
 
     def _adopt(self, name: str, settings: Settings, running: Stream | None, new: Engine | None) -> None:
@@ -210,17 +210,17 @@ class Plan:
 
     def _catch_up(self, aside: Aside, monitor: Engine) -> int:
         """Nothing is answered or published again. Returns the number of events."""
-        ledger = Ledger(DaemonState(), Limits())
-        stream = ledger.streams[aside.monitor] = Stream(monitor, monitor.settings)
+        machine = StateMachine(DaemonState(), Limits())
+        stream = machine.streams[aside.monitor] = Stream(monitor, monitor.settings)
         for entry in self._shelf.entries_after(aside):
             if isinstance(entry, Command):
                 change = change_from(entry.document())
                 # A reset was meant for the state that ran then.
                 if isinstance(change, Operate) and change.monitor == aside.monitor and change.action != "reset":
                     with suppress(InputError):
-                        ledger.operate(change)
+                        machine.operate(change)
             elif entry.monitor == aside.monitor and entry.input in self._inputs:  # not another config's stream
-                for _ in ledger.decide(replace(entry, input="", tags=[])):
+                for _ in machine.decide(replace(entry, input="", tags=[])):
                     pass
         return stream.events
 

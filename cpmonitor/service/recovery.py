@@ -17,7 +17,7 @@ from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.storage.journal import Command, Entry
 from cpmonitor.formats.storage.layout import RELEASE, DaemonState, Operate, change_from, state_from
 from cpmonitor.formats.storage.store import Milestone, history
-from cpmonitor.service.state_machine import Decided, Fetch, Ledger, Refused
+from cpmonitor.service.state_machine import Decided, Fetch, Refused, StateMachine
 from cpmonitor.service.telemetry.logs import log, printable
 
 
@@ -29,13 +29,13 @@ class Noticed:
     notices: list[dict[str, Any]]
 
 
-def repeat(ledger: Ledger, entry: Entry, fetch: Fetch) -> Iterator[Decided | Noticed | Refused]:
+def repeat(machine: StateMachine, entry: Entry, fetch: Fetch) -> Iterator[Decided | Noticed | Refused]:
     try:
         if isinstance(entry, Command):
-            _, notices = ledger.obey(change_from(entry.document()), fetch)
+            _, notices = machine.apply(change_from(entry.document()), fetch)
             yield from (Noticed(name, each) for name, each in notices.items())
-        elif not ledger.is_away(entry.monitor):
-            yield from ledger.decide(entry)
+        elif not machine.is_away(entry.monitor):
+            yield from machine.decide(entry)
     except (MemoryError, checkpoint.NewerFormatError):  # skipping would lose what a later try can recover
         raise
     except Exception as error:
@@ -51,7 +51,7 @@ def replay_journal(
     be running.
     """
     disk = Folder(state_dir)
-    ledger = Ledger(DaemonState(), Limits())
+    machine = StateMachine(DaemonState(), Limits())
     release = RELEASE
     told = {RELEASE}
     seen: set[str] = set()
@@ -60,9 +60,9 @@ def replay_journal(
         if isinstance(item, Milestone):
             state = state_from(item.document)
             if not item.follows:
-                _warn_of_gap(state_dir, monitor, ledger, state)
+                _warn_of_gap(state_dir, monitor, machine, state)
             if not item.follows or {release, state.release} != {RELEASE}:
-                ledger.restore(state)
+                machine.restore(state)
             release = state.release
             del state
         elif _concerns(item, monitor):
@@ -73,7 +73,7 @@ def replay_journal(
                     "from those that were sent",
                     *(state_dir, printable(release), RELEASE),
                 )
-            for outcome in repeat(ledger, item, lambda file: checkpoint.load(disk, file).tree):
+            for outcome in repeat(machine, item, lambda file: checkpoint.load(disk, file).tree):
                 if isinstance(outcome, Refused):
                     refused += 1
                     cause = outcome.cause
@@ -82,7 +82,7 @@ def replay_journal(
                     yield outcome.monitor, outcome.decisions
                 elif outcome.monitor == monitor:
                     note(outcome.notices)
-        seen |= ledger.streams.keys()
+        seen |= machine.streams.keys()
     if refused:
         log.warning("%s: %s", state_dir, printable(refusals(refused, cause)))
     if monitor not in seen:
@@ -104,8 +104,8 @@ def _concerns(entry: Entry, monitor: str) -> bool:
     return not isinstance(change, Operate) or change.monitor == monitor
 
 
-def _warn_of_gap(state_dir: str | Path, monitor: str, ledger: Ledger, state: DaemonState) -> None:
-    before, after = ledger.streams.get(monitor), state.streams.get(monitor)
+def _warn_of_gap(state_dir: str | Path, monitor: str, machine: StateMachine, state: DaemonState) -> None:
+    before, after = machine.streams.get(monitor), state.streams.get(monitor)
     if before and after and after.events > before.events:
         lost = f"{after.events - before.events:,} events after the first {before.events:,}"
         log.warning("%s: the journal of %r lacks %s", state_dir, monitor, lost)

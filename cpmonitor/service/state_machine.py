@@ -2,7 +2,7 @@
 
 The state is a function of the journal's entries alone. Live input is made into entries first, so the running daemon,
 recovery and an audit all take the same path. What is refused changes nothing and is not journalled. After any
-other exception the ledger may be half changed, and must be restored.
+other exception the state machine may be half changed, and must be restored.
 """
 
 from collections.abc import Callable, Iterator
@@ -81,7 +81,7 @@ def input_name(end: Input) -> str:
     return f"{end.socket} {end.address}"
 
 
-class Ledger:
+class StateMachine:
     def __init__(self, state: DaemonState, limits: Limits, inputs: tuple[Input, ...] = ()) -> None:
         self._limits = limits
         self._reply_fields = {input_name(end): tuple(end.reply_fields.items()) for end in inputs}
@@ -160,7 +160,7 @@ class Ledger:
                 self.sequences.skipped(tag)
         return Decided(entry, stream.monitor, batch.events, decisions, accept, *before, notices, replies)
 
-    def obey(self, change: Change, fetch: Fetch) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
+    def apply(self, change: Change, fetch: Fetch) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
         """Carry out a command. Returns what it has to say, and each monitor's notices."""
         said: list[str] = []
         earlier: dict[str, list[dict[str, Any]]] = {}

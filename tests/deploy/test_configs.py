@@ -13,7 +13,7 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 
 def example(name):
     (settings,) = load_config(CONFIGS / f"{name}.yaml").monitors.values()
-    return Monitor.from_settings(settings)
+    return Monitor(**settings.keywords())
 
 
 def assert_rate(hits, rate, scores):

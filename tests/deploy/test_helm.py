@@ -209,10 +209,10 @@ def test_three_shards_decide_as_three_monitors_would_though_one_is_killed(tmp_pa
     assert list(config.monitors["hot"].paths) == ["tight", "budget", "audit"]
     owners = routing.by_id(common["id"], 3)
     for i in replicas:
-        alone = Monitor.from_settings(config.shard_settings("hot")).process(rows(events["hot"], owners == i))
+        alone = Monitor(**config.shard_settings("hot").keywords()).process(rows(events["hot"], owners == i))
         for name in ("id", "p_value", "accept", "paths"):
             np.testing.assert_array_equal(hot[name][owners == i], alone[name])
-    single = Monitor.from_settings(config.monitors["demand"])  # each group has one writer, so one monitor would do
+    single = Monitor(**config.monitors["demand"].keywords())  # each group has one writer, so one monitor would do
     for batch in batches:
         np.testing.assert_array_equal(intervals["upper"][batch], single.process(rows(events["demand"], batch))["upper"])
         single.label(common["id"][batch], demand[batch])

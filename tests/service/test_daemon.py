@@ -40,7 +40,7 @@ def receive_rows(socket, codec, count):
     return rows
 
 
-def obeyed(daemon, *arguments):
+def carried_out(daemon, *arguments):
     """`ctl` in this process, which saves starting one for each command."""
     done = CliRunner().invoke(app, ["ctl", str(daemon.path), *map(str, arguments)], catch_exceptions=False)
     assert done.exit_code == 0, done.output
@@ -155,27 +155,27 @@ def test_commands_take_effect_survive_a_kill_and_are_repeated_by_replay(tmp_path
             return phi, answers[-1]
 
         decide(3000)
-        obeyed(daemon, "freeze", "--group", "v1")
-        obeyed(daemon, "veto", "phi=:0.5")
+        carried_out(daemon, "freeze", "--group", "v1")
+        carried_out(daemon, "veto", "phi=:0.5")
         (folder / "v2.csv").write_text("score,phi\n" + "".join(f"{i},0.7\n" for i in range(200)))
-        obeyed(daemon, "calibrate", folder / "v2.csv", "--group", "v2")
+        carried_out(daemon, "calibrate", folder / "v2.csv", "--group", "v2")
         (folder / "v2.csv").unlink()
         daemon.kill()
         daemon.start()
         phi, out = decide(500)
         assert not out["accept"][phi <= 0.5].any() and out["accept"][phi > 0.5].any()
         assert decide(1, "v2", [1000.0])[1]["status"][0] == "ok"
-        status = obeyed(daemon, "status")
+        status = carried_out(daemon, "status")
         assert "group v1: frozen" in status and "veto: phi=:0.5" in status
-        obeyed(daemon, "thresholds", "-o", folder / "thresholds.parquet")
+        carried_out(daemon, "thresholds", "-o", folder / "thresholds.parquet")
         assert set(pq.read_table(folder / "thresholds.parquet")["group"].to_pylist()) == {"v1", "v2"}
         daemon.config["monitors"]["m"]["alpha"] = 0.2
         daemon.write_config()
         for command in ("unveto", "thaw", "refit", "reload", "acknowledge", "reset"):
-            obeyed(daemon, command)
+            carried_out(daemon, command)
             _, out = decide(1500)
         assert out["status"][0] == "warming"
-        assert json.loads(obeyed(daemon, "status", "--json"))["monitors"]["m"]["vetoes"] == []
+        assert json.loads(carried_out(daemon, "status", "--json"))["monitors"]["m"]["vetoes"] == []
         refused = daemon.ctl("freeze", "--group", "v9")
         assert refused.returncode and "v9" in refused.stderr and "Traceback" not in refused.stderr
         subprocess.run([COMMAND, "replay", daemon.path, folder / "state", "-o", folder / "past.parquet"], check=True)
@@ -230,7 +230,7 @@ def test_daemons_share_a_machine_but_not_a_state_directory(tmp_path):
         intruder = Daemon(tmp_path / "c", {"c": SMALL}, state_dir="../a/state")
         refused = subprocess.run([COMMAND, "run", intruder.path], capture_output=True, text=True, timeout=120)
         assert refused.returncode and "another daemon uses" in refused.stderr and "Traceback" not in refused.stderr
-        assert "a (anomaly" in obeyed(first, "status") and "b (anomaly" in obeyed(second, "status")
+        assert "a (anomaly" in carried_out(first, "status") and "b (anomaly" in try_order(second, "status")
     assert "no daemon answers" in first.ctl("status", options=["--timeout", "0.2"]).stderr
 
 
@@ -268,7 +268,7 @@ def test_lost_state_shows_in_the_page_and_the_metrics(tmp_path):
     (tmp_path / "state" / "checkpoint-0000000000000007").write_bytes(b"rubbish")
     with Daemon(tmp_path, {"m": SMALL}) as daemon:
         assert "Stored state was lost" in daemon.get("/status/m.json") and daemon.metric("cpmonitor_state_lost") == 1
-        obeyed(daemon, "acknowledge")
+        carried_out(daemon, "acknowledge")
         assert daemon.metric("cpmonitor_state_lost") == 0
 
 

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 from fake_daemon import ROUTE, Allocations, Background, FakeDaemon, as_payload, rows_of
 
+from cpmonitor.engine.engine import Engine
 from cpmonitor.errors import StateError
 from cpmonitor.formats.storage import archive, checkpoint
 from cpmonitor.formats.storage.archive import Archive
 from cpmonitor.formats.storage.store import RETRY_S
-from cpmonitor.monitor import Monitor
 
 SMALL = {"task": "anomaly", "alpha": 0.1, "window": 100}
 
@@ -168,7 +168,7 @@ def test_an_archive_counts_what_outgrows_its_queue(tmp_path, archive_disk):
 
 
 def test_a_message_that_fails_half_applied_is_refused_alone_and_leaves_no_trace(monkeypatch):
-    allocations = Allocations(monkeypatch, (Monitor, "decide"))
+    allocations = Allocations(monkeypatch, (Engine, "decide"))
     allocations.fails = lambda _, arguments: 13 in arguments[1]["score"]
     daemon, twin = started(), started()
     for each, sent in ((daemon, range(40)), (twin, [n for n in range(40) if n != 13])):
@@ -185,7 +185,7 @@ def test_a_message_that_fails_half_applied_is_refused_alone_and_leaves_no_trace(
 def test_a_command_that_fails_half_applied_leaves_no_trace(monkeypatch, command, method):
     daemon, twin = started(), started()
     assert daemon.ask(scores(50)) == twin.ask(scores(50))
-    Allocations(monkeypatch, (Monitor, method)).fails = lambda *_: True
+    Allocations(monkeypatch, (Engine, method)).fails = lambda *_: True
     daemon.raw["monitors"]["m"] |= {"window": 20, "alpha": 0.3}
     assert "MemoryError" in daemon.order(command).error
     assert daemon.ask(scores(50, 1)) == twin.ask(scores(50, 1))
@@ -195,12 +195,12 @@ def test_a_daemon_that_cannot_go_back_stops_and_its_state_is_whole(monkeypatch):
     daemon, twin = started(), started()
     assert daemon.ask(scores(50)) == twin.ask(scores(50))
     with monkeypatch.context() as patch, pytest.raises(StateError, match="not enough memory"):
-        Allocations(patch, (Monitor, "decide")).fails = lambda *_: True
+        Allocations(patch, (Engine, "decide")).fails = lambda *_: True
         daemon.ask(scores(5))
     assert daemon.restart().ask(scores(50, 1)) == twin.ask(scores(50, 1))
 
 
-@pytest.mark.parametrize("call", [(Monitor, "state"), (checkpoint, "encode")])
+@pytest.mark.parametrize("call", [(Engine, "state"), (checkpoint, "encode")])
 def test_a_checkpoint_without_memory_is_told_and_tried_again(monkeypatch, call):
     daemon, twin = started(), started()
     assert daemon.ask(scores(50)) == twin.ask(scores(50))
@@ -218,8 +218,8 @@ def test_a_checkpoint_without_memory_is_told_and_tried_again(monkeypatch, call):
 
 def test_recovery_keeps_nothing_of_a_checkpoint_that_monitors_have_not_taken(monkeypatch):
     ballast = np.zeros(5_000_000)
-    monkeypatch.setattr(Monitor, "state", lambda self, real=Monitor.state: {"own": real(self), "ballast": ballast})
-    monkeypatch.setattr(Monitor, "from_state", lambda state, real=Monitor.from_state: real(state["own"]))
+    monkeypatch.setattr(Engine, "state", lambda self, real=Engine.state: {"own": real(self), "ballast": ballast})
+    monkeypatch.setattr(Engine, "from_state", lambda state, real=Engine.from_state: real(state["own"]))
     daemon = started().stop()
     tracemalloc.start()
     try:

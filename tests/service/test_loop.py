@@ -9,6 +9,7 @@ from fake_daemon import ROUTE, FakeDaemon, as_payload, rows_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cpmonitor.engine.engine import Engine
 from cpmonitor.errors import InputError
 from cpmonitor.formats.storage import checkpoint
 from cpmonitor.formats.wire import codecs, envelope
@@ -106,12 +107,12 @@ def test_an_oversize_message_is_refused_with_the_limit():
 
 
 def test_a_message_that_the_engine_refuses_spoils_only_itself(monkeypatch):
-    def decide(self, events, real=Monitor.decide, **options):
+    def decide(self, events, real=Engine.decide, **options):
         if 13 in events["score"]:
             raise InputError("unlucky")
         return real(self, events, **options)
 
-    monkeypatch.setattr(Monitor, "decide", decide)
+    monkeypatch.setattr(Engine, "decide", decide)
     daemon = started()
     feed(daemon, *([*ROUTE, {"score": score}] for score in (1, 13, 2)))
     assert [b"unlucky" in frames[-1] for frames in daemon.inlets[0].sent] == [False, True, False]
@@ -121,7 +122,7 @@ def test_a_message_that_the_engine_refuses_spoils_only_itself(monkeypatch):
 def test_a_bug_is_answered_and_logged_and_the_daemon_goes_on(monkeypatch, caplog):
     daemon = started()
     with monkeypatch.context() as patch:
-        patch.setattr(Monitor, "decide", lambda *_, **__: 1 / 0)
+        patch.setattr(Engine, "decide", lambda *_, **__: 1 / 0)
         assert "ZeroDivisionError" in daemon.ask({"score": 1})["error"]
     assert "Traceback" in caplog.text and daemon.ask({"score": 1})["id"] == 0
 
@@ -138,7 +139,7 @@ def test_no_input_changes_the_state_unless_it_is_accepted(wire_format):
     heads = st.lists(st.sampled_from([b"m", b"", b"\xff"]) | st.binary(min_size=24, max_size=24), max_size=3)
 
     def state():
-        return b"".join(checkpoint.encode(daemon.loop.ledger.state().monitors))
+        return b"".join(checkpoint.encode(daemon.loop.machine.state().monitors))
 
     @settings(max_examples=150, derandomize=True, deadline=None, database=None)
     @given(heads, damaged | st.binary())
@@ -185,7 +186,7 @@ def test_the_clients_remembered_are_bounded():
     daemon = started(limits={"clients": 3})
     for sender in range(10):
         daemon.ask(b"m", Tag(sender, 0, 0).pack(), {"score": 1})
-    assert [client.sender for client in daemon.loop.ledger.state().clients] == [7, 8, 9]
+    assert [client.sender for client in daemon.loop.machine.state().clients] == [7, 8, 9]
 
 
 def test_a_full_push_output_holds_input_back_and_loses_nothing():

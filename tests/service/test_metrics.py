@@ -10,7 +10,7 @@ import pytest
 import yaml
 from programs import require
 from prometheus_client.parser import text_string_to_metric_families
-from snapshots import diagnostics, group, histogram, labels, lane, leaf, snapshot
+from snapshots import class_window, diagnostics, group, histogram, labels, leaf, snapshot
 
 from cpmonitor.engine.reporting.snapshot import PathCounts, TriggerCounts
 from cpmonitor.service.telemetry import metrics
@@ -34,7 +34,7 @@ def every_metric():
         ),
         diagnostics=diagnostics(0.01, -0.002, (80, 8000)),
     )
-    lanes = (lane(3, 30, 30, "cat", 0.11), lane(3, 30, 30, "dog", 0.09))
+    windows = (class_window(3, 30, 30, "cat", 0.11), class_window(3, 30, 30, "dog", 0.09))
     pets = snapshot(
         {"task": "classification", "classes": ["cat", "dog"]},
         set_sizes=histogram([0, 1, 2], [5, 80, 15], 110.0),
@@ -46,7 +46,7 @@ def every_metric():
             fates={"joined": 60, "unknown": 1},
             expired={"too_old": 3},
         ),
-        groups=(group(lanes=lanes, leaves=(leaf(6, 60, 60, thresholds=(0.7, np.inf)),)),),
+        groups=(group(windows=windows, leaves=(leaf(6, 60, 60, thresholds=(0.7, np.inf)),)),),
     )
     demand = snapshot({"task": "regression"}, widths=histogram([1, 10, np.inf], [0, 90, 10], 450.0), groups=())
     figures = ServiceFigures(

@@ -15,11 +15,11 @@ import pytest
 from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
 from fake_disk import Crash, FakeDisk
 
+from cpmonitor.engine.engine import Engine
 from cpmonitor.formats.storage import checkpoint, journal
 from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.formats.wire.outgoing import plain_columns
-from cpmonitor.monitor import Monitor
 from cpmonitor.service.orders import Order
 
 REQUESTS, ROWS, PIPELINE = 36, 25, 6
@@ -43,7 +43,7 @@ MISTAKES = [
     lambda right: {"m": {"task": "regression"}, "other": right},
 ]
 ALLOCATING = [
-    *((Monitor, name) for name in ("decide", "state", "calibrate", "freeze", "refit", "reconfigure")),
+    *((Engine, name) for name in ("decide", "state", "calibrate", "freeze", "refit", "reconfigure")),
     (journal, "record"),
     (checkpoint, "encode"),
 ]
@@ -176,9 +176,9 @@ class Run:
             self.daemon.raw["monitors"]["m"]["alpha"] = 0.2
         position = self.daemon.store.position
         while self.daemon.store.position == position:
-            self.surviving(self.obeyed, order)
+            self.surviving(self.try_order, order)
 
-    def obeyed(self, order):
+    def try_order(self, order):
         error = self.daemon.order(order.command, events=order.events).error
         assert error is None or "MemoryError" in error
 

@@ -14,15 +14,17 @@ import pytest
 from fake_daemon import FakeDaemon
 
 from cpmonitor import Monitor
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.errors import InputError, StateError
 from cpmonitor.formats.config.sections import Limits
 from cpmonitor.formats.storage import layout
-from cpmonitor.formats.storage.checkpoint import FORMAT, Document
+from cpmonitor.formats.storage.checkpoint import Document
 from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.storage.store import Store
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.service.recovery import repeat, replay_journal
-from cpmonitor.service.state_machine import Decided, Ledger, Refused
+from cpmonitor.service.state_machine import Decided, Refused, StateMachine
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -77,11 +79,11 @@ def test_a_journal_recovers_although_a_command_and_a_message_are_now_refused(tmp
     def refuse(*_):
         raise InputError("no longer allowed")
 
-    def decide(self, events, real=Monitor.decide, **options):
+    def decide(self, events, real=Engine.decide, **options):
         return refuse() if self.settings.task == "regression" else real(self, events, **options)
 
-    monkeypatch.setattr(Monitor, "veto", refuse)
-    monkeypatch.setattr(Monitor, "decide", decide)
+    monkeypatch.setattr(Engine, "veto", refuse)
+    monkeypatch.setattr(Engine, "decide", decide)
     daemon, _ = resumed("whole-1.tar.xz", tmp_path)
     assert sum(daemon.snapshot("jets").events.values()) == 250
     assert "2 of the journal's messages and commands" in daemon.loop.view().service.losses["jets"]
@@ -97,18 +99,18 @@ def test_rich_monitors_of_format_1_go_on_as_they_would_have(tmp_path):
     unpack("format-1.tar.xz", tmp_path)
     store = Store(Folder(tmp_path / "state"))
     recovered = store.recover()
-    ledger = Ledger(layout.state_from(recovered.document), Limits())
-    outcomes = [outcome for entry in recovered.entries for outcome in repeat(ledger, entry, {}.__getitem__)]
+    machine = StateMachine(layout.state_from(recovered.document), Limits())
+    outcomes = [outcome for entry in recovered.entries for outcome in repeat(machine, entry, {}.__getitem__)]
     store.close()
     assert not recovered.warnings and not [each for each in outcomes if isinstance(each, Refused)]
     assert sum(len(each.decisions) for each in outcomes if isinstance(each, Decided)) == 300
 
-    jets, energy, flavour = (ledger.streams[name].monitor.snapshot() for name in ("jets", "energy", "flavour"))
+    jets, energy, flavour = (machine.streams[name].monitor.snapshot() for name in ("jets", "energy", "flavour"))
     assert (sum(jets.events.values()), jets.incident_count, len(jets.vetoes)) == (3000, 1, 1)
     assert (energy.labels.pending, energy.labels.judged, energy.groups[0].windows[0].size) == (100, 2900, 300)
     assert [group.name for group in flavour.groups] == ["v1", "v2"]
     for name, recorded in json.loads((tmp_path / "next.json").read_text()).items():
-        out = ledger.streams[name].monitor.process(recorded["events"])
+        out = machine.streams[name].monitor.decide(recorded["events"]).to_dict()
         for column, expected in recorded["decisions"].items():
             got = [list(issued) for issued in out[column]] if column == "set" else out[column].tolist()
             assert got == (pytest.approx(expected, rel=1e-9) if out[column].dtype == float else expected), column

@@ -24,10 +24,10 @@ import numpy as np
 import xxhash
 from msgspec.msgpack import Ext
 
+from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.errors import StateError
 from cpmonitor.formats.storage.disk import Bytes, Disk, Folder
 
-FORMAT = 2
 UNFINISHED = ".unfinished"
 
 _MAGIC = b"cpmstate"

@@ -1,7 +1,7 @@
 """What a daemon stores, in the current format, and the migrations that lead here from each earlier one.
 
 The field names below are the stored keys. A new field with a default needs nothing more. Any other change needs a
-higher `checkpoint.FORMAT`, a step in each chain of migrations, and a fixture from `tests/fixtures/make.py`.
+higher `schema.FORMAT`, a step in each chain of migrations, and a fixture from `tests/fixtures/make.py`.
 A monitor's own state is opaque here: `Engine.from_state` checks and migrates it.
 """
 
@@ -12,8 +12,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.errors import StateError
-from cpmonitor.formats.storage.checkpoint import FORMAT, Document
+from cpmonitor.formats.storage.checkpoint import Document
 
 Tree = dict[str, Any]
 

@@ -41,7 +41,7 @@ class Transport(Protocol):
         """Those of the inlets that have a message and of the outlets that have room. It may return early."""
 
 
-class Clock(Protocol):
+class TimeSource(Protocol):
     """The `time` module is one."""
 
     def time(self) -> float: ...
