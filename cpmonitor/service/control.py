@@ -40,8 +40,12 @@ class Control:
         describe: Callable[[View], Any],
         wake: Callable[[], None],
     ) -> None:
-        self._loop, self._inlet, self._background = loop, inlet, background
-        self._load, self._describe, self._wake = load, describe, wake
+        self._loop = loop
+        self._inlet = inlet
+        self._background = background
+        self._load = load
+        self._describe = describe
+        self._wake = wake
         self._orders: deque[tuple[Frames | None, Order]] = deque()
         self._job: Job | None = None
 
@@ -114,7 +118,8 @@ class Control:
         self._job = future, finish
 
     def _prepare(self, running: dict[str, Settings]) -> tuple[Config, dict[str, Engine]]:
-        config, new = self._load(), {}
+        config = self._load()
+        new = {}
         for name in config.monitors:
             settings = config.shard_settings(name)
             if name not in running:

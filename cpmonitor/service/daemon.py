@@ -26,10 +26,11 @@ from cpmonitor.service.loop import Loop
 from cpmonitor.service.network.sockets import LINGER_S, Sockets
 from cpmonitor.service.telemetry.http import HttpServer, Page
 from cpmonitor.service.telemetry.logs import log
-from cpmonitor.service.telemetry.metrics import Exporter
+from cpmonitor.service.telemetry.metrics import MAX_SERIES, Exporter
 from cpmonitor.service.telemetry.service_counts import View
 
 VIEW_S = 5.0  # the longest that a scrape waits for the loop
+PAGE_GROUPS = 32  # as many as a table of the page has rows
 _SWITCH_S = 5e-5  # the longest that a scrape or a checkpoint keeps the interpreter from the loop at a time
 
 
@@ -39,28 +40,31 @@ class Daemon:
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
         self.config = load_config(path)
-        self._ready = self._stopping = self._reloading = False
+        self._ready = False
+        self._stopping = False
+        self._reloading = False
         self._exporter = Exporter()
-        self._viewers: deque[Future[View]] = deque()
+        self._viewers: deque[tuple[Future[View], int]] = deque()
         self._wake: Callable[[], None] = lambda: None
 
-    def view(self) -> View:
+    def view(self, most_groups: int) -> View:
         """Fresh figures, which the loop takes between two batches. Raises `TimeoutError` if it cannot."""
         if not self._ready:
             raise TimeoutError
         asked: Future[View] = Future()
-        self._viewers.append(asked)
+        self._viewers.append((asked, most_groups))
         self._wake()
         return asked.result(VIEW_S)
 
     def snapshots(self) -> dict[str, Snapshot]:
-        return self.view().monitors if self._ready else {}
+        """For the status page, which asks once a second."""
+        return self.view(PAGE_GROUPS).monitors if self._ready else {}
 
     def warnings(self) -> list[str]:
-        return self.view().service.warnings if self._ready else []
+        return self.view(most_groups=0).service.warnings if self._ready else []
 
     def losses(self) -> dict[str, str]:
-        return self.view().service.losses if self._ready else {}
+        return self.view(most_groups=0).service.losses if self._ready else {}
 
     def run(self, describe: Callable[[View], Any], page: Page, tick: Callable[[], None]) -> None:
         """Until SIGTERM or SIGINT. `describe` answers `ctl status`; `page` and `tick` are the `HttpServer`'s."""
@@ -68,7 +72,8 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         with ExitStack() as stack:
-            store, recovered = None, Recovered()
+            store = None
+            recovered = Recovered()
             writer = stack.enter_context(ThreadPoolExecutor(1, "writer"))
             if config.state_dir is not None:
                 every_s = seconds(config.journal.checkpoint_every)
@@ -117,24 +122,25 @@ class Daemon:
         self._ready = False
 
     def _show(self, loop: Loop) -> None:
+        viewers = [self._viewers.popleft() for _ in range(len(self._viewers))]  # more may come meanwhile
         try:
-            view = loop.view()
+            view = loop.view(max(most_groups for _, most_groups in viewers))
         except MemoryError as error:
-            loop.report("a snapshot", error)
-            self._viewers.clear()  # they time out
+            loop.report("a snapshot", error)  # the viewers time out
             return
-        while self._viewers:
-            self._viewers.popleft().set_result(view)
+        for asked, _ in viewers:
+            asked.set_result(view)
 
     def _metrics(self) -> bytes:
-        view = self.view()
+        view = self.view(MAX_SERIES)
         return self._exporter.exposition(view.monitors, view.service)
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
             self._reloading = True
         else:
-            first, self._stopping = not self._stopping, True
+            first = not self._stopping
+            self._stopping = True
             if first and not self._ready:  # still starting: there is nothing to finish
                 raise SystemExit
         self._wake()

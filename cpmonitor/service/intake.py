@@ -27,22 +27,28 @@ class Asker:
 
 class Intake:
     def __init__(self, end: Input, inlet: Inlet, machine: StateMachine, log: LimitedLog) -> None:
-        self.end, self.inlet = end, inlet
+        self.end = end
+        self.inlet = inlet
         self.figures = InputFigures()
-        self._machine, self._log = machine, log
+        self._machine = machine
+        self._log = log
         self._name = input_name(end)
         self._waiting: list[Asker] = []
         self._answered = 0
 
     def sort(self, messages: list[Frames], stamp: float) -> list[tuple[Messages, list[Asker]]]:
         """An entry for each monitor, and on a router the asker of each payload. The rest is refused or answered."""
-        end, figures = self.end, self.figures
+        end = self.end
+        figures = self.figures
         figures.messages += len(messages)
-        sorted_: dict[str, tuple[Messages, list[Asker]]] = {}
+        by_monitor: dict[str, tuple[Messages, list[Asker]]] = {}
         admitted: dict[tuple[int, int], Asker] = {}
-        self._waiting, self._answered = [], 0
-        routed, max_bytes = end.socket == "router", end.max_message_bytes
-        asker = last_name = None
+        self._waiting = []
+        self._answered = 0
+        routed = end.socket == "router"
+        max_bytes = end.max_message_bytes
+        asker = None
+        last_name = None
         for frames in messages:
             size = len(frames[-1])
             figures.bytes += size
@@ -60,9 +66,13 @@ class Intake:
                     # A sender that gets no answer cannot send again, so its messages are kept for the monitor's return.
                     is_kept = not routed and self._machine.is_away(name)
                     monitor = name if is_kept else self._machine.pick(name or end.monitor)
-                    if monitor not in sorted_:
-                        sorted_[monitor] = Messages(stamp, monitor, self._name, end.format, end.fields or None, []), []
-                    (entry, askers), last_name = sorted_[monitor], name
+                    if monitor not in by_monitor:
+                        by_monitor[monitor] = (
+                            Messages(stamp, monitor, self._name, end.format, end.fields or None, []),
+                            [],
+                        )
+                    entry, askers = by_monitor[monitor]
+                    last_name = name
             except InputError as error:
                 self.refuse(asker, str(error))
                 continue
@@ -71,7 +81,7 @@ class Intake:
             entry.payloads.append(payload)
             if asker:
                 askers.append(asker)
-        return list(sorted_.values())
+        return list(by_monitor.values())
 
     def refuse(self, asker: Asker | None, cause: str) -> None:
         self.figures.undecodable += 1
@@ -99,7 +109,8 @@ class Intake:
                 self.figures.gaps += missing
                 self._log.say(f"input {self.end.address}", f"{missing:,} messages of a sender are missing")
             return True
-        asker.tag, asker.original = tag, admitted.get(tag[:2])
+        asker.tag = tag
+        asker.original = admitted.get(tag[:2])
         turn = Turn.REPEAT if asker.original else self._machine.requests.admit(tag)
         if turn is Turn.NEW:
             admitted[tag[:2]] = asker
@@ -108,6 +119,8 @@ class Intake:
             raise InputError(f"the reply to request {tag.number} is no longer kept; raise limits.reply_bytes")
         kept = self._machine.requests.reply(tag)
         asker.reply = [] if kept is None else envelope.reply([], tag, kept)
-        self.figures.gaps += turn is Turn.EARLY
-        self.figures.repeated += turn is not Turn.EARLY
+        if turn is Turn.EARLY:
+            self.figures.gaps += 1
+        else:
+            self.figures.repeated += 1
         return False

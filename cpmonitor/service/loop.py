@@ -10,10 +10,11 @@ so that a test can run it on fakes and a seed can replay any failure.
 
 import gc
 import logging
+import math
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
-from typing import Any
+from functools import partial
 
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.precompile import precompile
@@ -22,18 +23,18 @@ from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats.config.sections import Config
 from cpmonitor.formats.files.reference import needs_reading
-from cpmonitor.formats.storage.journal import Command, Entry, Messages
+from cpmonitor.formats.storage.journal import Command, Messages
 from cpmonitor.formats.storage.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
 from cpmonitor.formats.storage.store import NO_MEMORY, Recovered, Store
 from cpmonitor.formats.wire import codecs, envelope
-from cpmonitor.limits import MAX_GROUPS
 from cpmonitor.service.intake import Asker, Intake
 from cpmonitor.service.network.transport import TimeSource, Transport
-from cpmonitor.service.outputs import Outputs, SocketOutput, announce, described, publish
+from cpmonitor.service.outputs import Outputs, described
 from cpmonitor.service.planning import ASIDE_S, Plan, Shelf, contents
-from cpmonitor.service.recovery import Noticed, refusals, repeat
+from cpmonitor.service.recovery import repeat_all
 from cpmonitor.service.state_machine import Decided, Refused, StateMachine, input_name, part_of
 from cpmonitor.service.telemetry.logs import LimitedLog, log, printable
+from cpmonitor.service.telemetry.metrics import MAX_SERIES
 from cpmonitor.service.telemetry.service_counts import AsideFigures, ServiceFigures, View
 
 TICK_S = 0.25
@@ -41,13 +42,7 @@ MAX_PAUSE_SHARE = 0.05  # of the work between checkpoints: a state that takes lo
 DRAIN_S = 2.0
 MAX_FAILURES = 16  # in one batch: enough halvings to find the one message to blame among thousands
 RELOAD_TRIES = 3
-MAX_UNUSED_OUTPUTS = 8
-
-_NOTICE_LEVELS = {
-    **dict.fromkeys(("incident", "degraded", "refit_failed"), logging.WARNING),
-    **dict.fromkeys(("journal_failing", "state_lost"), logging.ERROR),
-    "block": logging.DEBUG,
-}
+CELLS_A_GROUP = 16  # a view describes fewer groups where each has more classes than this
 
 
 class Loop:
@@ -67,9 +62,15 @@ class Loop:
     ) -> None:
         self.config = config
         self.log = LimitedLog(clock.monotonic)
-        self._transport, self._clock, self._store, self._writer = transport, clock, store, writer
-        self._tick_at = self._sync_at = began = clock.monotonic()
-        self._work_s, self._sync_s = seconds(config.journal.checkpoint_work), seconds(config.journal.sync_every)
+        self._transport = transport
+        self._clock = clock
+        self._store = store
+        self._writer = writer
+        began = clock.monotonic()
+        self._tick_at = began
+        self._sync_at = began
+        self._work_s = seconds(config.journal.checkpoint_work)
+        self._sync_s = seconds(config.journal.sync_every)
         state = state_from(recovered.document) if recovered.document else DaemonState()
         self.machine = StateMachine(state, config.limits, config.inputs)
         self._shelf = Shelf(store)
@@ -97,19 +98,22 @@ class Loop:
             return True
 
     def _round(self, control: Callable[[], None] | None, timeout_s: float) -> bool:
-        inlets, outlets, blocked = list(self._intakes), [], False
+        inlets = list(self._intakes)
+        outlets = []
+        blocked = False
         for output in self._outputs.sockets:
             if output.queue and output.outlet:
                 outlets.append(output.outlet)
                 blocked |= output.figures.blocked and not self._closing
         if blocked:
-            inlets, self.figures.blocked_s = [], self.figures.blocked_s - self._clock.monotonic()
+            inlets = []
+            blocked_since = self._clock.monotonic()
         if control and self._transport.control:
             inlets.append(self._transport.control)
         ready = self._transport.wait(timeout_s, inlets, outlets)
         began = self._clock.monotonic()
         if blocked:
-            self.figures.blocked_s += began
+            self.figures.blocked_s += began - blocked_since
         if outlets:
             for output in self._outputs.sockets:
                 output.flush()
@@ -140,7 +144,7 @@ class Loop:
         self._journal(entry, adopted)
         self._half_changed = False
         for name, each in notices.items():
-            self._announce(name, each)
+            self._outputs.announce(name, each)
         return said
 
     def adopt(self, config: Config, new: Mapping[str, Engine]) -> list[str]:
@@ -209,7 +213,7 @@ class Loop:
         gc.unfreeze()
         gc.collect()
         self.machine.restore(state_from(store.load(name)))
-        _, loss = self._repeat(store.entries_from(position), None)
+        _, loss = repeat_all(self.machine, store.entries_from(position), self._fetch)
         gc.freeze()
         if loss:
             self.apply(Loss(loss))
@@ -226,17 +230,21 @@ class Loop:
         for name in {end.format for end in self.config.inputs} | {end.format for end in self.config.outputs}:
             codecs.codec(name).warm()
 
-    def view(self, most_groups: int = MAX_GROUPS) -> View:
+    def view(self, most_groups: int = MAX_SERIES) -> View:
+        """Its cost follows `most_groups`: so many of each monitor's groups are described, those in the worst state."""
         if self._store:
-            self.figures.checkpoints, self.figures.journal_errors = self._store.checkpoints, self._store.errors
+            self.figures.checkpoints = self._store.checkpoints
+            self.figures.journal_errors = self._store.errors
         self.figures.losses = {name: stream.loss for name, stream in self.machine.streams.items() if stream.loss}
         self.figures.set_aside = [
             *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.machine.aside),
             *(AsideFigures(*described(each), (each.unused_since or 0) + ASIDE_S) for each in self._outputs.unused),
         ]
-        return View(
-            {name: s.monitor.snapshot(most_groups) for name, s in self.machine.streams.items()}, deepcopy(self.figures)
-        )
+        snapshots = {}
+        for name, stream in self.machine.streams.items():
+            share = min(CELLS_A_GROUP / stream.monitor.settings.class_windows, 1)
+            snapshots[name] = stream.monitor.snapshot(math.ceil(share * most_groups))
+        return View(snapshots, deepcopy(self.figures))
 
     def close(self, hang_up: Callable[[], bool]) -> None:
         """Decide what has arrived, hand over what is queued, and leave a checkpoint with the rest.
@@ -268,7 +276,7 @@ class Loop:
         roster = [backlog.output for backlog in state.backlogs if backlog.unused_since is None]
         outdated = state.release != RELEASE or roster != self._outputs.roster()
         owed = self._outputs.resume(state.backlogs)
-        repeated, loss = self._repeat(recovered.entries, owed)
+        repeated, loss = repeat_all(self.machine, recovered.entries, self._fetch, partial(self._outputs.catch_up, owed))
         self._outputs.set_aside(owed, self._clock.time())
         for name, stream in self.machine.streams.items():
             log.info("%s: resumes after %s events", name, f"{stream.events:,}")
@@ -285,27 +293,9 @@ class Loop:
         if (repeated or loss) and not outdated:
             self.checkpoint()
 
-    def _repeat(self, entries: Iterable[Entry], owed: list[SocketOutput] | None) -> tuple[bool, str | None]:
-        """Returns whether they held any events, and what of them is lost. Without `owed`, outputs have it all."""
-        repeated, refused, cause = False, 0, ""
-        for entry in entries:
-            for outcome in repeat(self.machine, entry, self._fetch):
-                repeated |= isinstance(outcome, Decided)
-                if isinstance(outcome, Refused):
-                    refused += 1
-                    cause = outcome.cause
-                elif owed is None:
-                    continue
-                elif isinstance(outcome, Noticed):
-                    announce(owed, outcome.monitor, outcome.notices)
-                else:
-                    self._outputs.archive(outcome, replayed=True)
-                    publish(owed, outcome)
-                    announce(owed, outcome.entry.monitor, outcome.notices)
-        return repeated, refusals(refused, cause) if refused else None
-
     def _begin_afresh(self, lost: bool) -> None:
-        store, self._store = self._store, None  # the first checkpoint holds all this, so no journal need come before it
+        store = self._store
+        self._store = None  # the first checkpoint holds all this, so no journal need come before it
         self.adopt(self.config, {})
         if lost:
             self.apply(Loss("no checkpoint could be read, so the monitor started empty"))
@@ -354,7 +344,8 @@ class Loop:
                     first += 1
                     continue
                 self._journal(outcome.entry)
-                decided_from, first = first, first + len(outcome.entry.payloads)
+                decided_from = first
+                first = first + len(outcome.entry.payloads)
                 self._hand_out(intake, outcome, askers[decided_from:first])
         except Exception as error:
             self._half_changed = True
@@ -367,9 +358,9 @@ class Loop:
         for reply, asker in zip(outcome.replies, askers, strict=False):
             asker.reply = envelope.reply([], asker.tag, reply)
         intake.answer()
-        publish(self._outputs.sockets, outcome)
+        self._outputs.publish(outcome)
         if outcome.notices:
-            self._announce(outcome.entry.monitor, outcome.notices)
+            self._outputs.announce(outcome.entry.monitor, outcome.notices)
 
     def _journal(self, entry: Messages | Command, adopted: Mapping[str, Tree] | None = None) -> None:
         if store := self._store:
@@ -412,14 +403,7 @@ class Loop:
                     "summary": f"{failure}; decisions go on, but a crash may lose them",
                 }
             for name in self.machine.streams:
-                self._announce(name, [notice])
-
-    def _announce(self, monitor: str, notices: list[dict[str, Any]]) -> None:
-        announce(self._outputs.sockets, monitor, notices)
-        for notice in notices:
-            level = _NOTICE_LEVELS.get(notice["type"], logging.INFO)
-            if log.isEnabledFor(level):
-                self.log.say(f"{monitor}: {notice['type'].replace('_', ' ')}", notice["summary"], level)
+                self._outputs.announce(name, [notice])
 
     def _tick(self, now: float) -> None:
         self._tick_at = now + TICK_S
@@ -436,5 +420,4 @@ class Loop:
         oldest = self._clock.time() - ASIDE_S
         self.machine.aside = [aside for aside in self.machine.aside if aside.time > oldest]
         self._shelf.keep_only({aside.file for aside in self.machine.aside})
-        unused = [backlog for backlog in self._outputs.unused if (backlog.unused_since or 0) > oldest]
-        self._outputs.unused = unused[-MAX_UNUSED_OUTPUTS:]
+        self._outputs.expire(oldest)

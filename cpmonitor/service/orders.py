@@ -49,7 +49,9 @@ def read_sample(path: Path, settings: Settings) -> list[bytes]:
     """A file as the `events` of an order. They travel with it, so the journal does not depend on the file."""
     from cpmonitor.formats.files.reader import read_events
 
-    encode, payloads, size = codecs.codec("arrow").encode_events, [], 0
+    encode = codecs.codec("arrow").encode_events
+    payloads = []
+    size = 0
     for batch in read_events(path, settings, batch_rows=_SAMPLE_ROWS):
         payloads.append(encode(dict(zip(batch.schema.names, batch.columns, strict=True))))
         if (size := size + len(payloads[-1])) > CONTROL_BYTES:

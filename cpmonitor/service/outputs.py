@@ -9,6 +9,7 @@ after it. So a restart may repeat rows on a push socket, which their sequence nu
 """
 
 import gc
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,12 +24,19 @@ from cpmonitor.formats.config.sections import Output
 from cpmonitor.formats.storage.layout import Backlog, Frame, Message, Tree
 from cpmonitor.formats.wire import codecs
 from cpmonitor.service.network.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Outlet
-from cpmonitor.service.state_machine import Decided
+from cpmonitor.service.state_machine import Decided, Noticed
 from cpmonitor.service.telemetry.logs import LimitedLog
+from cpmonitor.service.telemetry.logs import log as full_log
 from cpmonitor.service.telemetry.service_counts import OutputFigures
 
 _ENTRY_BYTES = 200  # what a waiting message costs beyond its payload
 _IDENTITY = ("socket", "bind", "connect", "file", "send", "format", "fields", "monitor")
+MAX_UNUSED_OUTPUTS = 8
+_NOTICE_LEVELS = {
+    **dict.fromkeys(("incident", "degraded", "refit_failed"), logging.WARNING),
+    **dict.fromkeys(("journal_failing", "state_lost"), logging.ERROR),
+    "block": logging.DEBUG,
+}
 
 T = TypeVar("T")
 
@@ -37,7 +45,8 @@ class SocketOutput:
     """Without an outlet it only queues."""
 
     def __init__(self, end: Output, outlet: Outlet | None, log: LimitedLog) -> None:
-        self.end, self.outlet = end, outlet
+        self.end = end
+        self.outlet = outlet
         self.figures = OutputFigures()
         self.queue: deque[Message] = deque()
         # The newest messages that a push socket took, and may still hold in a queue of its own.
@@ -48,14 +57,18 @@ class SocketOutput:
         self._say: Callable[[str], None] = lambda text: log.say(f"output {end.name}", text)
 
     def decided(self, decided: Decided) -> None:
-        decisions, sequence = decided.decisions, decided.events_before
+        decisions = decided.decisions
+        sequence = decided.events_before
         if self.end.send == "accepted" and decided.accept is not None:
             if not decided.accept.any():
                 return
-            decisions, sequence = decisions.take(decided.accept), decided.accepted_before
-        start, count = 0, len(decisions)
+            decisions = decisions.take(decided.accept)
+            sequence = decided.accepted_before
+        start = 0
+        count = len(decisions)
         while start < count:
-            piece = decisions if count <= self._rows and not start else decisions.take(slice(start, start + self._rows))
+            is_whole = start == 0 and count <= self._rows
+            piece = decisions if is_whole else decisions.take(slice(start, start + self._rows))
             rows = len(piece)
             try:
                 payload = _with_a_second_try(partial(self._codec.encode, piece, sequence + start))
@@ -104,7 +117,8 @@ class SocketOutput:
         self.queue.append(message)
         self.figures.queue_bytes += len(message.payload) + _ENTRY_BYTES
         is_full = self.figures.queue_bytes >= self.end.queue_bytes
-        if self.outlet and self.end.when_full == "wait" and is_full and not self.figures.blocked:
+        holds_input_back = self.outlet is not None and self.end.when_full == "wait"
+        if is_full and holds_input_back and not self.figures.blocked:
             self.figures.blocked = True
             self._say("the queue is full, so input waits; start or speed up a consumer, or set when_full: drop")
 
@@ -164,8 +178,9 @@ class FileOutput:
         try:
             yield
         except Exception as error:  # recovery writes here too, so what escaped would stop every restart
-            self.figures.dropped_messages += bool(events)
-            self.figures.dropped_events += events
+            if events:
+                self.figures.dropped_messages += 1
+                self.figures.dropped_events += events
             self._log.say(f"output {self.end.name}", str(error))
 
 
@@ -206,6 +221,31 @@ class Outputs:
         for backlog in self.unused:
             backlog.unused_since = backlog.unused_since or now
 
+    def expire(self, oldest: float) -> None:
+        """Forget what has been set aside since before that time."""
+        unused = [backlog for backlog in self.unused if (backlog.unused_since or 0) > oldest]
+        self.unused = unused[-MAX_UNUSED_OUTPUTS:]
+
+    def catch_up(self, owed: list[SocketOutput], outcome: Decided | Noticed) -> None:
+        """Hand what recovery repeats to the archives, and to the push outputs to which it is owed."""
+        if isinstance(outcome, Noticed):
+            _announce(owed, outcome.monitor, outcome.notices)
+        else:
+            self.archive(outcome, replayed=True)
+            _publish(owed, outcome)
+            _announce(owed, outcome.entry.monitor, outcome.notices)
+
+    def publish(self, decided: Decided) -> None:
+        _publish(self.sockets, decided)
+
+    def announce(self, monitor: str, notices: list[dict[str, Any]]) -> None:
+        """To the outputs that send alarms, and to the log."""
+        _announce(self.sockets, monitor, notices)
+        for notice in notices:
+            level = _NOTICE_LEVELS.get(notice["type"], logging.INFO)
+            if full_log.isEnabledFor(level):
+                self._log.say(f"{monitor}: {notice['type'].replace('_', ' ')}", notice["summary"], level)
+
     def roster(self) -> list[Tree]:
         return [_identity(output.end) for output in self._lasting]
 
@@ -220,13 +260,13 @@ class Outputs:
             output.call(method)
 
 
-def publish(outputs: Sequence[SocketOutput], decided: Decided) -> None:
+def _publish(outputs: Sequence[SocketOutput], decided: Decided) -> None:
     for output in outputs:
         if output.end.send != "alarms" and output.end.monitor in (None, decided.entry.monitor):
             output.decided(decided)
 
 
-def announce(outputs: Sequence[SocketOutput], monitor: str, notices: list[dict[str, Any]]) -> None:
+def _announce(outputs: Sequence[SocketOutput], monitor: str, notices: list[dict[str, Any]]) -> None:
     for output in outputs:
         if output.end.send == "alarms" and output.end.monitor in (None, monitor):
             for notice in notices:

@@ -22,7 +22,8 @@ from cpmonitor.formats.config.sections import Limits
 from cpmonitor.formats.files.reference import new_engine, reconfigure
 from cpmonitor.formats.storage.journal import Command, Entry
 from cpmonitor.formats.storage.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
-from cpmonitor.formats.storage.store import ADOPTED, ASIDE, Store, monitor_file
+from cpmonitor.formats.storage.names import ADOPTED, ASIDE, monitor_file
+from cpmonitor.formats.storage.store import Store
 from cpmonitor.service.state_machine import StateMachine, Stream, changes
 
 ASIDE_DAYS = 30
@@ -211,12 +212,14 @@ class Plan:
     def _catch_up(self, aside: Aside, monitor: Engine) -> int:
         """Nothing is answered or published again. Returns the number of events."""
         machine = StateMachine(DaemonState(), Limits())
-        stream = machine.streams[aside.monitor] = Stream(monitor, monitor.settings)
+        stream = Stream(monitor, monitor.settings)
+        machine.streams[aside.monitor] = stream
         for entry in self._shelf.entries_after(aside):
             if isinstance(entry, Command):
                 change = change_from(entry.document())
-                # A reset was meant for the state that ran then.
-                if isinstance(change, Operate) and change.monitor == aside.monitor and change.action != "reset":
+                if not isinstance(change, Operate) or change.monitor != aside.monitor:
+                    continue
+                if change.action != "reset":  # that was meant for the state that ran then
                     with suppress(InputError):
                         machine.operate(change)
             elif entry.monitor == aside.monitor and entry.input in self._inputs:  # not another config's stream

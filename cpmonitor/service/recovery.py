@@ -3,8 +3,7 @@
 Another release may decide a journalled message otherwise, or refuse it. That never prevents a recovery.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,11 @@ from cpmonitor.errors import StateError, suggestion
 from cpmonitor.formats.config.sections import Limits
 from cpmonitor.formats.storage import checkpoint
 from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.history import Milestone, history
 from cpmonitor.formats.storage.journal import Command, Entry
 from cpmonitor.formats.storage.layout import RELEASE, DaemonState, Operate, change_from, state_from
-from cpmonitor.formats.storage.store import Milestone, history
-from cpmonitor.service.state_machine import Decided, Fetch, Refused, StateMachine
+from cpmonitor.service.state_machine import Decided, Fetch, Noticed, Refused, StateMachine
 from cpmonitor.service.telemetry.logs import log, printable
-
-
-@dataclass(slots=True)
-class Noticed:
-    """What a command made one monitor announce."""
-
-    monitor: str
-    notices: list[dict[str, Any]]
 
 
 def repeat(machine: StateMachine, entry: Entry, fetch: Fetch) -> Iterator[Decided | Noticed | Refused]:
@@ -40,6 +31,27 @@ def repeat(machine: StateMachine, entry: Entry, fetch: Fetch) -> Iterator[Decide
         raise
     except Exception as error:
         yield Refused(repr(error))
+
+
+def repeat_all(
+    machine: StateMachine,
+    entries: Iterable[Entry],
+    fetch: Fetch,
+    hand_out: Callable[[Decided | Noticed], None] | None = None,
+) -> tuple[bool, str | None]:
+    """Returns whether the entries held any events, and what of them is lost."""
+    held_events = False
+    refused = 0
+    cause = ""
+    for entry in entries:
+        for outcome in repeat(machine, entry, fetch):
+            held_events |= isinstance(outcome, Decided)
+            if isinstance(outcome, Refused):
+                refused += 1
+                cause = outcome.cause
+            elif hand_out:
+                hand_out(outcome)
+    return held_events, _refusals(refused, cause) if refused else None
 
 
 def replay_journal(
@@ -61,7 +73,8 @@ def replay_journal(
             state = state_from(item.document)
             if not item.follows:
                 _warn_of_gap(state_dir, monitor, machine, state)
-            if not item.follows or {release, state.release} != {RELEASE}:
+            may_differ = release != RELEASE or state.release != RELEASE
+            if may_differ or not item.follows:
                 machine.restore(state)
             release = state.release
             del state
@@ -84,12 +97,12 @@ def replay_journal(
                     note(outcome.notices)
         seen |= machine.streams.keys()
     if refused:
-        log.warning("%s: %s", state_dir, printable(refusals(refused, cause)))
+        log.warning("%s: %s", state_dir, printable(_refusals(refused, cause)))
     if monitor not in seen:
         raise StateError(f"{state_dir} holds no monitor {monitor!r}; {suggestion(monitor, sorted(seen))}")
 
 
-def refusals(count: int, last_cause: str) -> str:
+def _refusals(count: int, last_cause: str) -> str:
     return f"{count:,} of the journal's messages and commands could not be repeated (the last: {last_cause})"
 
 
@@ -105,7 +118,8 @@ def _concerns(entry: Entry, monitor: str) -> bool:
 
 
 def _warn_of_gap(state_dir: str | Path, monitor: str, machine: StateMachine, state: DaemonState) -> None:
-    before, after = machine.streams.get(monitor), state.streams.get(monitor)
+    before = machine.streams.get(monitor)
+    after = state.streams.get(monitor)
     if before and after and after.events > before.events:
         lost = f"{after.events - before.events:,} events after the first {before.events:,}"
         log.warning("%s: the journal of %r lacks %s", state_dir, monitor, lost)

@@ -88,7 +88,8 @@ class Requests:
                 while idlest in self._holders:
                     self._forget_oldest(idlest)
                 del self._clients[idlest]
-            client = self._clients[tag.sender] = _Client(tag.settled)
+            client = _Client(tag.settled)
+            self._clients[tag.sender] = client
         self._clients.move_to_end(tag.sender)
         client.expected = max(client.expected, tag.number + 1)
         return client

@@ -71,6 +71,14 @@ class Decided:
 
 
 @dataclass(slots=True)
+class Noticed:
+    """What a command made one monitor announce."""
+
+    monitor: str
+    notices: list[dict[str, Any]]
+
+
+@dataclass(slots=True)
 class Refused:
     """One message."""
 
@@ -195,15 +203,18 @@ class StateMachine:
         return []
 
     def _configure(self, change: Configure, fetch: Fetch) -> list[str]:
-        said, streams = [], {}
+        said = []
+        streams = {}
         for name, stored in change.settings.items():
             settings = convert(stored, Settings)
             if name in change.files:
                 stream = self._with_monitor(name, Engine.from_state(fetch(change.files[name])["monitors"][name]))
             elif name in change.states:
                 stream = self._with_monitor(name, Engine.from_state(change.states[name]))
-            elif (stream := self.streams[name]).settings != settings:
-                said += changes(name, stream.monitor.reconfigure(settings))
+            else:
+                stream = self.streams[name]
+                if stream.settings != settings:
+                    said += changes(name, stream.monitor.reconfigure(settings))
             stream.settings = settings
             streams[name] = stream
         self.streams = streams
@@ -221,9 +232,8 @@ class StateMachine:
 
 def changes(name: str, dropped: list[str], is_new: bool = True) -> list[str]:
     """Settings that are not new were taken again for their reference."""
-    return [
-        f"{name}: {sentence}" for sentence in ("new settings" if is_new else "the reference is read again", *dropped)
-    ]
+    what = "new settings" if is_new else "the reference is read again"
+    return [f"{name}: {sentence}" for sentence in (what, *dropped)]
 
 
 def part_of(entry: Messages, first: int, count: int) -> Messages:

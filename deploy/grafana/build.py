@@ -157,7 +157,8 @@ def shared_rows() -> dict[str, list[Panel]]:
 
 
 def triggers() -> dashboard.Dashboard:
-    ok, signal = 'status="ok"', 'class="signal"'
+    ok = 'status="ok"'
+    signal = 'class="signal"'
     accepted = rate("trigger_events_total", also='outcome="accepted"')
     dead_time = f"{rate('trigger_dead_seconds_total')} / {rate('trigger_elapsed_seconds_total')}"
     tiles = [

@@ -179,6 +179,20 @@ tests:
           - {labels: '{alertname="CpmonitorSaturated", instance="hot"}', value: 1}
           - {labels: '{alertname="CpmonitorReloadRefused", instance="stale"}', value: 1}
 
+  - name: lost state
+    interval: 1m
+    input_series:
+      - {series: 'cpmonitor_state_lost{instance="whole"}', values: 0x30}
+      # Two monitors lose state, and are acknowledged one after the other.
+      - {series: 'cpmonitor_state_lost{instance="wiped"}', values: 0x4 2x4 1x4 0x15}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: &lost [{labels: '{alertname="CpmonitorStateLost", instance="wiped"}', value: 1}]
+      - {expr: *firing, eval_time: 14m, exp_samples: *lost}
+      - {expr: *firing, eval_time: 15m, exp_samples: []}
+
   - name: service discovery
     interval: 1m
     input_series:

@@ -193,6 +193,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its journal, so its decisions would not survive a crash"
           remedy: Free space in state_dir or lower journal.max_bytes. Do not restart; journalling resumes by itself.
+      - alert: CpmonitorStateLost
+        expr: cpmonitor_state_lost > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost stored state, so its windows and pending predictions may be incomplete"
+          remedy: Read the cause in cpmonitor ctl CONFIG status. Restore state_dir from a copy, or run cpmonitor ctl CONFIG acknowledge.
       - alert: CpmonitorOutputBlocked
         expr: cpmonitor_output_blocked == 1
         for: 2m

@@ -44,9 +44,9 @@ def render(*options):
     return {manifest["kind"]: manifest for manifest in yaml.safe_load_all(done.stdout)}
 
 
-def config_option(folder, text):
+def config_option(folder, text, share_rates="true"):
     (folder / "given.yaml").write_text(text)
-    return "--set-file", f"config={folder / 'given.yaml'}"
+    return "--set-file", f"config={folder / 'given.yaml'}", "--set", f"shareRates={share_rates}"
 
 
 def test_the_chart_lints():
@@ -89,6 +89,15 @@ def test_ports_follow_the_config(tmp_path):
 )
 def test_a_config_that_cannot_work_in_a_pod_is_refused(tmp_path, text, message):
     assert message in helm("template", "test", *CHART, *config_option(tmp_path, text)).stderr
+
+
+@pytest.mark.parametrize("trigger", ["paths: {a: {rate_hz: 30}}", "max_rate_hz: 90, paths: {a: {alpha: 0.1}}"])
+def test_rates_on_several_shards_are_refused_until_the_user_says_how_they_are_shared(tmp_path, trigger):
+    given = config_option(tmp_path, f"monitors: {{hot: {{task: anomaly, trigger: {{{trigger}}}}}}}")[:2]
+    refusal = helm("template", "test", *CHART, *given).stderr
+    assert '"hot" has rates in hertz' in refusal and "shareRates=false" in refusal
+    for choice, sharers in {"shareRates=true": 3, "shareRates=false": 1, "shards=1": 1}.items():
+        assert yaml.safe_load(render(*given, "--set", choice)["ConfigMap"]["data"]["config.yaml"])["shards"] == sharers
 
 
 def container_of(manifests):

@@ -83,7 +83,7 @@ def test_writing_copies_nothing_and_reading_gives_each_array_its_own_memory(tmp_
 
 def test_saving_needs_no_fcntl(tmp_path):
     program = (
-        "import sys; sys.modules['fcntl'] = None; from cpmonitor.formats import checkpoint as c;"
+        "import sys; sys.modules['fcntl'] = None; from cpmonitor.formats.storage import checkpoint as c;"
         "c.write_checkpoint(sys.argv[1], {'n': 1}); print(c.read_checkpoint(sys.argv[1]))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "state"], text=True) == "{'n': 1}\n"

@@ -11,8 +11,9 @@ from fake_disk import Crash, FakeDisk
 from cpmonitor.errors import StateError
 from cpmonitor.formats.storage import checkpoint, journal
 from cpmonitor.formats.storage.disk import Folder
+from cpmonitor.formats.storage.history import Milestone, history
 from cpmonitor.formats.storage.journal import Command, Messages, Segment
-from cpmonitor.formats.storage.store import RETRY_S, Milestone, Store, history
+from cpmonitor.formats.storage.store import RETRY_S, Store
 from cpmonitor.formats.wire.envelope import Tag
 
 

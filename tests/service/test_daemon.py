@@ -230,7 +230,7 @@ def test_daemons_share_a_machine_but_not_a_state_directory(tmp_path):
         intruder = Daemon(tmp_path / "c", {"c": SMALL}, state_dir="../a/state")
         refused = subprocess.run([COMMAND, "run", intruder.path], capture_output=True, text=True, timeout=120)
         assert refused.returncode and "another daemon uses" in refused.stderr and "Traceback" not in refused.stderr
-        assert "a (anomaly" in carried_out(first, "status") and "b (anomaly" in try_order(second, "status")
+        assert "a (anomaly" in carried_out(first, "status") and "b (anomaly" in carried_out(second, "status")
     assert "no daemon answers" in first.ctl("status", options=["--timeout", "0.2"]).stderr
 
 

@@ -26,7 +26,8 @@ def migrate(old: State) -> State:
 
 
 def _pipeline(old: State, waits: bool) -> State:
-    settings, counts = old["settings"], old["counts"]
+    settings = old["settings"]
+    counts = old["counts"]
     groups = [{"name": each["name"], "last_seen": each["last_seen"], "group": _group(each)} for each in old["groups"]]
     # A reference was not kept apart. But a sealed window is one, and so is any window of settings that still wait.
     references = [
@@ -76,7 +77,8 @@ def _clock(now: float, offset: float) -> State:
 
 
 def _group(old: State) -> State:
-    refits, baseline = old["refitter"], old["baseline"]
+    refits = old["refitter"]
+    baseline = old["baseline"]
     if refits and (job := refits["job"]):
         refits = {
             **refits,
@@ -126,10 +128,12 @@ def _detector(old: State) -> State:
 
 
 def _pending(old: State, settings: State, groups: int) -> State:
-    slots, numbers = old["slots"], old["payloads"]
+    slots = old["slots"]
+    numbers = old["payloads"]
     following = slots["next"].tolist()
     waiting, early, retired = (_queue(following, end) for end in (_WAITING, _EARLY, _RETIRED))
-    answered, expired = retired[slots["mark"][retired]], retired[~slots["mark"][retired]]
+    answered = retired[slots["mark"][retired]]
+    expired = retired[~slots["mark"][retired]]
     expired_ids = new_buckets(settings["labels"]["max_pending"])
     for key in slots["key"][expired].tolist():
         remember_id(expired_ids, key)
@@ -189,7 +193,8 @@ def _trigger(old: State) -> State:
 
 
 def _counters(old: State) -> State:
-    counts, outcomes = old["counts"], old["outcomes"]
+    counts = old["counts"]
+    outcomes = old["outcomes"]
     p_values, blocks, in_block, errors_in_block = outcomes["counters"].tolist()
     same = "warming invalid vetoed flags empty unbounded judged covered unaudited refused_labels"
     histograms = {

@@ -53,13 +53,17 @@ class Archive:
         self.waiting: deque[Frame] = deque()
         self.waiting_bytes = 0
         self._queue_bytes = queue_bytes
-        self._folder, self._monitor = Path(folder), monitor
-        self._rotate_rows, self._rotate_s = rotate_rows, rotate_s
+        self._folder = Path(folder)
+        self._monitor = monitor
+        self._rotate_rows = rotate_rows
+        self._rotate_s = rotate_s
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="archive")
         self._sealing: Future[None] | None = None
         self._retry_at: float | None = None
         self._spool: Any = None
-        self._bytes, self._rows, self._began = 0, 0, 0.0
+        self._bytes = 0
+        self._rows = 0
+        self._began = 0.0
         as_arrow([""])  # Arrow's first conversion may import pandas, which must not hold up a decision
         with self._reporting():
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -122,7 +126,8 @@ class Archive:
             if self._rows and now - self._began >= self._rotate_s:
                 self._rotate()
             if self._retry_at is not None and now >= self._retry_at:
-                self._retry_at, self._sealing = None, self._thread.submit(self._seal, self._number)
+                self._retry_at = None
+                self._sealing = self._thread.submit(self._seal, self._number)
             if (sealing := self._sealing) and sealing.done():
                 self._sealing = None
                 if sealing.exception():
@@ -185,8 +190,10 @@ class Archive:
         spool = (self._folder / f".{self._monitor}-{self._number + 1:08}-{self._reached}.spool").open("xb", buffering=0)
         if self._spool:
             self._spool.close()
-        self._spool, self._number = spool, self._number + 1
-        self._bytes = self._rows = 0
+        self._spool = spool
+        self._number = self._number + 1
+        self._bytes = 0
+        self._rows = 0
         self._sealing = self._thread.submit(self._seal, self._number)
 
     def _seal(self, open_number: int) -> None:

@@ -125,7 +125,8 @@ class Folder:
             self._lock = None
 
     def _stop_appending(self) -> None:
-        appending, self._appending = self._appending, None
+        appending = self._appending
+        self._appending = None
         if appending:
             os.close(appending[1])
 

@@ -1,8 +1,4 @@
-"""The state directory: checkpoints, and the journal that leads from each to the next.
-
-Records are numbered from 0. `checkpoint-N` is the state before record N, and `journal-N` holds the records from N on.
-Two kinds of file hold one monitor each: `adopted-N.K` is a state that record N puts in force, and `aside-N.K` one that
-it sets aside.
+"""The state directory: checkpoints, and the journal that leads from each to the next. `names` lists its files.
 
 - What is recovered is always a true past state: a sound checkpoint and the unbroken run of records after it.
 - A file that cannot be used is renamed to `*.unreadable` and named in a warning. It is never overwritten or pruned.
@@ -11,8 +7,6 @@ it sets aside.
 - The two newest checkpoints and their journal are always kept, and older ones while all fit in `max_bytes`.
 """
 
-import logging
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import suppress
@@ -26,14 +20,19 @@ from cpmonitor.formats.storage import checkpoint, journal
 from cpmonitor.formats.storage.checkpoint import Document
 from cpmonitor.formats.storage.disk import Disk
 from cpmonitor.formats.storage.journal import Entry, Segment
+from cpmonitor.formats.storage.names import (
+    ADOPTED,
+    ASIDE,
+    CHECKPOINT,
+    JOURNAL,
+    LOST,
+    by_position,
+    file_name,
+    monitor_files,
+)
 
-CHECKPOINT, JOURNAL = "checkpoint", "journal"
-ADOPTED, ASIDE = "adopted", "aside"
-LOST = "lost"
 NO_MEMORY = "there is not enough memory for a checkpoint"
 RETRY_S = 5.0
-
-log = logging.getLogger("cpmonitor")
 
 
 @dataclass
@@ -64,7 +63,9 @@ class Store:
     def __init__(
         self, disk: Disk, max_bytes: int = 1 << 30, every_s: float = 60.0, background: Executor | None = None
     ) -> None:
-        self._disk, self._max_bytes, self._every_s = disk, max_bytes, every_s
+        self._disk = disk
+        self._max_bytes = max_bytes
+        self._every_s = every_s
         self._background = background or _AtOnce()
         self.position = 0  # of the next record
         self.disk_bytes = 0
@@ -72,7 +73,7 @@ class Store:
         self.errors = 0  # writes that failed
         self._journal_failure: str | None = "there is no checkpoint yet"
         self._checkpoint_failure: str | None = None
-        self._segment = _name(JOURNAL, 0)
+        self._segment = file_name(JOURNAL, 0)
         self._gap_end = 0  # the position after the last record that was lost
         self._skipping = False  # records are not even tried
         self._marked = False  # the file `lost` is there
@@ -153,7 +154,7 @@ class Store:
         """The name and position of the newest sound checkpoint from which the journal leads to the present."""
         self._finish(wait=True)
         with suppress(OSError):
-            for position, name in reversed(_positions(self._disk.sizes(), CHECKPOINT).items()):
+            for position, name in reversed(by_position(self._disk.sizes(), CHECKPOINT).items()):
                 if not self.holds_all_from(position):
                     break
                 with suppress(StateError), self._disk.open(name) as file:
@@ -164,15 +165,18 @@ class Store:
     def checkpoint_due(self, now: float, wanted: bool = False) -> bool:
         """Ask after each batch, and now and then while idle. `wanted` asks for one as soon as one can be written."""
         # A disk slower than the input must hold the input back, or the journal would outgrow its bound.
-        if self._writing and not self._finish(wait=self._bytes > max(self._max_bytes // 2, self._checkpoint_bytes)):
-            return False
+        if self._writing:
+            lags = self._bytes > max(self._max_bytes // 2, self._checkpoint_bytes)
+            if not self._finish(wait=lags):
+                return False
         if self._checkpoint_time is None:
             self._checkpoint_time = now
         age = abs(now - self._checkpoint_time)
         if self.failure:
             return age >= RETRY_S
         full = self._bytes >= max(self._max_bytes // 8, self._checkpoint_bytes)
-        return wanted or full or (self._bytes > 0 and age >= self._every_s)
+        stale = self._bytes > 0 and age >= self._every_s
+        return wanted or full or stale
 
     def checkpoint(self, tree: dict[str, Any], now: float, aside: Collection[str] = ()) -> None:
         """Store the state as it is after every entry so far. Nothing may change `tree` afterwards.
@@ -181,9 +185,10 @@ class Store:
         """
         self._finish(wait=True)
         self._checkpoint_time = now
-        self._segment = _name(JOURNAL, self.position)
+        self._segment = file_name(JOURNAL, self.position)
         self._bytes = 0
-        self._skipping, self._bridging = False, self._journal_failure is not None
+        self._skipping = False
+        self._bridging = self._journal_failure is not None
         self._writing = self.position, self._background.submit(self._save, tree, self.position, aside)
         self._finish(wait=not self._checkpoint_bytes)  # without a first checkpoint the journal is of no use
 
@@ -204,7 +209,8 @@ class Store:
             self._gap_end = self.position
         self._syncing = None
         if self._unsynced:
-            names, self._unsynced = sorted(self._unsynced), set()
+            names = sorted(self._unsynced)
+            self._unsynced = set()
             self._syncing = self._background.submit(self._disk.sync, names)
 
     def close(self) -> None:
@@ -219,7 +225,7 @@ class Store:
         if start >= self.position:
             return {}
         self._finish(wait=True)  # a checkpoint prunes
-        segments = _positions(self._disk.sizes(), JOURNAL)
+        segments = by_position(self._disk.sizes(), JOURNAL)
         first = max((position for position in segments if position <= start), default=0)
         return {position: name for position, name in segments.items() if position >= first}
 
@@ -230,7 +236,8 @@ class Store:
                 self._disk.write(LOST, [])
 
     def _fail_journal(self, cause: str) -> None:
-        self._journal_failure, self._skipping = cause, True
+        self._journal_failure = cause
+        self._skipping = True
         self.errors += 1
 
     def _finish(self, wait: bool) -> bool:
@@ -250,7 +257,8 @@ class Store:
                 with suppress(OSError):
                     self._disk.remove(self._segment)
             if self._journal_failure or self.disk_bytes > self._max_bytes:
-                self._journal_failure, self._skipping = self._checkpoint_failure, True
+                self._journal_failure = self._checkpoint_failure
+                self._skipping = True
         else:
             self.checkpoints += 1
             self._checkpoint_failure = None
@@ -264,7 +272,7 @@ class Store:
 
     def _save(self, tree: dict[str, Any], position: int, aside: Collection[str]) -> tuple[int, int]:
         """Returns the bytes of the checkpoint and of the directory."""
-        name = _name(CHECKPOINT, position)
+        name = file_name(CHECKPOINT, position)
         try:
             try:
                 checkpoint.save(self._disk, name, tree)
@@ -272,7 +280,7 @@ class Store:
                 self._prune(0)  # the promise matters more than the audit trail
                 raise
             sizes = self._prune(self._max_bytes * 7 // 8)
-            for file, since in _monitor_files(self._disk.sizes(), ASIDE):
+            for file, since in monitor_files(self._disk.sizes(), ASIDE):
                 if since < position and file not in aside:
                     self._disk.remove(file)
         except OSError as error:
@@ -281,9 +289,10 @@ class Store:
 
     def _prune(self, max_bytes: int) -> dict[str, int]:
         sizes = self._disk.sizes()
-        checkpoints, segments = _positions(sizes, CHECKPOINT), _positions(sizes, JOURNAL)
+        checkpoints = by_position(sizes, CHECKPOINT)
+        segments = by_position(sizes, JOURNAL)
         files = [(name, position) for position, name in chain(checkpoints.items(), segments.items())]
-        files += _monitor_files(sizes, ADOPTED)
+        files += monitor_files(sizes, ADOPTED)
         kept = {name: sizes[name] for name, _ in files}
         for oldest in list(checkpoints)[1:-1]:
             if sum(kept.values()) <= max_bytes:
@@ -299,7 +308,7 @@ class Store:
         sizes = self._disk.sizes()
         found = Recovered(lost=LOST in sizes)
         unusable: dict[str, str] = {}  # with the reasons
-        checkpoints = _positions(sizes, CHECKPOINT)
+        checkpoints = by_position(sizes, CHECKPOINT)
         for position, name in reversed(checkpoints.items()):
             try:
                 with self._disk.open(name) as file:
@@ -309,12 +318,14 @@ class Store:
             except StateError as error:
                 unusable[name] = str(error)
             else:
-                self.position, self._checkpoint_bytes, self._journal_failure = position, sizes[name], None
+                self.position = position
+                self._checkpoint_bytes = sizes[name]
+                self._journal_failure = None
                 break
         start = self.position
-        self._segment = _name(JOURNAL, start)
+        self._segment = file_name(JOURNAL, start)
         segments: dict[str, Segment] = {}
-        for position, name in _positions(sizes, JOURNAL).items():
+        for position, name in by_position(sizes, JOURNAL).items():
             if position == self.position and found.document:
                 segments[name] = _measured(self._disk, name, position)
                 self._segment = name
@@ -354,7 +365,7 @@ class Store:
         for name in sizes:
             if name.startswith((CHECKPOINT, ADOPTED, ASIDE)) and name.endswith(checkpoint.UNFINISHED):
                 self._disk.remove(name)
-        for name, position in (*_monitor_files(sizes, ADOPTED), *_monitor_files(sizes, ASIDE)):
+        for name, position in (*monitor_files(sizes, ADOPTED), *monitor_files(sizes, ASIDE)):
             if position >= self.position and found.lost:
                 unusable[name] = f"{self._disk.place(name)} belongs to a record that is lost"
             elif position >= self.position:  # the daemon died before it wrote the record
@@ -369,70 +380,8 @@ class Store:
         return next(free for n in count(1) if (free := f"{name}.{n}.unreadable") not in taken)
 
 
-@dataclass
-class Milestone:
-    """A checkpoint in the history."""
-
-    document: Document
-    follows: bool  # the entries before it lead to it, with no gap
-
-
-def history(disk: Disk) -> Iterator[Milestone | Entry]:
-    """All that a state directory remembers, oldest first, for an audit. It changes nothing, so a daemon may be running.
-
-    Each readable checkpoint comes before the entries that follow it.
-    """
-    try:
-        sizes = disk.sizes()
-    except OSError as error:
-        raise StateError(f"cannot read {disk.place('')}: {error.strerror}") from error
-    checkpoints, segments = _positions(sizes, CHECKPOINT), _positions(sizes, JOURNAL)
-    reached, problem = None, f"{disk.place('')} holds no checkpoint; give the state_dir of a daemon"
-    for position in sorted({*checkpoints, *segments}):
-        if position in checkpoints:
-            try:
-                yield Milestone(checkpoint.load(disk, checkpoints[position]), follows=position == reached)
-            except checkpoint.NewerFormatError:
-                raise
-            except StateError as error:
-                problem = str(error)
-            else:
-                reached = position
-        if position == reached and position in segments:
-            place = disk.place(segments[position])
-            try:
-                with disk.open(segments[position]) as file:
-                    segment = Segment(file, position)
-                    yield from segment
-            except OSError as error:
-                raise StateError(f"cannot read {place}: {error.strerror}") from error
-            if segment.damaged:
-                log.warning("%s is damaged after %d records", place, segment.position - position)
-            reached = segment.position
-    if reached is None:
-        raise StateError(problem)
-
-
-def monitor_file(kind: str, position: int, number: int) -> str:
-    return f"{_name(kind, position)}.{number}"
-
-
-def _monitor_files(sizes: dict[str, int], kind: str) -> list[tuple[str, int]]:
-    """The names of one kind, each with the position of its record."""
-    return [(name, int(match[1])) for name in sizes if (match := re.fullmatch(kind + r"-(\d{16})\.\d+", name))]
-
-
 def _measured(disk: Disk, name: str, position: int) -> Segment:
     with disk.open(name) as file:
         segment = Segment(file, position)
         segment.skip_to_end()
     return segment
-
-
-def _name(kind: str, position: int) -> str:
-    return f"{kind}-{position:016d}"
-
-
-def _positions(sizes: dict[str, int], kind: str) -> dict[int, str]:
-    """The files of one kind by position, oldest first."""
-    return {int(name[-16:]): name for name in sorted(sizes) if re.fullmatch(kind + r"-\d{16}", name)}

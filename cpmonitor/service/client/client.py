@@ -102,7 +102,8 @@ class Client:
             raise ConfigError("shards are chosen by the monitor's name and the group; give `monitor` as well")
         self.timeouts = 0
         names = dict(columns or {})
-        self._id, self._label = names.get("id", "id"), names.get("label", "label")
+        self._id = names.get("id", "id")
+        self._label = names.get("label", "label")
         self._beside_label = [names.get(name, name) for name in ("id", "time", "calibrate")]
         self._group_by = [names.get(name, name) for name in ([group_by] if isinstance(group_by, str) else group_by)]
         self._monitor = monitor
@@ -161,7 +162,8 @@ class Client:
         each id. Without it every shard gets the labels, and those that lack the prediction count them as unknown.
         """
         if isinstance(ids, str) or not hasattr(ids, "__len__"):
-            ids, labels = [ids], [labels]
+            ids = [ids]
+            labels = [labels]
         events = {self._id: ids, self._label: labels}
         for name, value in (group or {}).items():
             events[name] = value if np.ndim(value) else [value] * len(ids)
@@ -203,7 +205,8 @@ class Client:
         columns, count = plain_columns(events)
         call = _Call(process, [], [], columns.get(self._id), isinstance(events, Sequence))
         if len(self.addresses) == 1:
-            shares, is_label = [np.arange(count)], None
+            shares = [np.arange(count)]
+            is_label = None
         else:
             is_label = routing.late_labels(columns, count, self._label, [*self._beside_label, *self._group_by])
             shares = self._shares(columns, count, is_label)

@@ -21,7 +21,9 @@ from cpmonitor.service.client.link import Link, Request
 from cpmonitor.service.network.connections import TEND_S, Connections
 from cpmonitor.service.network.dial import Keys, dial
 
-_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)  # arithmetic on pyzmq's enums is slow
+# Arithmetic on pyzmq's enums is slow.
+_IN = int(zmq.POLLIN)
+_OUT = int(zmq.POLLOUT)
 
 
 class Exchange:

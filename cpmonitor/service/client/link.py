@@ -14,9 +14,13 @@ from itertools import islice
 
 from cpmonitor.formats.wire import envelope
 
-MAX_REQUESTS, MAX_ROWS, MAX_BYTES = 64, 1 << 16, 4 << 20  # in flight
+MAX_REQUESTS = 64  # this and the next two: in flight
+MAX_ROWS = 1 << 16
+MAX_BYTES = 4 << 20
 
-_FIRST_RETRY_S, _LAST_RETRY_S, _LEAST_RETRY_S = 0.25, 2.0, 0.01
+_FIRST_RETRY_S = 0.25
+_LAST_RETRY_S = 2.0
+_LEAST_RETRY_S = 0.01
 
 
 @dataclass(slots=True)
@@ -37,9 +41,11 @@ class Link:
         self._monitor = monitor
         self._timeout_s = timeout_s
         self._sender = secrets.randbits(64)
-        self._settled = self._unsent = 0
+        self._settled = 0
+        self._unsent = 0
         self._longest_wait_s = min(_LAST_RETRY_S, max(timeout_s / 2, _LEAST_RETRY_S))
-        self._wait_s = self._retry_at = 0.0
+        self._wait_s = 0.0
+        self._retry_at = 0.0
 
     @property
     def due(self) -> float:
@@ -75,7 +81,8 @@ class Link:
         if self.open and now >= self._retry_at:
             self._unsent = self._settled
             self._retry_after(2 * self._wait_s, now)
-        rows = size = 0
+        rows = 0
+        size = 0
         for number, request in enumerate(islice(self.open, MAX_REQUESTS), self._settled):
             if rows >= MAX_ROWS or size >= MAX_BYTES:
                 break

@@ -19,7 +19,8 @@ _INTEGER = re.compile(r"-?[0-9]{1,20}")
 
 def by_group(monitor: str, columns: Sequence[Any], count: int, shards: int) -> np.ndarray:
     """One shard for each window. `columns` holds the values of each `group_by` column, or None where it is not sent."""
-    groups, which = [monitor], np.zeros(count, np.int64)
+    groups = [monitor]
+    which = np.zeros(count, np.int64)
     for column in columns:
         names, indices = ([""], 0) if column is None else distinct(column)
         pairs, which = np.unique(which * len(names) + indices, return_inverse=True)

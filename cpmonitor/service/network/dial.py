@@ -36,7 +36,8 @@ def dial(context: zmq.Context, kind: int, address: str, curve: Keys | None, bind
     socket = context.socket(kind)
     socket.linger = 0
     socket.immediate = kind in (zmq.DEALER, zmq.PUSH)
-    socket.sndhwm = socket.rcvhwm = 2 * MAX_REQUESTS
+    socket.sndhwm = 2 * MAX_REQUESTS
+    socket.rcvhwm = 2 * MAX_REQUESTS
     socket.ipv6 = "[" in address
     if curve:
         socket.curve_publickey = curve.public

@@ -24,12 +24,14 @@ class Producer:
 
     def __init__(self, end: Input, monitor: str, timeout_s: float, keys: tuple[Path | None, Path | None]) -> None:
         self._codec = codecs.codec(end.format, end.fields)
-        self._monitor, self._timeout_s = monitor, timeout_s
+        self._monitor = monitor
+        self._timeout_s = timeout_s
         self._silence = TimeoutError(
             f"nothing took the events at {end.address} in {timeout_s:g} s; "
             f"check that a daemon has a {end.socket} input there, and the keys if it uses CURVE"
         )
-        self._sender, self._number = secrets.randbits(64), 0
+        self._sender = secrets.randbits(64)
+        self._number = 0
         self._line = dial(zmq.Context(), _KINDS[end.socket], end.address, read_keys(*keys), bind=end.bind is None)
         self._socket = self._line.socket
         self._socket.sndtimeo = int(min(timeout_s, TEND_S) * 1000)
@@ -68,7 +70,8 @@ class Producer:
 
 def listen(end: Output, keys: tuple[Path | None, Path | None]) -> Iterator[tuple[str, bytes]]:
     """Each message of an output, as its monitor's name and its payload."""
-    kind, bind = _KINDS[end.socket or ""], end.bind is None
+    kind = _KINDS[end.socket or ""]
+    bind = end.bind is None
     with zmq.Context() as context, closing(dial(context, kind, end.address, read_keys(*keys), bind)) as line:
         if end.socket == "pub":
             line.socket.subscribe(b"")

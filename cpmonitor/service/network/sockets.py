@@ -33,7 +33,10 @@ _COPY_BELOW = 4096  # small frames are quicker to handle as bytes, and would eac
 _AWAKE_S = 2e-4  # after a reply the next request is often this near, and waking a sleeping core would add 30 us to it
 _QUEUED_REPLIES = 2**14
 # Plain integers, because arithmetic on pyzmq's enums costs as much as a send.
-_NOW, _MORE, _IN, _OUT = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.POLLIN), int(zmq.POLLOUT)
+_NOW = int(zmq.DONTWAIT)
+_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
+_IN = int(zmq.POLLIN)
+_OUT = int(zmq.POLLOUT)
 _EVENTS = int(zmq.EVENTS)
 _get: Any = zmq.backend.Socket.get
 _send: Any = zmq.backend.Socket.send  # without the Python wrapper, which doubles its cost
@@ -87,9 +90,11 @@ class _Socket:
 class _Inlet(_Socket):
     def __init__(self, context: zmq.Context, end: Input) -> None:
         super().__init__(context, getattr(zmq, end.socket.upper()), end)
-        self.socket.maxmsgsize = frame_bytes = max(2 * end.max_message_bytes, 2**12)
+        frame_bytes = max(2 * end.max_message_bytes, 2**12)
+        self.socket.maxmsgsize = frame_bytes
         self._capacity = min(max(end.queue_bytes // frame_bytes, 2), 2**30)  # a CURVE peer's identity fills one place
-        self.socket.rcvhwm, self.socket.rcvtimeo = self._capacity, 1
+        self.socket.rcvhwm = self._capacity
+        self.socket.rcvtimeo = 1
         if end.socket == "sub":
             self.socket.subscribe(b"")
         self.next_expected = 0.0
@@ -98,7 +103,8 @@ class _Inlet(_Socket):
         receive = self.socket.recv
         messages: list[Frames] = []
         frames: Frames = []
-        waited_at, flags = 0, _NOW
+        waited_at = 0
+        flags = _NOW
         while True:
             try:
                 frame = receive(flags, False)
@@ -106,9 +112,11 @@ class _Inlet(_Socket):
                 if len(messages) - waited_at < self._capacity:
                     return messages
                 # The queue was full, so more is likely behind it. A batch for each queueful would cost half the rate.
-                waited_at, flags = len(messages), 0
+                waited_at = len(messages)
+                flags = 0
                 continue
-            size, flags = len(frame), _NOW
+            size = len(frame)
+            flags = _NOW
             max_bytes -= size
             frames.append(frame.bytes if size < _COPY_BELOW else frame.buffer)
             if not frame.more:
@@ -128,18 +136,21 @@ class _Router(_Inlet):
 
     def __init__(self, context: zmq.Context, end: Input) -> None:
         super().__init__(context, end)
-        self.socket.router_mandatory = self.socket.router_handover = 1
+        self.socket.router_mandatory = 1
+        self.socket.router_handover = 1
         self.socket.sndhwm = _QUEUED_REPLIES
         self._budget = end.queue_bytes // 2
         self._small = self._budget // _QUEUED_REPLIES
         self._unread: dict[bytes, list[tuple[zmq.MessageTracker, int]]] = {}
 
     def send(self, frames: Frames) -> bool:
-        size, self.next_expected = len(frames[-1]), time.monotonic() + _AWAKE_S
+        size = len(frames[-1])
+        self.next_expected = time.monotonic() + _AWAKE_S
         if size <= self._small:
             return super().send(frames)
         peer = bytes(frames[0])
-        self._unread[peer] = unread = [reply for reply in self._unread.get(peer, ()) if not reply[0].done]
+        unread = [reply for reply in self._unread.get(peer, ()) if not reply[0].done]
+        self._unread[peer] = unread
         if sum(size for _, size in unread) >= self._budget or not (tracker := self._send_tracked(frames)):
             return False
         unread.append((tracker, size))
@@ -178,7 +189,8 @@ class _Publisher(_Socket):
             super().send(frames)
             return False
         if not super().send(frames):
-            self.socket.xpub_nodrop, self.socket.sndhwm = 0, QUEUED_MESSAGES
+            self.socket.xpub_nodrop = 0
+            self.socket.sndhwm = QUEUED_MESSAGES
             self._unread = self._send_tracked(frames)
             self.socket.sndhwm = QUEUED_MESSAGES - 1
         return True
@@ -188,7 +200,8 @@ class Sockets:
     """Every socket of a config, bound or connected. Only `wake` may be called from another thread."""
 
     def __init__(self, config: Config) -> None:
-        self._context = context = zmq.Context()
+        context = zmq.Context()
+        self._context = context
         self.gate = Gate(context)
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)

@@ -55,7 +55,9 @@ class HttpServer(ThreadingTCPServer):
         except OSError as error:
             raise ConfigError(f"metrics.listen: cannot listen on {listen!r} ({error}); give a free host:port") from None
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
-        self._ready, self._metrics, self._page = ready, metrics, page
+        self._ready = ready
+        self._metrics = metrics
+        self._page = page
         self._building = threading.Lock()
         self._closed = threading.Event()
         self._connections: list[socket.socket] = []  # oldest first; only the accepting thread touches the list
@@ -111,7 +113,9 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             status, content_type, body = self.server.answer(self.path.partition("?")[0])
         except TimeoutError:
-            status, content_type, body = HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, b"busy; try again\n"
+            status = HTTPStatus.SERVICE_UNAVAILABLE
+            content_type = _TEXT
+            body = b"busy; try again\n"
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))

@@ -10,7 +10,6 @@ for a reset and add each one's whole history to its rate. So they carry an `epoc
 
 import math
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -21,6 +20,7 @@ from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
 from cpmonitor.engine.reporting.snapshot import ClassWindow, Group, Histogram, Leaf, PathCounts, Snapshot
+from cpmonitor.engine.tasks.kinds import FLAGS
 from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures
 
 MAX_SERIES = 1024
@@ -132,12 +132,12 @@ _MONITOR = Scope[Snapshot]((), _whole, (
     ("early_labels", "Labels that wait for a prediction.", lambda s: s.labels.early),
     ("unverified", "1 while labelled events are no fair sample of all.", lambda s: bool(s.diagnostics.unverified)),
 ))
-_FLAGS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.task == "anomaly" else (), (
+_FLAGS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.kind.emits == FLAGS else (), (
     ("flags_total", "Events flagged.", lambda s: s.flags),
     ("expected_flags_total", "Flags expected by chance: alpha for each event with status ok.",
      lambda s: s.expected_flags),
 ))
-_RESULTS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.task != "anomaly" else (), (
+_RESULTS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.kind.emits != FLAGS else (), (
     ("empty_total", "Empty sets or intervals.", lambda s: s.empty),
     ("unbounded_total", "Intervals without finite ends.", lambda s: s.unbounded),
 ))
@@ -294,12 +294,14 @@ class Collector:
     epochs: Mapping[str, str]  # by monitor
 
     def collect(self) -> Iterator[Metric]:
-        capped: Counter[str] = Counter()
+        capped = dict.fromkeys(self.snapshots, 0)
         for scope in MONITOR_SCOPES:
             rows = []
             for monitor, snapshot in self.snapshots.items():
                 found = list(islice(scope.rows(snapshot), MAX_SERIES + 1))
-                capped[monitor] += len(scope.metrics) * (len(found) > MAX_SERIES)
+                lacks_groups = "group" in scope.labels and len(snapshot.groups) < snapshot.all_groups.count
+                if found and (lacks_groups or len(found) > MAX_SERIES):
+                    capped[monitor] += len(scope.metrics)
                 rows += [((monitor, *key), thing) for key, thing in found[:MAX_SERIES]]
             yield from _families(scope, ("monitor", *scope.labels), rows, self.epochs)
         yield from _families(CAPPED, CAPPED.labels, list(CAPPED.rows(capped)))
@@ -315,7 +317,8 @@ def _families(
         name = f"cpmonitor_{short_name}"
         family = Metric(name.removesuffix("_total"), about, scope.kind(name))
         for key, thing in rows:
-            value, labelled = read(thing), dict(zip(labels, key, strict=True))
+            value = read(thing)
+            labelled = dict(zip(labels, key, strict=True))
             if epochs and family.type != "gauge":
                 labelled["epoch"] = epochs[labelled["monitor"]]
             if isinstance(value, Histogram):

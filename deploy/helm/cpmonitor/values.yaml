@@ -1,9 +1,10 @@
 # Clients route by the number of shards, so changing it moves groups and ids to windows that must warm up again.
 shards: 3
 
-# true: each stream is spread over all shards, and each gets its share of every rate in hertz.
-# false: a monitor lives on one shard, which gets its whole rates.
-shareRates: true
+# Needed where a trigger has rates in hertz and there are several shards. It follows from the clients' `route`.
+# true, for route="id": each stream is spread over all shards, and each gets its share of every rate.
+# false, for route="group" with one group: a monitor lives on one shard, which gets its whole rates.
+shareRates: null
 
 # A cpmonitor config in YAML or JSON, as text, since Helm would sort the keys of a mapping and so renumber the trigger's paths:
 #   --set-file config=configs/trigger.yaml

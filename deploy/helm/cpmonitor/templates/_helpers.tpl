@@ -25,6 +25,13 @@ labels:
 {{- range list "state_dir" "metrics" "shards" }}
   {{- if hasKey $given . }}{{ fail (printf "config sets %s, which the chart sets itself; remove it" .) }}{{ end }}
 {{- end }}
+{{- if and (gt (int .Values.shards) 1) (not (kindIs "bool" .Values.shareRates)) }}
+  {{- range $name, $monitor := $given.monitors }}
+    {{- if regexMatch "\"(rate|max_rate|invalid|warming)_hz\":" (toJson $monitor) }}
+      {{- fail (printf "the monitor %q has rates in hertz, and there are %d shards. Set shareRates=true if clients use route=\"id\", so that each shard gets its share; or shareRates=false if they use route=\"group\", the default, so that the monitor's shard gets its whole rates" $name (int $.Values.shards)) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- /* Merged in as text, so that JSON works too and keys keep their order. JSON may be indented by tabs; YAML not. */}}
 {{- $text := regexReplaceAll "(?m)^(%.*|---|\\.\\.\\.)([ \\t]|\\r?$)" .Values.config "" }}
 {{- if hasPrefix "{" (trim $text) }}{{ $text = replace "\t" " " $text }}{{ end -}}
@@ -32,7 +39,7 @@ labels:
 {{- $text | nindent 2 }}
 state_dir: /var/lib/cpmonitor/state
 metrics: {listen: "0.0.0.0:9464"}
-shards: {{ ternary .Values.shards 1 .Values.shareRates }}
+shards: {{ ternary .Values.shards 1 (default false .Values.shareRates) }}
 {{- if not (hasKey $given "inputs") }}
 inputs:
   - {socket: pull, bind: "tcp://0.0.0.0:5555"}
