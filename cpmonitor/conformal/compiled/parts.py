@@ -21,6 +21,12 @@ class _Part(JITCodeLibrary):
     def codegen(self) -> Any:
         return _WithoutEnvironments(self._codegen)
 
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.blocks and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")  # one vast function would compile slowly and run out of registers
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cpmonitor.conformal.compiled.jit import inline, unsigned
-from cpmonitor.conformal.compiled.structs import array_at
+from cpmonitor.conformal.compiled.structs import array_at, fetch
 
 _vector_intrinsic = intrinsic(prefer_literal=True)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -105,11 +105,7 @@ def prefetch(_: Any, array: Any, start: Any, width: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
-        first = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(0, width.literal_value * context.get_abi_sizeof(data.type.pointee), 64):
-            builder.call(function, [builder.gep(first, [_I64(line)]), _I32(0), _I32(3), _I32(1)])
+        fetch(builder, builder.gep(data, [args[1]]), width.literal_value * context.get_abi_sizeof(data.type.pointee))
 
     return types.void(array, types.int64, width), build
 

@@ -35,9 +35,9 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import imputils
+from numba.core import cgutils, imputils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import NativeValue, infer_getattr, models, register_model, type_callable, unbox
+from numba.extending import NativeValue, infer_getattr, intrinsic, models, register_model, type_callable, unbox
 
 Bools = Annotated[np.ndarray, np.bool_, 1]
 Floats = Annotated[np.ndarray, np.float64, 1]
@@ -191,6 +191,7 @@ class _Pointer(types.Type):
 
     def __init__(self, name: str, fields: dict[str, tuple[int, Any]]) -> None:
         self.fields = fields
+        self.size = 8 * sum(_words_of(kind) for _, kind in fields.values())
         super().__init__(name)
 
     @property
@@ -267,6 +268,39 @@ def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[An
     data = builder.inttoptr(address, item.as_pointer())
     context.populate_array(made, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
     return made._getvalue()
+
+
+@intrinsic
+def expect(_: Any, kind: _Pointer) -> Any:
+    """Begin to bring a struct into the cache."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        fetch(builder, arguments[0], kind.size)
+
+    return types.void(kind), build
+
+
+@intrinsic
+def expect_fields(_: Any, kind: _Pointer) -> Any:
+    """Begin to bring the structs that a struct holds into the cache, and the start of each of its arrays."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for offset, field in kind.fields.values():
+            if isinstance(field, _Pointer | types.Array):
+                address = builder.load(builder.gep(arguments[0], [_WORD(offset)]))
+                size = field.size if isinstance(field, _Pointer) else 1
+                fetch(builder, builder.inttoptr(address, cgutils.voidptr_t), size)
+
+    return types.void(kind), build
+
+
+def fetch(builder: Any, pointer: Any, size: int) -> None:
+    """Code that prefetches so many bytes. No address can make it fail."""
+    first, half_word = builder.bitcast(pointer, cgutils.voidptr_t), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[half_word] * 3])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for line in range(0, size, 64):
+        builder.call(prefetch, [builder.gep(first, [_WORD(line)]), half_word(0), half_word(3), half_word(1)])
 
 
 @type_callable(bool)

@@ -144,6 +144,17 @@ def _issue(group: Group, batch: Batch, start: int, stop: int) -> int:
 @inline
 def _count_recent(group: Group, batch: Batch, start: int, stop: int) -> None:
     limit = group.recent_limit
+    none_is_halved = max(group.recent_by_cell[0, 0], group.recent_by_ring[0, 0]) + stop - start < limit
+    if len(group.recent_by_cell) == 1 and none_is_halved:
+        judged = errors = 0
+        for row in range(unsigned(start), unsigned(stop)):
+            judged += is_judged(batch, row)
+            errors += is_judged(batch, row) & batch.missed[row]
+        group.recent_by_cell[0, 0] += judged
+        group.recent_by_cell[0, 1] += errors
+        group.recent_by_ring[0, 0] += judged
+        group.recent_by_ring[0, 1] += errors
+        return
     for row in range(unsigned(start), unsigned(stop)):
         if is_judged(batch, row):
             _count(group.recent_by_cell, batch.placed.cells[row], batch.missed[row], limit)

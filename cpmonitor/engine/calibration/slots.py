@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import rarely
+from cpmonitor.conformal.compiled.simd import fill, rarely
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
 from cpmonitor.conformal.draws import mix
 from cpmonitor.conformal.window.ring import lengthened
@@ -55,6 +55,9 @@ class Slots(Struct):
 @routine
 def assign(slots: Slots, batch: Batch, start: int, stop: int) -> int:
     """Give each valid event its group's slot. It stops before one whose group Python may be able to make."""
+    if batch.all_predict and not batch.grouped and find(slots.queue, 0) != NONE:
+        fill(batch.groups, start, stop, find(slots.queue, 0))
+        return stop
     slot, key = NONE, 0
     for row in range(unsigned(start), unsigned(stop)):
         if not batch.predicts[row]:

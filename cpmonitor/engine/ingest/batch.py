@@ -40,6 +40,7 @@ class Batch(Struct):
     fault_count: int
     is_event: Bools
     predicts: Bools  # a valid event
+    all_predict: bool  # so the stages need not look at each row
     seen: Ints  # the events before this row
     positions: Ints  # of the event
     outputs: FloatRows  # see `nonconformity`, also for the next
@@ -146,6 +147,7 @@ class Batch(Struct):
         columns = {name: getattr(self, name)[order] for name in (*names.split(), "vetoed", "path_mask")}
         summaries = self.summaries[:, order]
         self.size = size = len(order)
+        self.all_predict = False
         self.admitted = self.joined = self.decided = self.counted = 0
         self.reserve(size, self.sent_width)
         self.summaries[:, :size] = summaries

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
-from cpmonitor.conformal.compiled.simd import rarely
+from cpmonitor.conformal.compiled.simd import fill, rarely
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.settings.convert import seconds
@@ -80,6 +80,23 @@ class EventClock(Struct):
 
 @routine
 def advance(clock: EventClock, batch: Batch, start: int, stop: int) -> None:
+    """Events often have no time, or all have the same. Then the first moves the clock, and the rest are alike."""
+    alike_from = min(start + 2, stop)
+    _advance_each(clock, batch, start, alike_from)
+    if alike_from == stop:
+        return
+    differing, first = 0, batch.times[start]
+    for row in range(unsigned(start), unsigned(stop)):
+        differing += (batch.times[row] != first) & ~(np.isnan(batch.times[row]) & np.isnan(first))
+    if differing or clock.strays or not batch.all_predict:
+        _advance_each(clock, batch, alike_from, stop)
+        return
+    for column in (batch.budget, batch.now, batch.elapsed, batch.surely_elapsed):
+        fill(column, alike_from, stop, column[alike_from - 1])
+
+
+@routine
+def _advance_each(clock: EventClock, batch: Batch, start: int, stop: int) -> None:
     for row in range(unsigned(start), unsigned(stop)):
         time, is_event = batch.times[row], batch.is_event[row]
         timed = is_event and not np.isnan(time)

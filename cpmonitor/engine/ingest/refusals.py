@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, kernel, signed, unsigned
+from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
 from cpmonitor.conformal.compiled.simd import fill, rarely
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.engine.ingest.batch import EVERY_PATH, Batch
@@ -61,12 +61,47 @@ def check(checker: Checker, size: int, written: int, position: int, stamp: float
     batch.size = size
     batch.admitted = batch.joined = batch.decided = batch.counted = 0
     _fill_in(batch, size, written, stamp)
+    checker.refused_labels = batch.fault_count = 0
+    batch.all_predict = not written & FAULTS and _all_are_in_range(checker, size, written)
+    if not batch.all_predict:
+        return _sort_rows(checker, size, written, position, stamp)
+    fill(batch.is_event, 0, size, True)
+    fill(batch.predicts, 0, size, True)
+    for row in range(unsigned(size)):
+        batch.seen[row] = batch.positions[row] = position + signed(row)
+        batch.keys[row] = batch.keys[row] if batch.named[row] else position + signed(row)
+    return size
+
+
+@inline
+def _all_are_in_range(checker: Checker, size: int, written: int) -> bool:
+    """The usual case, in loops that take several rows at once."""
+    batch, limits = checker.batch, checker.limits
+    outside = 0
+    for column in range(unsigned(len(limits))):
+        low, high = limits[column].low, limits[column].high
+        for row in range(unsigned(size)):
+            outside += not (low <= batch.sent[row, column]) & (batch.sent[row, column] <= high)
+    for row in range(unsigned(size if written & LABELS else 0)):
+        outside += _is_bad_label(batch.labels[row])
+    for row in range(unsigned(size if written & TIMES else 0)):
+        outside += not abs(batch.times[row]) < _LATEST_TIME
+    return outside == 0
+
+
+@inline
+def _is_bad_label(label: float) -> bool:
+    return (abs(label) == np.inf) | _is(label, GARBLED)
+
+
+@routine
+def _sort_rows(checker: Checker, size: int, written: int, position: int, stamp: float) -> int:
+    batch = checker.batch
     first_position, fault_count = position, 0
-    checker.refused_labels = 0
     for row in range(unsigned(size)):
         fault = _fault_in_outputs(checker, row)
         label, time = batch.labels[row], batch.times[row]
-        bad_label = abs(label) == np.inf or _is(label, GARBLED)
+        bad_label = _is_bad_label(label)
         has_label = bad_label or not np.isnan(label)
         is_late_label = rarely(fault & 0xFF == _MISSING_OUTPUT) and has_label and batch.named[row]
         if is_late_label:
@@ -100,7 +135,7 @@ def refuse(batch: Batch, row: int, cause: int) -> None:
     """Make a valid event invalid, for a cause that lies with its group."""
     batch.faults[row] = cause | _FIRST_GROUP_COLUMN << COLUMN_SHIFT
     batch.fault_count += 1
-    batch.predicts[row] = False
+    batch.predicts[row] = batch.all_predict = False
     batch.labels[row] = np.nan
 
 
