@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from engines import engine
 
 from cpmonitor import Monitor
 from cpmonitor.formats.wire import codecs
@@ -94,7 +95,7 @@ def test_distinct_values_name_distinct_groups(names):
 def test_ids_come_back_in_outputs(name):
     ids = [b"\xff\0", uuid.UUID(int=1), 2**64 - 1, b"plain"]
     codec = codecs.codec(name)
-    payload = codec.encode(Monitor(task="anomaly").decide({"id": ids, "score": np.zeros(4)}))
+    payload = codec.encode(engine(task="anomaly").decide({"id": ids, "score": np.zeros(4)}))
     assert list(codec.to_columns(payload)["id"]) == ["\\xff00", str(ids[1]), str(ids[2]), "plain"]
 
 
@@ -104,7 +105,7 @@ def test_ids_come_back_in_outputs(name):
 def test_ids_come_back_in_packed_replies(field, kind, ids):
     codec = codecs.codec("packed", {"id": field, "score": "float64"})
     (batch,) = codec.decode([np.array([(one, 0) for one in ids], [("id", kind), ("score", "<f8")]).tobytes()])
-    (reply,) = codec.replies(batch, Monitor(task="anomaly").decide(batch.events))
+    (reply,) = codec.replies(batch, engine(task="anomaly").decide(batch.events))
     assert [np.frombuffer(reply, kind, 1, start)[0] for start in (0, len(reply) // 2)] == ids
 
 

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
+from engines import engine
 
-from cpmonitor import Monitor
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.outputs import INVALID, OK, WARMING
 from cpmonitor.formats.tables import as_arrow, records_of, to_arrow
@@ -58,7 +58,7 @@ def test_any_column_has_an_arrow_form(column, expected):
 
 def test_a_time_that_is_passed_through_says_that_it_is_in_utc():
     sent = pa.array([1_711_324_800, None], pa.timestamp("s", "Europe/Zurich"))
-    made = Monitor(task="anomaly", pass_through=["seen"]).decide({"score": [1.0, 2.0], "seen": sent})
+    made = engine(task="anomaly", pass_through=["seen"]).decide({"score": [1.0, 2.0], "seen": sent})
     moments = [datetime(2024, 3, 25, tzinfo=UTC), None]
     assert to_arrow(made)["seen"].to_pylist() == as_list(sent) == moments
     assert records_of(to_arrow(made))[0]["seen"] == "2024-03-25 00:00:00Z"

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
+from engines import engine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cpmonitor import Monitor
 from cpmonitor.formats.wire import codecs
 
 SHARED = {"group_by": ["site"], "pass_through": ["extra"], "window": 50, "partition": {"features": ["mass"]}}
@@ -52,7 +52,7 @@ ARROW_COLUMNS = [
 
 
 def answer(task, name, payloads):
-    monitor, codec = Monitor(task=task, **SHARED, **TASKS[task][0]), codecs.codec(name)
+    monitor, codec = engine(task=task, **SHARED, **TASKS[task][0]), codecs.codec(name)
     replies = []
     for batch in codec.decode(payloads):
         assert batch.error is None

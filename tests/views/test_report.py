@@ -9,8 +9,8 @@ import pytest
 import yaml
 from browser import MARKUP, Rendered
 from daemons import COMMAND
+from engines import engine
 
-from cpmonitor import Monitor
 from cpmonitor.views.report import outcomes
 from cpmonitor.views.report.report import Report
 
@@ -48,9 +48,9 @@ PETS = {"task": "classification", "classes": ["cat", "<i>lynx</i>", "7"]}
 
 def reported(keys, columns):
     """The report's panels by title, and its monitor's decisions."""
-    report, decided = Report(Monitor(**keys)), []
+    report, decided = Report(engine(**keys)), []
     for events in report.cut(iter([pa.record_batch(columns)])):
-        decided.append(report.monitor.decide(events))
+        decided.append(report.monitor.decide(events, observer=report.observe))
         report.add(events, decided[-1])
     data = re.search(rb'<script id="data".*?>(.*?)</script>', report.html("m", "events"))[1]
     panels = {panel["title"]: panel for panel in json.loads(data)["view"]["panels"]}
@@ -128,7 +128,7 @@ def test_nearest_neighbours_get_a_report_from_their_reference(tmp_path):
     columns = {"embedding": pets()["probs"][:1000], "label": pets()["label"][:1000]}
     pq.write_table(pa.table(columns).slice(500), reference := tmp_path / "reference.parquet")
     first = {name: values[:500] for name, values in columns.items()}
-    panels, _ = reported({**PETS, "nonconformity": "knn", "reference": reference}, first)
+    panels, _ = reported({**PETS, "nonconformity": "knn", "reference": str(reference)}, first)
     assert curve(panels["Coverage along confidence"], "observed")[1].mean() > 0.8
 
 

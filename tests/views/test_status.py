@@ -10,7 +10,7 @@ import zmq
 from browser import MARKUP, Rendered
 from daemons import Daemon, eventually
 from programs import require
-from snapshots import group, lane, leaf, snapshot
+from snapshots import class_window, group, leaf, snapshot
 
 from cpmonitor.engine.reporting.snapshot import Incident, PathCounts, TriggerCounts
 from cpmonitor.service.telemetry.http import HttpServer
@@ -84,7 +84,7 @@ def test_every_monitor_has_a_verdict_and_the_one_asked_for_has_plots():
 
 def test_the_page_loads_no_heavy_library():
     script = (
-        "import sys; from cpmonitor.views.status import StatusPage; StatusPage(dict)('/');"
+        "import sys; from cpmonitor.views.page.status import StatusPage; StatusPage(dict)('/');"
         "print(*{'plotly', 'pyarrow', 'river', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split() == []
@@ -100,7 +100,7 @@ def marked_up(t):
             "trigger": {"paths": {MARKUP: {"alpha": 0.01}, "<b>x</b>": {"alpha": 0.01}}},
         },
         trigger=TriggerCounts(10 * t, 0, 0, 0, 0, t, {MARKUP: PathCounts(*[10 * t] * 5, 0.01, False)}),
-        groups=(group(name=MARKUP, alarm=True, leaves=leaves), group(name="b", lanes=(lane(90),))),
+        groups=(group(name=MARKUP, alarm=True, leaves=leaves), group(name="b", windows=(class_window(90),))),
         incidents=(Incident(MARKUP, "scores", "up", 1.0, 9000, 8000, 1.7e9, (), (), MARKUP),),
     )
 

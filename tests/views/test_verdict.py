@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from snapshots import diagnostics, group, labels, lane, leaf, snapshot
+from snapshots import class_window, diagnostics, group, labels, leaf, snapshot
 
 from cpmonitor import Monitor
 from cpmonitor.engine.reporting import chance
@@ -29,9 +29,9 @@ def test_the_band_holds_the_exact_beta_binomial_and_is_not_much_wider(judged, al
 def test_healthy_monitors_read_healthy_however_small_the_window_or_many_the_leaves(leaves, size, judged):
     draws, above = np.random.default_rng(1), (size + 1) // 100
     for errors in draws.binomial(judged, draws.beta(above, size + 1 - above, (300, leaves))):
-        whole = lane(errors.sum(), judged * leaves, size * leaves)
+        whole = class_window(errors.sum(), judged * leaves, size * leaves)
         parts = tuple(leaf(count, judged, size, "a rule") for count in errors)
-        assert judge(snapshot(PARTED, groups=(group(lanes=(whole,), leaves=parts),))).level == "ok"
+        assert judge(snapshot(PARTED, groups=(group(windows=(whole,), leaves=parts),))).level == "ok"
 
 
 def healthy(draws, size):
@@ -69,27 +69,31 @@ def test_a_real_frozen_window_that_the_stream_has_left_reads_alarm_without_the_d
 
 def test_one_bad_leaf_is_named_though_the_average_is_perfect():
     parts = (leaf(600, 94_000, 94_000, "mass <= 120"), leaf(400, 6000, 6000, "mass > 120"))
-    verdict = judge(snapshot(PARTED, groups=(group(name="barrel", lanes=(lane(1000, 10**5, 10**5),), leaves=parts),)))
+    verdict = judge(
+        snapshot(PARTED, groups=(group(name="barrel", windows=(class_window(1000, 10**5, 10**5),), leaves=parts),))
+    )
     assert (verdict.level, verdict.headline) == ("alarm", "The flag rate is above target")
     assert "6.67% for the leaf “mass > 120” of group “barrel”" in verdict.reasons[0]
 
 
 def test_one_bad_class_is_named_though_the_average_is_perfect():
-    lanes = (lane(930, 9900, 9900, "cat"), lane(70, 100, 100, "dog"))
-    verdict = judge(snapshot(PETS, groups=(group(lanes=lanes),)))
+    windows = (class_window(930, 9900, 9900, "cat"), class_window(70, 100, 100, "dog"))
+    verdict = judge(snapshot(PETS, groups=(group(windows=windows),)))
     assert (verdict.level, verdict.headline) == ("alarm", "Coverage is below target")
     assert "30.0% for class “dog”" in verdict.reasons[0]
 
 
 def test_a_class_that_a_shared_window_neglects_is_a_warning_with_its_remedy():
     counts = labels(by_class={"cat": (9900, 8999), "dog": (100, 1)})
-    verdict = judge(snapshot({**PETS, "per_class": False}, groups=(group(lanes=(lane(1000),)),), labels=counts))
+    verdict = judge(
+        snapshot({**PETS, "per_class": False}, groups=(group(windows=(class_window(1000),)),), labels=counts)
+    )
     assert verdict.level == "warning"
     assert "“dog”" in verdict.reasons[0] and "per_class: true" in verdict.reasons[0]
 
 
 def test_the_same_excess_is_chance_in_a_small_window_and_an_alarm_in_a_large_one():
-    levels = [judge(snapshot(groups=(group(lanes=(lane(20_000, 10**6, n),)),))).level for n in (999, 10**5)]
+    levels = [judge(snapshot(groups=(group(windows=(class_window(20_000, 10**6, n),)),))).level for n in (999, 10**5)]
     assert levels == ["ok", "alarm"]
 
 
@@ -97,14 +101,14 @@ def test_the_same_excess_is_chance_in_a_small_window_and_an_alarm_in_a_large_one
     ("keys", "changes", "level", "headline"),
     [
         ({}, {}, "ok", "The guarantee holds"),
-        ({}, {"groups": (group(lanes=(lane(0),)),)}, "ok", "The guarantee holds"),
-        ({}, {"groups": (group(lanes=(lane(1.05e6, 1e8, 10**8),)),)}, "ok", "The guarantee holds"),
-        ({}, {"groups": (group(), group(warming=True, lanes=(lane(0, 0, 5),)))}, "ok", "The guarantee holds"),
+        ({}, {"groups": (group(windows=(class_window(0),)),)}, "ok", "The guarantee holds"),
+        ({}, {"groups": (group(windows=(class_window(1.05e6, 1e8, 10**8),)),)}, "ok", "The guarantee holds"),
+        ({}, {"groups": (group(), group(warming=True, windows=(class_window(0, 0, 5),)))}, "ok", "The guarantee holds"),
         ({}, {"groups": (), "events": {"ok": 0, "warming": 0, "invalid": 0}}, "waiting", "Waiting for events"),
-        ({}, {"groups": (group(warming=True, lanes=(lane(0, 0, 5),)),)}, "waiting", "Warming up"),
+        ({}, {"groups": (group(warming=True, windows=(class_window(0, 0, 5),)),)}, "waiting", "Warming up"),
         ({}, {"groups": (group(warming=True),)}, "waiting", "Warming up"),
-        (PETS, {"groups": (group(lanes=(lane(0, 0),)),)}, "waiting", "Coverage is unknown"),
-        (PETS, {"groups": (group(lanes=(lane(0, 5),)),)}, "waiting", "Too few labels to tell"),
+        (PETS, {"groups": (group(windows=(class_window(0, 0),)),)}, "waiting", "Coverage is unknown"),
+        (PETS, {"groups": (group(windows=(class_window(0, 5),)),)}, "waiting", "Too few labels to tell"),
         (PETS, {"diagnostics": diagnostics(unverified="unfair")}, "warning", "Coverage is unverified"),
         ({}, {"events": {"ok": 10, "warming": 0, "invalid": 10}}, "warning", "Events are being refused"),
         ({}, {"trigger": TriggerCounts(1, 1, 1, 0, 2.0, 10.0, {})}, "warning", "The trigger is at its cap"),
