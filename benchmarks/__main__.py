@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.measure import Options, run_part
 
 TIMINGS: dict[str, tuple[str, ...]] = {
-    "library": ("features", "windows", "stages", "refit"),
+    "library": ("features", "calls", "groups", "windows", "switches", "refit"),
     "memory": ("footprint", "flat"),
     "sockets": ("formats", "served", "client", "latency"),
     "commands": ("files", "startup"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from benchmarks import peers, streams
 from benchmarks.measure import Options, row, table
 from benchmarks.peers import crepes_classifier, crepes_regressor, mapie_classifier, mapie_regressor
 from benchmarks.streams import ANOMALY, CASES, CLASSIFICATION, REGRESSION, Case, Columns
+from cpmonitor import Monitor
 
 Theirs = Callable[[Columns, Columns, float], np.ndarray]  # of a reference, test events and alpha
 
@@ -59,6 +61,14 @@ COMPARISONS: list[tuple[str, str, Case, Theirs]] = [
 ]
 
 
+def as_matrix(monitor: Monitor, events: Columns) -> np.ndarray:
+    """Our results as the others give them: a column for each class, or for each number."""
+    out: Any = monitor.process(events)
+    if classes := monitor.settings.classes:
+        return np.array([[name in issued for name in classes] for issued in out["set"]])
+    return np.column_stack([out[key] for key in ("p_value", "lower", "upper") if key in out])
+
+
 def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-12, atol=1e-12)
 
@@ -79,8 +89,7 @@ def equality(options: Options) -> None:
         for size, alpha in trials:
             reference, test = case.events(rng, size), peers.unlabelled(case.events(rng, 300))
             per_class = case.settings.get("per_class", False)
-            out = peers.split_monitor(case, reference, alpha=alpha, per_class=per_class).decide(test).columns
-            ours = np.column_stack([out[key] for key in ("p_value", "lower", "upper", "set") if key in out])
+            ours = as_matrix(peers.split_monitor(case, reference, alpha=alpha, per_class=per_class), test)
             if agree(ours, theirs(reference, test, alpha)):
                 equal += 1
             else:

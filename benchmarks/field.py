@@ -26,7 +26,7 @@ def rolling(case: Case, reference: Columns) -> Call:
 
 def frozen(case: Case, reference: Columns) -> Call:
     monitor = peers.split_monitor(case, reference)
-    return lambda events: monitor.decide(peers.unlabelled(events))
+    return lambda events: monitor.process(peers.unlabelled(events))
 
 
 def crepes_online_p(case: Case, reference: Columns) -> Call:

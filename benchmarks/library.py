@@ -2,13 +2,11 @@
 
 import gc
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from sortedcontainers import SortedList
@@ -16,42 +14,28 @@ from sortedcontainers import SortedList
 from benchmarks import streams
 from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, INPUT_HZ, Run, rows
-from cpmonitor.engine import decisions, tasks, trigger
-from cpmonitor.engine.calibration import alarm as watch
-from cpmonitor.engine.calibration import context, group
-from cpmonitor.engine.ingest import reader as events
-from cpmonitor.engine.labels import join as labels
-from cpmonitor.engine.reporting import counters as tally
-
-STAGES: dict[str, list[tuple[Any, str]]] = {
-    "read, check and score": [(events.Reader, "read")],
-    "join labels": [(labels.Pending, "join")],
-    "route to leaves": [(context.Context, "place")],
-    "drift detection": [(watch.Watch, "advance")],
-    "window and result": [(tasks.Task, "issue"), (tasks.Anomaly, "issue")],
-    "wait for and install refits": [(group.Group, "_begin_fit"), (group.Group, "_finish_fit")],
-    "trigger": [(trigger.Trigger, "decide")],
-    "counters": [(tally.Tally, "count_results"), (tally.Tally, "count_labels"), (group, "count_recent")],
-    "name statuses and sets": [(decisions.Decisions, "to_dict")],
-}
 
 
-def sorted_list_rate(options: Options, window: int = 100_000) -> float:
-    """The exact rolling p-value as one would write it by hand, with nothing else done."""
+def sorted_list_rate(options: Options, window: int = 100_000, groups: int = 1) -> float:
+    """The exact rolling p-value as one would write it by hand, with nothing else done. Each group has a window."""
     rng = options.rng()
-    arrivals = deque(rng.normal(size=window).tolist())
-    ordered = SortedList(arrivals)
+    arrivals = [deque(scores) for scores in rng.normal(size=(groups, window)).tolist()]
+    windows = [(queue, SortedList(queue)) for queue in arrivals]
 
-    def p_values(scores: list[float]) -> list[float]:
+    def p_values(events: list[tuple[float, tuple[deque[float], SortedList]]]) -> list[float]:
         found = []
-        for score in scores:
+        for score, (queue, ordered) in events:
             found.append(1 - ordered.bisect_left(score) / (window + 1))
-            ordered.remove(arrivals.popleft())
+            ordered.remove(queue.popleft())
             ordered.add(score)
-            arrivals.append(score)
+            queue.append(score)
         return found
 
-    return rate(p_values, (rng.normal(size=1000).tolist() for _ in range(1000)), 1000, options.size(0.7, 0.02))
+    def events(size: int) -> list[Any]:
+        theirs = [windows[group] for group in rng.integers(groups, size=size)]
+        return list(zip(rng.normal(size=size).tolist(), theirs, strict=True))
+
+    return rate(p_values, (events(1000) for _ in range(1000)), 1000, options.size(0.7, 0.02))
 
 
 def run_rate(options: Options, run: Run, batch: int = BATCH) -> float:
@@ -87,34 +71,36 @@ def windows(options: Options) -> None:
             row(name, window, *rates)
 
 
-def stages(options: Options) -> None:
-    names = (*streams.MAIN_CASES, "regression, late labels")
-    spent = [stage_ns(Run(CASES[name], options.rng()).filled(), options.size(200, 2)) for name in names]
-    table("Where the time goes", "Nanoseconds an event, in batches of 10,000.", "Stage", *names)
-    for stage in (*STAGES, "the rest", "total"):
-        row(stage, *(f"{each[stage]:.1f}" if each[stage] else "" for each in spent))
+def calls(options: Options) -> None:
+    baseline = sorted_list_rate(options)
+    note = "`Monitor.process` on full windows, with a dict of arrays that hold one event each."
+    table("A single event a call", note, "Case", "Microseconds a call", "In SortedList events")
+    row("a SortedList window, by hand", 1e6 / baseline, 1)
+    for name in streams.MAIN_CASES:
+        calls_a_second = run_rate(options, Run(CASES[name], options.rng()).filled(), batch=1)
+        row(name, 1e6 / calls_a_second, baseline / calls_a_second)
 
 
-def stage_ns(run: Run, batches: int) -> Counter[str]:
-    """Timers around a few methods, since a profiler's own cost would be as large as some stages."""
-    spent: Any = Counter()
+def groups(options: Options) -> None:
+    window = options.size(1000, 100)
+    note = (
+        "Anomaly events a second in batches of 10,000, where each event's group is drawn at random. Every group has "
+        f"a full window of {window:,} scores, and so has its SortedList."
+    )
+    table("Interleaved groups", note, "Groups", "cpmonitor", "A SortedList for each", "x SortedList")
+    for count in (1, 16, 1000):
+        run = Run(streams.interleaved(count, window), options.rng()).advance(2 * count * window)
+        ours = run_rate(options, run)
+        theirs = sorted_list_rate(options, window, count)
+        row(count, ours, theirs, ours / theirs)
 
-    def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            began = time.perf_counter_ns()
-            result = function(*arguments)
-            spent[stage] += (time.perf_counter_ns() - began) / (batches * BATCH)
-            return result
 
-        return call
-
-    with ExitStack() as patches:
-        for stage, places in STAGES.items():
-            for owner, name in places:
-                patches.enter_context(mock.patch.object(owner, name, timed(stage, getattr(owner, name))))
-        deque(map(timed("total", run.monitor.process), islice(run.batches(BATCH), batches)), 0)
-    spent["the rest"] = spent["total"] - sum(spent[stage] for stage in STAGES)
-    return spent
+def switches(options: Options) -> None:
+    note = "Nanoseconds an event on full windows, in batches of 10,000. Each row turns on only what it names."
+    table("What each setting costs", note, "Turned on", *streams.SWITCHED)
+    for name, turned_on in streams.SWITCHES.items():
+        runs = (Run(streams.switched(task, turned_on), options.rng()).filled() for task in streams.SWITCHED)
+        row(name, *(1e9 / run_rate(options, run) for run in runs))
 
 
 def refit(options: Options) -> None:
@@ -126,7 +112,8 @@ def refit(options: Options) -> None:
         *("Case", "Refits", "Median", "99.9th percentile", "Longest", "Longest in the second half"),
     )
     for name in ("anomaly", "anomaly, smooth_tree", "anomaly, conformal_tree"):
-        monitor, size = Run(CASES[name], options.rng()).monitor, seconds * INPUT_HZ
+        monitor = Run(CASES[name], options.rng()).monitor
+        size = seconds * INPUT_HZ
         waits = paced_waits_s(monitor.process, partial(rows, CASES[name].events(options.rng(), size)), size)
         row(
             name,
@@ -139,7 +126,9 @@ def refit(options: Options) -> None:
 def paced_waits_s(decide: Callable[[Any], Any], take: Callable[[slice], Any], size: int) -> np.ndarray:
     """Like the daemon, decide all that has arrived as one batch."""
     gc.freeze()  # as the daemon does, or a full collection of the imported libraries would pass for a refit
-    finished, done, began = np.empty(size), 0, time.perf_counter()
+    finished = np.empty(size)
+    done = 0
+    began = time.perf_counter()
     while done < size:
         time.sleep(0.0005)
         arrived = min(int((time.perf_counter() - began) * INPUT_HZ), size)

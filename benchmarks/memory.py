@@ -35,7 +35,7 @@ def pending_figures(options: Options, case: Case, as_text: bool) -> tuple[int, f
     before, run = loaded_mb(options, case), Run(case, options.rng())
     for ids, events in zip(np.arange(options.size(10**6, BATCH)).reshape(-1, BATCH), run.batches(BATCH), strict=False):
         del events["label"]
-        run.monitor.decide({**events, "id": [f"request-{each:028}" for each in ids] if as_text else ids})
+        run.monitor.process({**events, "id": [f"request-{each:028}" for each in ids] if as_text else ids})
     return run.monitor.snapshot().labels.pending, resident_mb() - before
 
 

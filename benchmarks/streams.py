@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -35,8 +36,8 @@ def collisions(rng: np.random.Generator, at: np.ndarray) -> Columns:
     return {"score": score, "mass": mass, "pileup": pileup, "time": 1.7e9 + at / INPUT_HZ}
 
 
-def regions(rng: np.random.Generator, at: np.ndarray) -> Columns:
-    return {**scores(rng, at), "region": rng.integers(16, size=len(at))}
+def regions(rng: np.random.Generator, at: np.ndarray, count: int = 16) -> Columns:
+    return {**scores(rng, at), "region": rng.integers(count, size=len(at))}
 
 
 def forecasts(rng: np.random.Generator, at: np.ndarray) -> Columns:
@@ -106,7 +107,9 @@ class Run:
         if reference := case.reference(rng):
             self.monitor.calibrate(reference)
         self.monitor.compile()
-        self._source, self._rng, self._position = case.source, rng, 0
+        self._source = case.source
+        self._rng = rng
+        self._position = 0
 
     def batches(self, size: int) -> Iterator[Columns]:
         while True:
@@ -115,7 +118,7 @@ class Run:
 
     def advance(self, events: int) -> "Run":
         for batch in islice(self.batches(BATCH), -(-events // BATCH)):
-            self.monitor.decide(batch)
+            self.monitor.process(batch)
         return self
 
     def filled(self) -> "Run":
@@ -167,3 +170,33 @@ AWKWARD: dict[str, Source] = {
     "saturated": lambda rng, at: {"score": np.tanh(12 + 4 * rng.normal(size=len(at)))},
     "heavy-tailed": lambda rng, at: {"score": rng.standard_cauchy(len(at))},
 }
+
+# For each task: a case, and the settings with which a partition and a trigger suit it.
+SWITCHED: dict[str, tuple[Case, dict[str, Any]]] = {
+    "anomaly": (ANOMALY.but(collisions), {"partition": PARTITION, "trigger": TRIGGER}),
+    "regression": (
+        REGRESSION,
+        {"partition": {"features": ["prediction"]}, "trigger": {"paths": {"wide": {"width": [10, None]}}}},
+    ),
+    "classification": (
+        CLASSIFICATION,
+        {"partition": {"features": ["top_probability"]}, "trigger": {"paths": {"unsure": {"set_size": [2, None]}}}},
+    ),
+}
+SWITCHES = {
+    "nothing": (),
+    "drift detection": ("drift",),
+    "a partition": ("partition",),
+    "a trigger": ("trigger",),
+    "all three": ("drift", "partition", "trigger"),
+}
+
+
+def switched(task: str, turned_on: tuple[str, ...]) -> Case:
+    case, suited = SWITCHED[task]
+    return case.but(drift="drift" in turned_on, **{key: value for key, value in suited.items() if key in turned_on})
+
+
+def interleaved(groups: int, window: int) -> Case:
+    source = partial(regions, count=groups)
+    return ANOMALY.but(source, alpha=0.01, window=window, group_by=["region"], max_groups=groups)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import delays, library, measure, streams, traffic
+from benchmarks import delays, measure, streams, traffic
 from benchmarks.measure import Options
 
 QUICK = Options(quick=True)
@@ -39,9 +39,18 @@ def test_a_pump_returns_once_the_daemon_has_decided_all_it_sent(kind, format):
         assert daemon.metric("cpmonitor_events_total", status="invalid") == 0
 
 
-def test_every_stage_is_reached_by_some_case():
-    runs = (streams.Run(streams.CASES[name], QUICK.rng()) for name in streams.MAIN_CASES)
-    assert {stage for run in runs for stage in library.stage_ns(run, 1)} >= set(library.STAGES)
+@pytest.mark.parametrize("task", streams.SWITCHED)
+@pytest.mark.parametrize("turned_on", streams.SWITCHES.values(), ids=streams.SWITCHES)
+def test_a_row_of_switches_turns_on_what_it_names_and_nothing_else(task, turned_on):
+    snapshot = streams.Run(streams.switched(task, turned_on), QUICK.rng()).advance(30_000).monitor.snapshot()
+    at_work = {"drift": snapshot.settings.drift, "partition": snapshot.refits, "trigger": snapshot.trigger}
+    assert tuple(key for key, sign in at_work.items() if sign) == turned_on
+    assert snapshot.events["ok"] > 0 and not any(snapshot.refused.values())
+
+
+def test_a_thousand_interleaved_groups_are_all_kept_and_filled():
+    snapshot = streams.Run(streams.interleaved(1000, 100), QUICK.rng()).advance(200_000).monitor.snapshot()
+    assert (snapshot.all_groups.count, snapshot.all_groups.scores, snapshot.evicted_groups) == (1000, 100_000, 0)
 
 
 def test_other_libraries_get_the_textbooks_smoothed_p_values():
@@ -63,14 +72,14 @@ def test_figures_have_three_digits_and_counts_have_all():
 
 def test_a_part_that_fails_hides_no_other(tmp_path):
     (tmp_path / "paper_bio.csv.gz").write_text("not gzip")
-    done = benchmark("published", "stages", "--data", tmp_path)
+    done = benchmark("published", "groups", "--data", tmp_path)
     assert done.returncode == 1
     assert "| Data 1 | 500 | conformal_tree |" in done.stdout
-    assert "| drift detection |" in done.stdout
+    assert "| 1,000 |" in done.stdout
     assert done.stdout.endswith("Failed: published\n")
 
 
 def test_an_unknown_part_is_refused_before_any_runs():
-    done = benchmark("stages", "lattency")
+    done = benchmark("groups", "lattency")
     assert (done.returncode, done.stdout) == (2, "")
     assert "'lattency'" in done.stderr
