@@ -14,6 +14,17 @@ import cpmonitor
 COMMAND = Path(sys.executable).with_name("cpmonitor")
 
 
+def is_whole() -> None:
+    """A build leaves out what .gitignore matches, and one of its rules is `state/`."""
+    source = Path(__file__).resolve().parents[1] / "cpmonitor"
+    installed = Path(cpmonitor.__file__).parent
+    files = [
+        path.relative_to(source) for path in source.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    ]
+    missing = [str(file) for file in files if not (installed / file).is_file()]
+    assert files and not missing, f"the package lacks {missing}"
+
+
 def mistake() -> None:
     done = subprocess.run([COMMAND, "run"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 2 and "Missing argument 'CONFIG'" in done.stderr, done.stderr
@@ -46,6 +57,7 @@ def demo() -> None:
 
 if __name__ == "__main__":
     assert Path(cpmonitor.__file__).is_relative_to(sys.prefix), f"{cpmonitor.__file__} is not the installed package"
+    is_whole()
     mistake()
     replay()
     demo()

@@ -22,7 +22,10 @@ from benchmarks import peers
 from benchmarks.measure import Options, row, table
 from cpmonitor import Monitor
 
-PERIOD, QUIET, LEAD_IN, PATIENCE = 10**6, 60_000, 300, 6000
+PERIOD = 10**6
+QUIET = 60_000
+LEAD_IN = 300
+PATIENCE = 6000
 CHANGES: dict[str, Callable[[np.random.Generator, np.ndarray], np.ndarray]] = {
     "mean +0.1 sd": lambda rng, z: z + 0.1,
     "mean +0.25 sd": lambda rng, z: z + 0.25,
@@ -38,7 +41,9 @@ Detector = Callable[[Stream], float]  # events from the change to the alarm: inf
 
 def stream(rng: np.random.Generator, change: Callable[..., np.ndarray]) -> Stream:
     scores = np.r_[rng.normal(size=QUIET), change(rng, rng.normal(size=PATIENCE))]
-    earlier, later, p_values = np.sort(scores[: QUIET - LEAD_IN]), SortedList(), []
+    earlier = np.sort(scores[: QUIET - LEAD_IN])
+    later = SortedList()
+    p_values = []
     for score in scores[len(earlier) :].tolist():
         later.add(score)
         p_values.append(later.bisect_left(score))

@@ -44,7 +44,10 @@ def overload(options: Options) -> None:
         pusher = peer(daemon, daemon.config["inputs"][0], sndhwm=100)
         earlier = daemon.metric("cpmonitor_events_total")
         read_before = daemon.metric("cpmonitor_input_messages_total", input=daemon.inputs[0])
-        waiting, offered, held_back, received = cycle(messages), 0, 0, 0
+        waiting = cycle(messages)
+        offered = 0
+        held_back = 0
+        received = 0
 
         def receive(patience_ms: int) -> int:
             count = 0

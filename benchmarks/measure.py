@@ -50,8 +50,11 @@ def text(value: object) -> str:
     if not isinstance(value, float) or not math.isfinite(value):
         return str(value)
     value = float(f"{value:.3g}")
-    scale, unit = (1e6, " M") if abs(value) >= 1e6 else (1e3, " k") if abs(value) >= 1e4 else (1, "")
-    return f"{value / scale:,g}{unit}"
+    if abs(value) >= 1e6:
+        return f"{value / 1e6:,g} M"
+    if abs(value) >= 1e4:
+        return f"{value / 1e3:,g} k"
+    return f"{value:,g}"
 
 
 def rate(call: Callable[[T], Any], inputs: Iterable[T], events_each: int, seconds: float) -> float:

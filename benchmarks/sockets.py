@@ -57,7 +57,9 @@ def served(options: Options) -> None:
 def client(options: Options) -> None:
     note = "Anomaly events a second. `decide` waits for each batch, and `stream` keeps 16 under way."
     table("Client", note, "Format", "Call", *HEADER)
-    names, run, seconds = ("json", "msgpack", "arrow"), Run(ANOMALY, options.rng()), options.size(0.4, 0.01)
+    names = ("json", "msgpack", "arrow")
+    run = Run(ANOMALY, options.rng())
+    seconds = options.size(0.4, 0.01)
     with serving(options, {"m": ANOMALY}, inputs=[{"socket": "router", "format": name} for name in names]) as daemon:
         for format, address in zip(names, daemon.inputs, strict=True):
             with Client(address, format=format) as link:  # type: ignore[arg-type]

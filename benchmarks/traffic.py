@@ -103,14 +103,27 @@ class Pump:
         self.receiver = peer(daemon, sinks[0], rcvhwm=0) if sinks else self.sender
         time.sleep(0.3)  # PUB drops what it is given before a subscription arrives
 
+    def _messages_under_way(self, batch: int) -> int:
+        """Enough that the daemon never idles, and too few to fill a queue."""
+        if batch == BATCH:
+            return 16
+        if self._replies:
+            return 256
+        return 4096 if batch == 1 else 1024
+
     def rate(
         self, messages: list[bytes], batch: int, seconds: float = np.inf, events: float = np.inf, monitor: str = ""
     ) -> float:
         """Events a second, from the first message to the last decision, for so many seconds or events."""
         send: Any = zmq.backend.Socket.send  # the Python layer above it is too slow for one event a message
-        head = [b""] * self._replies + [monitor.encode()] * bool(monitor)
-        under_way = batch * (16 if batch == BATCH else 256 if self._replies else 4096 if batch == 1 else 1024)
-        waiting, sent, answered, began = cycle(messages), 0, 0, time.perf_counter()
+        head = [b""] if self._replies else []
+        if monitor:
+            head.append(monitor.encode())
+        under_way = batch * self._messages_under_way(batch)
+        waiting = cycle(messages)
+        sent = 0
+        answered = 0
+        began = time.perf_counter()
         while True:
             if time.perf_counter() - began > seconds:
                 events = sent

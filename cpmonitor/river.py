@@ -20,6 +20,8 @@ __all__ = ["ConformalClassifier", "ConformalFilter", "ConformalRegressor"]
 
 EventId = int | str | None
 
+_RIVER_OUTPUTS = {"score", "prediction", "probs"}  # all that its models give
+
 
 class _Learned(NamedTuple):
     parts: list[Any]
@@ -47,7 +49,8 @@ class ConformalFilter(base.AnomalyFilter):
         self, anomaly_detector: Any, alpha: float = 0.01, protect_anomaly_detector: bool = True, **settings: Any
     ) -> None:
         super().__init__(anomaly_detector, protect_anomaly_detector)
-        self.alpha, self.settings = alpha, settings
+        self.alpha = alpha
+        self.settings = settings
         self.monitor = _monitor(task="anomaly", alpha=alpha, **settings)
         self._features = _features(self.monitor, {})
         self._learned: _Learned | None = None  # the example learned last, until the next is scored
@@ -101,7 +104,9 @@ class ConformalRegressor(base.Wrapper, base.Regressor):
     """
 
     def __init__(self, regressor: Any, alpha: float = 0.1, **settings: Any) -> None:
-        self.regressor, self.alpha, self.settings = regressor, alpha, settings
+        self.regressor = regressor
+        self.alpha = alpha
+        self.settings = settings
         self.monitor = _monitor(task="regression", alpha=alpha, **settings)
 
     @property
@@ -139,7 +144,9 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
     def __init__(
         self, classifier: Any, alpha: float = 0.1, classes: Iterable[Any] | None = None, **settings: Any
     ) -> None:
-        self.classifier, self.alpha, self.settings = classifier, alpha, settings
+        self.classifier = classifier
+        self.alpha = alpha
+        self.settings = settings
         self.classes = None if classes is None else list(classes)
         self._known = list(self.classes or ())
         self.monitor = self._new_monitor(self.classes or [False, True])  # a stand-in checks the settings at once
@@ -194,15 +201,20 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
 
 
 def _monitor(**settings: Any) -> Monitor:
-    if (score := settings.get("nonconformity")) in ("knn", "normalized", "cqr"):
+    monitor = Monitor(**settings)
+    if not _RIVER_OUTPUTS.issuperset(monitor.settings.score_type.reads):
+        score = monitor.settings.nonconformity
         raise ConfigError(f"nonconformity: {score!r} needs outputs that river models lack; use a Monitor directly")
-    return Monitor(**settings)
+    return monitor
 
 
 def _features(monitor: Monitor, x: Any) -> dict[str, list[Any]]:
     """What the settings read of an example. A text model's example is a string, and has none of it."""
-    settings, given = monitor.settings, x if isinstance(x, Mapping) else {}
-    names = (*settings.features, *settings.group_by, *settings.cut_columns, *(["time"] if settings.timed else []))
+    settings = monitor.settings
+    given = x if isinstance(x, Mapping) else {}
+    names = [*settings.features, *settings.group_by, *settings.cut_columns]
+    if settings.timed:
+        names.append("time")
     columns = (settings.column(name) for name in names if name not in (*DERIVED_FEATURES, "prediction"))
     return {column: [given.get(column)] for column in columns}
 

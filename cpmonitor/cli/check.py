@@ -55,7 +55,10 @@ def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
     from cpmonitor.engine.settings.settings import cut_ends
 
     if settings.score_type.needs_reference and held is None:
-        raise ConfigError("nonconformity: knn needs a reference, a file of embeddings with their labels")
+        outputs = " and ".join(f"{name}s" for name in settings.score_type.reads)
+        raise ConfigError(
+            f"nonconformity: {settings.nonconformity} needs a reference, a file of {outputs} with their labels"
+        )
     most, limit = settings.window, f"window is {settings.window:,}"
     if held is not None and not settings.rolling:
         most, limit = held, f"the reference gives {held:,} and rolling is false"
@@ -68,7 +71,8 @@ def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
             raise ConfigError(str(error)) from None
         never = f"path {name!r} can never fire"
         low, high = cut_ends(path.set_size or (None, None))
-        if not any(low <= size <= high for size in range(path.contains is not None, len(settings.classes) + 1)):
+        smallest_set = 0 if path.contains is None else 1
+        if not any(low <= size <= high for size in range(smallest_set, len(settings.classes) + 1)):
             raise ConfigError(f"{never}: no set of its kind has a size within [{low:g}, {high:g}]")
         if cut_ends(path.width or (None, None))[1] < 0:
             raise ConfigError(f"{never}: no interval has a negative width")
@@ -85,12 +89,13 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
     from cpmonitor.engine.tasks.choice import new_task
     from cpmonitor.formats.files.column_names import listed
 
-    alpha, each = settings.alpha, " for each class" if settings.class_windows > 1 else ""
-    if settings.task == "anomaly":
-        yield "Task", f"flags at most {alpha:g} of ordinary events; a {settings.stranger} score is stranger"
-    else:
+    alpha = settings.alpha
+    each = " for each class" if settings.class_windows > 1 else ""
+    if settings.kind.needs_labels:
         results = f"sets of {len(settings.classes)} classes" if settings.classes else "intervals"
         yield "Task", f"{results} by {settings.nonconformity} that cover {1 - alpha:g} of labels{each}"
+    else:
+        yield "Task", f"flags at most {alpha:g} of ordinary events; a {settings.stranger} score is stranger"
     yield "Window", f"{settings.window:,} scores{each}, {'rolling' if settings.rolling else 'then frozen'}"
     if held is not None:
         yield "Reference", f"{held:,} scores{' in its fullest class' if each else ''}, from {settings.reference}"

@@ -52,7 +52,7 @@ def status(
     context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False
 ) -> None:
     """Show each monitor's verdict, windows, trigger counts and vetoes."""
-    from cpmonitor.cli.status import lines
+    from cpmonitor.cli.ctl_status import lines
 
     found = context.obj.ask("status")
     if as_json:

@@ -1,6 +1,5 @@
 """The command line. A command's module imports what is heavy inside its function, so that `--help` stays quick."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -16,7 +15,7 @@ from cpmonitor.cli.run import run
 from cpmonitor.cli.scan import scan
 from cpmonitor.cli.send import send
 from cpmonitor.cli.tail import tail
-from cpmonitor.errors import UserError
+from cpmonitor.cli.terminal import exit_on_user_error
 
 app = typer.Typer(
     name="cpmonitor",
@@ -57,7 +56,5 @@ app.command()(keys)
 
 
 def main() -> None:
-    try:
+    with exit_on_user_error():
         app()
-    except UserError as error:
-        sys.exit(f"error: {error}")

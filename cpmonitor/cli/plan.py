@@ -13,7 +13,8 @@ from cpmonitor import limits
 from cpmonitor.cli.terminal import duration_text, say, say_table, size_text
 from cpmonitor.errors import UserError
 
-SLOT_BYTES, SLOT_FEATURE_BYTES = 40, 16
+SLOT_BYTES = 40  # of a score in a window, as `python -m benchmarks footprint` measures it
+SLOT_FEATURE_BYTES = 16  # for each feature of a partition
 
 
 def plan(
@@ -74,7 +75,6 @@ def rate_band(alpha: float, window: int, share: float) -> tuple[float, float]:
 
     from cpmonitor.conformal.levels import errors_allowed
 
-    # The engine's own rule, uncompiled: only kernels can call the compiled one.
     rank = min(max(errors_allowed(window, alpha), 1), window)
     low, high = betaincinv(rank, window + 1 - rank, [(1 - share) / 2, (1 + share) / 2])
     return low, high

@@ -47,7 +47,9 @@ def replay(
     name, settings = pick_monitor(load_config(config), monitor)
     refuse_overwrite(output, source, config, settings.reference)
     refuse_overwrite(notices, source, config, settings.reference, output)
-    began, count, engine = time.perf_counter(), 0, None
+    began = time.perf_counter()
+    count = 0
+    engine = None
     with ExitStack() as stack:
         writer = stack.enter_context(open_writer(output)) if output else None
         note = _notebook(notices, stack)
@@ -76,7 +78,7 @@ def replay(
 
 
 def decide_file(
-    monitor: Engine,
+    engine: Engine,
     path: Path,
     label_delay: int = 0,
     columns: Collection[str] | None = None,
@@ -85,21 +87,19 @@ def decide_file(
 ) -> Iterator[tuple[pa.RecordBatch, Decisions]]:
     """Each batch of a file with its decisions, under a progress bar. The next batch is read meanwhile.
 
-    `cut` may split the batches, for a caller that looks at the monitor between them.
+    `cut` may split the batches, for a caller that looks at the engine between them.
     """
     from cpmonitor.engine.labels.delay import LabelDelay
-    from cpmonitor.formats.files.reader import read_ahead, read_events, with_unread
+    from cpmonitor.formats.files.events import read_ahead, read_events, with_unread
 
-    settings = monitor.settings
+    settings = engine.settings
     delay = LabelDelay(label_delay) if label_delay else None
     seen: set[str] = set()
     decided = 0
     with progress_bar(path.name) as progress:
         for events in cut(read_ahead(read_events(path, settings, columns, progress=progress))):
             try:
-                decisions = monitor.decide(
-                    events if seen else with_unread(events, path), delay=delay, observer=observer
-                )
+                decisions = engine.decide(events if seen else with_unread(events, path), delay=delay, observer=observer)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
             seen.update(events.schema.names)
@@ -109,16 +109,16 @@ def decide_file(
         causes = _missing(settings, settings.score_type.reads, seen, path) if seen else []
         raise InputError(": ".join([f"{path} holds no events", *causes[:1]]))
     if delay:
-        monitor.release(delay, observer)
-    monitor.close_block()
+        engine.release(delay, observer)
+    engine.close_block()
     # The engine takes an optional column that is absent for an empty one, which would hide a misspelt name.
-    for sentence in _missing(settings, [*settings.columns, *["label"] * bool(delay)], seen, path):
+    expected = [*settings.columns, "label"] if delay else settings.columns
+    for sentence in _missing(settings, expected, seen, path):
         print(f"warning: {sentence}", file=sys.stderr)
 
 
 def summarise(snapshot: Snapshot) -> None:
-    from cpmonitor.engine.reporting.verdict import judge
-    from cpmonitor.views.tables import tiles
+    from cpmonitor.views.readouts import final_verdict, tiles
 
     rows = tiles(snapshot)
     for name, path in snapshot.trigger.paths.items() if snapshot.trigger else ():
@@ -126,8 +126,8 @@ def summarise(snapshot: Snapshot) -> None:
         rows.append((f"Path {name}", f"{path.accepted:,}", f"{path.passed:,} passed, {rest}"))
     say_table(rows, "<><")
     say_problems(snapshot)
-    verdict = judge(snapshot)
-    say(f"At the end: {verdict.headline[0].lower()}{verdict.headline[1:]}. {verdict.reasons[0]}")
+    verdict = final_verdict(snapshot)
+    say(f"{verdict.headline}. {verdict.reasons[0]}")
 
 
 def say_problems(snapshot: Snapshot) -> None:
@@ -154,7 +154,7 @@ def _notebook(path: Path | None, stack: ExitStack) -> Callable[[list[dict[str, A
 def _missing(settings: Settings, ours: Iterable[str], seen: set[str], path: Path) -> list[str]:
     """A sentence for each of these columns that the file lacks."""
     from cpmonitor.formats.files.column_names import missing_column
-    from cpmonitor.formats.files.reader import column_names
+    from cpmonitor.formats.files.events import column_names
 
     names = sorted({*map(settings.column, ours), *settings.pass_through} - seen)
     return [missing_column(name, column_names(path, seen), path) for name in names]

@@ -21,7 +21,7 @@ def report(
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.reference import new_engine
     from cpmonitor.formats.files.writers import refuse_overwrite, replacing
-    from cpmonitor.views.report.report import Report
+    from cpmonitor.views.report.builder import Report
 
     name, settings = pick_monitor(load_config(config), monitor)
     refuse_overwrite(output, source, config, settings.reference)
@@ -29,8 +29,8 @@ def report(
         raise InputError(f"the report {output} will be HTML; end its name in .html")
     with replacing(output) as draft:
         made = Report(new_engine(settings), label_delay)
-        for events, decisions in decide_file(made.monitor, source, label_delay, cut=made.cut, observer=made.observe):
+        for events, decisions in decide_file(made.engine, source, label_delay, cut=made.cut, observer=made.observe):
             made.add(events, decisions)
         draft.write_bytes(made.html(name, source.name))
     say(f"{name}: report written to {output}")
-    summarise(made.monitor.snapshot())
+    summarise(made.engine.snapshot())

@@ -9,7 +9,7 @@ import typer
 
 def run(config: Annotated[Path, typer.Argument(help="The YAML config.")]) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. SIGHUP reloads the config."""
-    from cpmonitor.cli.status import describe
+    from cpmonitor.cli.ctl_status import describe
     from cpmonitor.service.daemon import Daemon
     from cpmonitor.views.page.status import StatusPage
 

@@ -20,7 +20,7 @@ from cpmonitor.errors import InputError, UserError
 if TYPE_CHECKING:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.reporting.snapshot import Snapshot
-    from cpmonitor.views.survey import Survey
+    from cpmonitor.views.scan_summary import ScanSummary
 
 
 def scan(
@@ -35,7 +35,7 @@ def scan(
 ) -> None:
     """List a file's strangest rows and its incidents, with no config."""
     from cpmonitor.formats.files.writers import refuse_overwrite
-    from cpmonitor.views.survey import Survey
+    from cpmonitor.views.scan_summary import ScanSummary
 
     for option, level in (("--alpha", alpha), ("--fdr", fdr)):
         if level is not None and not 0 < level < 1:
@@ -43,61 +43,63 @@ def scan(
     if fdr and not reference:
         raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
     refuse_overwrite(output, file, reference)
-    monitor = _monitor(score, alpha, smaller, reference)
-    untouched = monitor.state() if fdr and output else None
-    calibrated = monitor.snapshot().all_groups.scores
-    survey = Survey(top, smaller, calibrated if fdr else 0)
-    _run(monitor, file, survey, None if untouched else output)
-    snapshot = monitor.snapshot()
-    if snapshot.events["invalid"] == survey.rows:
+    engine = _new_engine(score, alpha, smaller, reference)
+    untouched = engine.state() if fdr and output else None
+    calibrated = engine.snapshot().all_groups.scores
+    summary = ScanSummary(top, smaller, calibrated if fdr else 0)
+    _run(engine, file, summary, None if untouched else output)
+    snapshot = engine.snapshot()
+    if snapshot.events["invalid"] == summary.rows:
         raise InputError(f"no row of {file} has a usable score. {snapshot.last_refusal}")
-    cutoff, discoveries = survey.discoveries(fdr) if fdr else (0.0, 0)
+    cutoff, discoveries = summary.discoveries(fdr) if fdr else (0.0, 0)
     if untouched:  # the cutoff is known only at the end
-        _run(type(monitor).from_state(untouched), file, None, output, cutoff)
+        _run(engine.from_state(untouched), file, None, output, cutoff)
 
     against = f"the {calibrated:,} scores of {reference}" if reference else "the rows before it"
-    say(f"{file}: {survey.rows:,} rows, each {score} ranked against {against}")
-    _say_flags(snapshot, survey, calibrated)
+    say(f"{file}: {summary.rows:,} rows, each {score} ranked against {against}")
+    _say_flags(snapshot, summary, calibrated)
     if fdr:
         rule = f": the rows with p <= {cutoff:.3g}" if discoveries else f" (the least p is 1/{calibrated + 1:,})"
         say(f"{discoveries:,} discoveries at a false discovery rate of {fdr:g}{rule}.")
-    _say_strangest(survey, score, cutoff)
+    _say_strangest(summary, score, cutoff)
     say_problems(snapshot)
     if not snapshot.incident_count:
         say("No incident: nothing shows that the scores change along the file.")
 
 
-def _monitor(score: str, alpha: float, smaller: bool, reference: Path | None) -> Engine:
+def _new_engine(score: str, alpha: float, smaller: bool, reference: Path | None) -> Engine:
     """One that reads the score and the id alone, so that no other column of an unknown file can get in the way."""
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
-    from cpmonitor.formats.files.reader import read_table
+    from cpmonitor.formats.files.events import read_table
 
     keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": {"score": score}, "group_by": ()}
     keys["stranger"] = "smaller" if smaller else "larger"
     if reference is None:
         return Engine(convert(keys, Settings))
     events = read_table(reference, columns=[score])
-    monitor = Engine(convert(keys | {"rolling": False}, Settings))
-    monitor.calibrate(events)
-    if (held := monitor.snapshot().all_groups.scores) < (needed := monitor.settings.scores_needed):
+    engine = Engine(convert(keys | {"rolling": False}, Settings))
+    engine.calibrate(events)
+    if (held := engine.snapshot().all_groups.scores) < (needed := engine.settings.scores_needed):
         raise InputError(f"{reference} has {held:,} usable scores, and alpha {alpha:g} needs {needed:,}; raise --alpha")
-    return monitor
+    return engine
 
 
-def _run(monitor: Engine, file: Path, survey: Survey | None, output: Path | None, cutoff: float | None = None) -> None:
+def _run(
+    engine: Engine, file: Path, summary: ScanSummary | None, output: Path | None, cutoff: float | None = None
+) -> None:
     from cpmonitor.engine.ingest.coerce import numbers
     from cpmonitor.formats.files.writers import open_writer
     from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
 
-    score = monitor.settings.column("score")
+    score = engine.settings.column("score")
     with open_writer(output) if output else nullcontext() as writer:
-        for events, decisions in decide_file(monitor, file, columns=[score, "id"]):
-            monitor.take_notices()
+        for events, decisions in decide_file(engine, file, columns=[score, "id"]):
+            engine.take_notices()
             scores = numbers(events[score])
-            if survey:
-                survey.add(scores, decisions, has_ids="id" in events.schema.names)
+            if summary:
+                summary.add(scores, decisions, has_ids="id" in events.schema.names)
             if writer:
                 results = to_arrow(decisions).append_column("score", floats_or_nulls(scores))
                 if cutoff is not None:
@@ -105,7 +107,7 @@ def _run(monitor: Engine, file: Path, survey: Survey | None, output: Path | None
                 writer.write(results)
 
 
-def _say_flags(snapshot: Snapshot, survey: Survey, calibrated: int) -> None:
+def _say_flags(snapshot: Snapshot, summary: ScanSummary, calibrated: int) -> None:
     from cpmonitor.engine.reporting import chance
 
     settings, judged = snapshot.settings, snapshot.events["ok"]
@@ -120,21 +122,21 @@ def _say_flags(snapshot: Snapshot, survey: Survey, calibrated: int) -> None:
         say(f"That is an excess of {sigmas:.1f} sigma." if excess else "That is no excess beyond chance.")
     else:
         say("A file ranked against itself flags about alpha of its rows, anomalies or not; try --reference.")
-    if survey.order:
+    if summary.order:
         spoilt = "incidents" if calibrated else "flags and incidents"
-        say(
-            f"The file is sorted by score ({survey.order}), so its {spoilt} show only that. Restore the original order."
-        )
+        remedy = "Restore the original order."
+        say(f"The file is sorted by score ({summary.order}), so its {spoilt} show only that. {remedy}")
 
 
-def _say_strangest(survey: Survey, score: str, cutoff: float) -> None:
-    rows = [("row", "id" if survey.has_ids else "", score, "p-value", "")]
-    for row in survey.strangest:
-        mark = "discovery" if row.p_value <= cutoff else "flagged" if row.flag else "warming" if row.warming else ""
+def _say_strangest(summary: ScanSummary, score: str, cutoff: float) -> None:
+    rows = [("row", "id" if summary.has_ids else "", score, "p-value", "")]
+    for row in summary.strangest:
+        marks = {"discovery": row.p_value <= cutoff, "flagged": row.flag, "warming": row.warming}
+        mark = next((name for name, applies in marks.items() if applies), "")
         rows.append(
-            (f"{row.number:,}", str(row.id) if survey.has_ids else "", f"{row.score:.6g}", f"{row.p_value:.3g}", mark)
+            (f"{row.number:,}", str(row.id) if summary.has_ids else "", f"{row.score:.6g}", f"{row.p_value:.3g}", mark)
         )
-    if survey.strangest:
+    if summary.strangest:
         say("", "The strangest rows, counted from 1 after the header:")
         say_table(rows, ">>>><")
         say("")

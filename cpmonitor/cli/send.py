@@ -4,12 +4,19 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cpmonitor.cli import reach
+from cpmonitor.engine.outputs import STATUSES
 from cpmonitor.errors import ConfigError, UserError
+
+if TYPE_CHECKING:
+    from cpmonitor.formats.config.sections import Input
+
+PACED_BATCHES_A_SECOND = 20  # under --rate, so that events flow evenly
+BATCHES_IN_FLIGHT = 8  # at full speed, so that the daemon never waits for the file
 
 
 def send(
@@ -31,15 +38,15 @@ def send(
     """Feed a file of events or late labels to a running daemon. Over a router, each arrives exactly once."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.config.sections import Input
-    from cpmonitor.formats.files.reader import read_events
+    from cpmonitor.formats.files.events import read_events
+    from cpmonitor.formats.wire.outgoing import PAYLOAD_ROWS
     from cpmonitor.service.client.client import DEFAULT_ADDRESS, Client
     from cpmonitor.service.network.peers import Producer
 
     settings = None
     if config_path:
         config = load_config(config_path)
-        inputs = [end for end in config.inputs if end.socket != "router" or (end.bind and end.format != "packed")]
-        inputs.sort(key=lambda end: (end.socket != "router", monitor and end.monitor not in (None, monitor)))
+        inputs = sorted(filter(_can_feed, config.inputs), key=lambda end: _drawbacks(end, monitor))
         end = reach.first_match(
             inputs, "input that `send` can feed", address=address, socket=socket, format=wire_format
         )
@@ -47,15 +54,15 @@ def send(
     else:
         end = reach.described(Input, address or DEFAULT_ADDRESS, socket or "router", wire_format)
     keys = reach.key_files(end, key, server_key)
-    batch_rows = int(min(max(rate_hz / 20, 1), 8192)) if rate_hz else 8192
-    tally: Counter[str] = Counter()
-    batches = _paced(read_events(file, settings, end.fields or None, batch_rows), rate_hz, tally)
+    batch_rows = int(min(max(rate_hz / PACED_BATCHES_A_SECOND, 1), PAYLOAD_ROWS)) if rate_hz else PAYLOAD_ROWS
+    counts: Counter[str] = Counter()
+    batches = _paced(read_events(file, settings, end.fields or None, batch_rows), rate_hz, counts)
     try:
         if end.socket == "router":
             options: Any = {"format": end.format, "timeout_s": timeout_s, "secret_key": keys[0], "server_key": keys[1]}
             with Client(end.address, monitor or "", **options) as client:
-                for decisions in client.stream(batches, depth=1 if rate_hz else 8):
-                    _count(decisions, tally)
+                for decisions in client.stream(batches, depth=1 if rate_hz else BATCHES_IN_FLIGHT):
+                    _count(decisions, counts)
         else:
             producer = Producer(end, monitor or "", timeout_s, keys)
             for batch in batches:
@@ -63,26 +70,37 @@ def send(
             producer.close()
     except TimeoutError as error:
         raise UserError(str(error)) from None
-    rows = tally.pop("rows", 0)
-    results = ", ".join(f"{count:,} {name}" for name, count in tally.items() if count)
+    rows = counts.pop("rows", 0)
+    results = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     unheard = "" if end.socket == "router" else f"a {end.socket} input does not answer"
     print(f"sent {rows:,} rows to {end.address}: {results or unheard or 'no decisions'}")
-    if rows and tally["invalid"] == rows:
+    if rows and counts["invalid"] == rows:
         raise ConfigError(f"every row of {file} was invalid; check its column names against the daemon's config")
 
 
-def _paced(batches: Iterable[Any], rate_hz: float | None, tally: Counter[str]) -> Iterator[Any]:
+def _can_feed(end: "Input") -> bool:
+    """A router is fed by a `Client`, which connects and writes no structs."""
+    return end.socket != "router" or (end.bind is not None and end.format != "packed")
+
+
+def _drawbacks(end: "Input", monitor: str | None) -> tuple[bool, bool]:
+    gives_no_answer = end.socket != "router"
+    serves_another = bool(monitor) and end.monitor not in (None, monitor)
+    return gives_no_answer, serves_another
+
+
+def _paced(batches: Iterable[Any], rate_hz: float | None, counts: Counter[str]) -> Iterator[Any]:
     started = None
     for batch in batches:
         started = started or time.monotonic()
         if rate_hz:
-            time.sleep(max(started + tally["rows"] / rate_hz - time.monotonic(), 0))
-        tally["rows"] += len(batch)
+            time.sleep(max(started + counts["rows"] / rate_hz - time.monotonic(), 0))
+        counts["rows"] += len(batch)
         yield batch
 
 
-def _count(decisions: dict[str, Any], tally: Counter[str]) -> None:
-    for status in ("ok", "warming", "invalid"):
-        tally[status] += int((decisions["status"] == status).sum())
+def _count(decisions: dict[str, Any], counts: Counter[str]) -> None:
+    for status in STATUSES:
+        counts[status] += int((decisions["status"] == status).sum())
     for column, name in {"flag": "flagged", "accept": "accepted"}.items():
-        tally[name] += int(decisions[column].sum()) if column in decisions else 0
+        counts[name] += int(decisions[column].sum()) if column in decisions else 0

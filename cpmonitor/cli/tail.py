@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -36,7 +35,7 @@ def tail(
     """Print a running daemon's output as JSON Lines, until Ctrl-C. Lost rows are reported on standard error."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.config.sections import Output
-    from cpmonitor.formats.wire import codecs
+    from cpmonitor.formats.wire.serialize import dump_json, serialize
     from cpmonitor.service.network.peers import listen
 
     monitors: dict[str, Settings] = {}
@@ -44,7 +43,8 @@ def tail(
         config = load_config(config_path)
         monitors = dict([pick_monitor(config, monitor)]) if monitor else config.monitors
         # Reading from push would take another reader's events, so it must be asked for.
-        outputs = [end for end in config.outputs if end.socket == "pub" or (end.socket and (socket or address))]
+        sockets = ("pub", "push") if socket or address else ("pub",)
+        outputs = [end for end in config.outputs if end.socket in sockets]
         outputs = [end for end in outputs if monitor is None or end.monitor in (None, monitor)]
         outputs.sort(key=lambda end: ("all", "accepted", "alarms").index(end.send or "all"))
         wanted = {"address": address, "socket": socket, "format": wire_format, "send": "alarms" if alarms else None}
@@ -57,15 +57,15 @@ def tail(
         end = reach.described(Output, address or "tcp://127.0.0.1:5557", socket or "pub", wire_format)
     messages = listen(end, reach.key_files(end, key, server_key))
     print(f"listening to {end.address}", file=sys.stderr)
-    encode = codecs.codec("json").encode_notice
+    wanted_messages = ((name, payload) for name, payload in messages if monitor in (None, name))
     try:
-        for rows in (
-            _rows((each for each in messages if monitor in (None, each[0])), end, monitors) if count != 0 else ()
-        ):
-            shown = list(islice((row for row in rows if not flagged or row.get("flag") or row.get("accept")), count))
-            sys.stdout.buffer.write(b"".join(encode(row) + b"\n" for row in shown))
+        for rows in _rows(wanted_messages, end, monitors) if count != 0 else ():
+            shown = [row for row in rows if not flagged or row.get("flag") or row.get("accept")][:count]
+            sys.stdout.buffer.write(b"".join(serialize(row, dump_json) + b"\n" for row in shown))
             sys.stdout.buffer.flush()
-            if count is not None and not (count := count - len(shown)):
+            if count is not None:
+                count -= len(shown)
+            if count == 0:
                 break
     except KeyboardInterrupt:
         pass

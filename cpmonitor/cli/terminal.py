@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from cpmonitor.errors import UserError
 from cpmonitor.service.telemetry.logs import printable
 
 
@@ -20,6 +21,15 @@ def say_table(rows: Sequence[Sequence[str]], align: str) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         say("".join(f"  {c:{side}{width}}" for c, side, width in zip(row, align, widths, strict=True)).rstrip())
+
+
+@contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    """A user's mistake ends the program with one line, and no traceback."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"error: {error}")
 
 
 @contextmanager

@@ -47,7 +47,7 @@ class Answer(msgspec.Struct):
 
 def read_sample(path: Path, settings: Settings) -> list[bytes]:
     """A file as the `events` of an order. They travel with it, so the journal does not depend on the file."""
-    from cpmonitor.formats.files.reader import read_events
+    from cpmonitor.formats.files.events import read_events
 
     encode = codecs.codec("arrow").encode_events
     payloads = []

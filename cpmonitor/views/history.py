@@ -28,10 +28,12 @@ class History:
             "evidence": snapshot.all_groups.evidence,
         }
         points = self.points
-        if points and any(point[count] < points[-1][count] for count in ("events", "judged", "errors")):
+        counts_fell = points and any(point[count] < points[-1][count] for count in ("events", "judged", "errors"))
+        if counts_fell:
             points.clear()  # another monitor has taken this name
             self._step = 0.0
-        if len(points) > 1 and points[-1]["x"] - points[-2]["x"] < self._step:
+        last_step_is_short = len(points) > 1 and points[-1]["x"] - points[-2]["x"] < self._step
+        if last_step_is_short:
             point = _merged(points.pop(), point)
         points.append(point)
         while points[0]["x"] < x - self.longest:

@@ -12,8 +12,11 @@ from cpmonitor.views import plots
 from cpmonitor.views.history import History
 from cpmonitor.views.plots import Panel, Trace
 
+MIN_STEPS = 8
 MAX_STEPS = 80
-ERRORS_PER_STEP = 30
+ERRORS_PER_STEP = 30  # expected, which holds the noise of a point to a fifth of its rate
+MOST_EVIDENCE = 10  # times the alarm threshold; more is drawn at the top of the plot
+EVIDENCE_FLOORS = (1e-30, 1e-3)  # the axis reaches down to the least evidence, within these
 P_VALUE_BINS = 20
 EXPECTED = f"expected (±{chance.BAND_SIGMAS}\N{GREEK SMALL LETTER SIGMA})"
 
@@ -24,7 +27,8 @@ class Timeline:
     def __init__(
         self, snapshot: Snapshot, history: History, title: str, place: Callable[[np.ndarray], np.ndarray]
     ) -> None:
-        self.snapshot, self.history = snapshot, history
+        self.snapshot = snapshot
+        self.history = history
         self.x = place(history["x"])
         self.axis = plots.axis(title, range=[self.x[0], self.x[-1]] if self.x[0] < self.x[-1] else [-1, 0])
         self.incidents = self._incidents()
@@ -33,13 +37,15 @@ class Timeline:
         history, settings = self.history, self.snapshot.settings
         judged = history["judged"]
         wanted = (judged[-1] - judged[0]) * settings.alpha / ERRORS_PER_STEP
-        ends = _steps(judged, int(np.clip(wanted, 8, MAX_STEPS)))
-        counts, alpha, scores = np.diff(judged[ends]), history["alpha"][ends[1:]], history["scores"][ends[1:]]
+        ends = _steps(judged, int(np.clip(wanted, MIN_STEPS, MAX_STEPS)))
+        counts = np.diff(judged[ends])
+        alpha = history["alpha"][ends[1:]]
+        scores = history["scores"][ends[1:]]
         rates = np.diff(history["errors"][ends]) / counts
         edges = self.x[ends]
         middles = (edges[:-1] + edges[1:]) / 2
-        off = np.abs(chance.sigmas(rates, counts, alpha, scores)) > chance.BAND_SIGMAS
-        off &= rates > alpha
+        beyond_chance = np.abs(chance.sigmas(rates, counts, alpha, scores)) > chance.BAND_SIGMAS
+        off = beyond_chance & (rates > alpha)
         traces = [
             *expectation(settings, edges, counts, alpha, scores),
             plots.dots("observed", middles, as_shown(settings, rates)),
@@ -48,19 +54,19 @@ class Timeline:
             ),
         ]
         note = "The band allows for the number of events at each point and for the size of the window."
-        if settings.task != "anomaly":
+        if settings.kind.needs_labels:
             note = "Of results as issued, at the time when their labels came."
         return self._plot(f"{measure(settings)} against target", note, traces, rate_axis(settings))
 
     def drift(self) -> Panel | None:
         if not self.snapshot.settings.drift:
             return None
-        evidence = np.minimum(self.history["evidence"], 10)
+        evidence = np.minimum(self.history["evidence"], MOST_EVIDENCE)
         evidence[evidence == 0] = np.nan  # a detector that is still learning its bins has none
         if self.incidents:  # a detector restarts at its alarm, so no sample catches the peak
             raised = np.array([alarm for _, alarm, _ in self.incidents])
             evidence[np.searchsorted(self.x, raised[raised > self.x[0]])] = 1
-        floor = np.floor(np.log10(np.nanmin([*evidence, 1e-3]))).clip(-30)
+        floor = np.floor(np.log10(np.clip(np.nanmin([*evidence, 1]), *EVIDENCE_FLOORS)))
         traces = [
             plots.line("evidence", self.x, evidence),
             plots.line("alarm threshold", self.axis["range"], [1, 1], plots.RED, "dash", hoverinfo="skip"),
@@ -92,22 +98,27 @@ class Timeline:
             traces.append(plots.line("cap", self.axis["range"], [trigger.max_rate_hz] * 2, plots.RED, "dash"))
         y = plots.axis("accepted, Hz" if timed else "accepted per event", type="log", dtick="D2", tickformat="~g")
         note = "Accepted by each path, and by all together. Dashed lines are targets and limits."
-        note += " Dotted paths are shadows." * any(path.shadow for path in trigger.paths.values())
+        if any(path.shadow for path in trigger.paths.values()):
+            note += " Dotted paths are shadows."
         return self._plot("Trigger rates", note, traces, y)
 
     def _plot(self, title: str, note: str, traces: list[Trace], y: dict[str, Any]) -> Panel:
-        frame = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
+        shape = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
         shapes: list[dict[str, Any]] = []
         for onset, alarm, end in self.incidents:
-            shapes.append(frame | {"x0": onset, "x1": end, "fillcolor": "rgba(208,59,59,0.08)"})
-            shapes.append(frame | {"type": "line", "x0": alarm, "x1": alarm, "line": {"color": plots.RED, "width": 1}})
+            shapes.append(shape | {"x0": onset, "x1": end, "fillcolor": "rgba(208,59,59,0.08)"})
+            shapes.append(shape | {"type": "line", "x0": alarm, "x1": alarm, "line": {"color": plots.RED, "width": 1}})
         return plots.plot(title, note, traces, self.axis, y, shapes=shapes)
 
     def _incidents(self) -> list[list[float]]:
         """Onset, alarm and end on the axis, of those incidents that the history reaches."""
         events = self.history["events"]
-        spans = [(i.onset, i.position, np.inf if i.ended is None else i.ended) for i in self.snapshot.incidents]
-        return [np.interp(span, events, self.x).tolist() for span in spans if span[2] >= events[0]]
+        placed = []
+        for incident in self.snapshot.incidents:
+            end = np.inf if incident.ended is None else incident.ended
+            if end >= events[0]:
+                placed.append(np.interp([incident.onset, incident.position, end], events, self.x).tolist())
+        return placed
 
 
 def p_values(snapshot: Snapshot, counts: np.ndarray, which: str) -> Panel:
@@ -117,7 +128,7 @@ def p_values(snapshot: Snapshot, counts: np.ndarray, which: str) -> Panel:
         plots.bars((edges[:-1] + edges[1:]) / 2, counts * P_VALUE_BINS / max(total, 1), width=0.92 / P_VALUE_BINS)
     ]
     traces.append(plots.target("uniform", [0, 1], [1, 1], showlegend=False))
-    of = "events" if snapshot.settings.task == "anomaly" else "true labels"
+    of = "true labels" if snapshot.settings.kind.needs_labels else "events"
     note = f"Of {which} {total:,} {of}. Flat is healthy, and a peak on the left is an excess."
     return plots.plot("P-values", note, traces if total else [], plots.axis("p-value", range=[0, 1]), "density")
 
@@ -129,7 +140,8 @@ def sizes(snapshot: Snapshot) -> Panel | None:
         return None
     edges, counts = histogram.edges, histogram.counts.copy()
     if snapshot.set_sizes:
-        title, x, note = "Set sizes", "classes in the set", f"{snapshot.empty:,} sets were empty."
+        title, x = "Set sizes", "classes in the set"
+        note = f"{snapshot.empty:,} sets were empty."
         highs = np.minimum(edges, len(snapshot.settings.classes))
         lows = np.r_[0, edges[:-1] + 1]
     else:
@@ -150,20 +162,21 @@ def expectation(settings: Settings, edges: np.ndarray, judged: np.ndarray, alpha
     if not len(judged):
         return []
     low, high = as_shown(settings, chance.band(judged, alpha, scores)).repeat(2, axis=1)
-    x, level = edges.repeat(2)[1:-1], as_shown(settings, np.broadcast_to(alpha, judged.shape)).repeat(2)
+    x = edges.repeat(2)[1:-1]
+    level = as_shown(settings, np.broadcast_to(alpha, judged.shape)).repeat(2)
     return [plots.area(EXPECTED, x, low, high), plots.target("target", x, level)]
 
 
 def as_shown(settings: Settings, error_rates: np.ndarray) -> np.ndarray:
-    return error_rates if settings.task == "anomaly" else 1 - error_rates
+    return 1 - error_rates if settings.kind.needs_labels else error_rates
 
 
 def measure(settings: Settings) -> str:
-    return "Flag rate" if settings.task == "anomaly" else "Coverage"
+    return settings.kind.measure.capitalize()
 
 
 def rate_axis(settings: Settings) -> dict[str, Any]:
-    return plots.share_axis(measure(settings).lower(), rangemode="tozero" if settings.task == "anomaly" else "normal")
+    return plots.share_axis(settings.kind.measure, rangemode="normal" if settings.kind.needs_labels else "tozero")
 
 
 def _steps(counts: np.ndarray, steps: int) -> np.ndarray:

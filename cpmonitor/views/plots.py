@@ -12,7 +12,11 @@ import numpy as np
 Panel = dict[str, Any]
 Trace = dict[str, Any]
 
-BLUE, ORANGE, RED, GREY, INK = "#2563b8", "#e08a1e", "#d03b3b", "#8a94a3", "#1c2430"
+BLUE = "#2563b8"
+ORANGE = "#e08a1e"
+RED = "#d03b3b"
+GREY = "#8a94a3"
+INK = "#1c2430"
 PALETTE = (BLUE, ORANGE, "#199e76", "#8e5bc6", "#d6589c", "#2aa7c9", "#8c6d3f", "#7a9a1e")
 BLUES = [[0, "#f3f7fd"], [0.5, "#79a7e0"], [1, "#143d78"]]
 BAND = "rgba(25,158,118,0.16)"

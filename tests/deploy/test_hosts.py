@@ -12,7 +12,7 @@ from daemons import COMMAND, Daemon
 from programs import require
 
 from cpmonitor import Client
-from cpmonitor.formats.config.keys import write_pair
+from cpmonitor.formats.config.key_files import write_pair
 from cpmonitor.formats.config.loader import load_config
 from cpmonitor.formats.config.sections import host_and_port
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError
-from cpmonitor.formats.files.reader import column_names, read_ahead, read_events, read_table
+from cpmonitor.formats.files.events import column_names, read_ahead, read_events, read_table
 
 ANOMALY = Settings(task="anomaly", columns={"score": "vae loss"})
 COLUMNS = {"ID": np.arange(2500), "VAE_loss": np.arange(2500) / 8 + 0.0625, "other": np.ones(2500)}

@@ -13,7 +13,7 @@ from daemons import COMMAND, Daemon, eventually, free_address
 from typer.testing import CliRunner
 
 from cpmonitor.cli.main import app
-from cpmonitor.formats.config.keys import write_pair
+from cpmonitor.formats.config.key_files import write_pair
 from cpmonitor.formats.wire import codecs
 from cpmonitor.formats.wire.base import as_list
 from cpmonitor.monitor import Monitor

@@ -12,7 +12,7 @@ from daemons import COMMAND
 from engines import engine
 
 from cpmonitor.views.report import outcomes
-from cpmonitor.views.report.report import Report
+from cpmonitor.views.report.builder import Report
 
 N = 20_000
 
@@ -50,7 +50,7 @@ def reported(keys, columns):
     """The report's panels by title, and its monitor's decisions."""
     report, decided = Report(engine(**keys)), []
     for events in report.cut(iter([pa.record_batch(columns)])):
-        decided.append(report.monitor.decide(events, observer=report.observe))
+        decided.append(report.engine.decide(events, observer=report.observe))
         report.add(events, decided[-1])
     data = re.search(rb'<script id="data".*?>(.*?)</script>', report.html("m", "events"))[1]
     panels = {panel["title"]: panel for panel in json.loads(data)["view"]["panels"]}
@@ -88,7 +88,7 @@ def test_efficiency_and_calibration_are_those_of_the_decisions(jets_report):
 
 def test_a_thinned_sample_stays_bounded_and_gives_the_same_curve(jets_report, monkeypatch):
     monkeypatch.setattr(outcomes, "SAMPLE_ROWS", 6000)
-    sample = outcomes.Sample(1)
+    sample = outcomes.ThinnedRows(1)
     for _ in range(50):
         sample.add(np.zeros((2000, 1)))
     assert len(sample.rows) <= 6000 and len(sample.rows) / sample.share == pytest.approx(10**5, rel=5 / 3000**0.5)

@@ -76,7 +76,8 @@ def started(monitors: dict[str, dict[str, Any]], port: int | None) -> Iterator[C
         path.write_text(yaml.safe_dump(sections, sort_keys=False))
         config = load_config(path)
         alarms = stack.enter_context(stack.enter_context(zmq.Context()).socket(zmq.PULL))
-        command = [sys.executable, "-P", "-c", f"from cpmonitor.cli.demo.tether import run; run({str(path)!r})"]
+        script = f"from cpmonitor.cli.demo.tether import run_tethered; run_tethered({str(path)!r})"
+        command = [sys.executable, "-P", "-c", script]
         with log.open("wb") as sink:  # in a session of its own, Ctrl-C cannot stop it in the middle of a request
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sink, stderr=sink, start_new_session=True)
         stack.enter_context(process)

@@ -11,7 +11,9 @@ RATE_HZ = 100_000
 BATCH = 20_000
 MASS_EDGES = (70, 100, 150, 250)
 SIGNAL_SHARE, SIGNAL_SIGMAS = 2e-4, 3.5
-HOT_PHI, HOT_SHARE, HOT_SIGMAS = (1.0, 1.1), 0.3, 8
+HOT_PHI = (1.0, 1.1)
+HOT_SHARE = 0.3
+HOT_SIGMAS = 8
 
 FILLING = Phase(0, "filling", "The windows fill, and the partition grows from one leaf.")
 DRIFT = Phase(20, "pile-up drifts", "Pile-up falls, and every score with it. Nothing is wrong.")

@@ -39,7 +39,9 @@ class Stop:
 def play(data: str, seconds: float, keep_running: bool, port: int | None, seed: int) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a narrow locale lacks the bars' characters
-    console, screen, stop = Console(highlight=False, markup=False), Screen(load_story(data, seed)), Stop()
+    console = Console(highlight=False, markup=False)
+    screen = Screen(load_story(data, seed))
+    stop = Stop()
     with started(screen.story.monitors, port) as child:
         console.print(f"cpmonitor demo: {screen.story.title}", style="bold")
         console.print("Starting the daemon. The first run compiles, which takes about a minute.", style="dim")

@@ -10,11 +10,14 @@ from rich.text import Text
 from cpmonitor.cli.demo.story import STEPS, Phase, Story
 from cpmonitor.cli.demo.tally import Tally
 from cpmonitor.engine.reporting.verdict import percent
+from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS
 
 BAR_WIDTH = 18
+FULL_BAR = 4  # times alpha, for a flag rate
+ON_TARGET = 1.5  # an error rate within this factor of alpha is green
 MAX_INCIDENTS = 5
 LEVEL_STYLES = {"ok": "green", "waiting": "dim", "warning": "yellow", "alarm": "red"}
-MERITS = {"anomaly": "Signal flagged", "classification": "Mean set size", "regression": "Mean interval width"}
+MERITS = {FLAGS: "Signal flagged", SETS: "Mean set size", INTERVALS: "Mean interval width"}
 
 
 class Screen:
@@ -47,20 +50,21 @@ class Screen:
         return Group(heading, self._table(), self._trigger(), *incidents, *moral)
 
     def _table(self) -> Table:
-        task, alpha = self.story.main["task"], self.story.main["alpha"]
+        alpha = self.story.main["alpha"]
+        flags = self.story.emits == FLAGS
         tallies = list(self.tallies.values())
         table = Table(box=None, pad_edge=False, padding=(0, 1))
-        measure = f"False flags, aim {percent(alpha)}" if task == "anomaly" else f"Coverage, aim {percent(1 - alpha)}"
+        measure = f"False flags, aim {percent(alpha)}" if flags else f"Coverage, aim {percent(1 - alpha)}"
         table.add_column(measure, min_width=21, no_wrap=True)
         for name in self.tallies:
             table.add_column(name, width=BAR_WIDTH + 8, no_wrap=True)
         for row, name in enumerate(self.story.bins):
-            table.add_row(f"  {name}", *(_rate_bar(tally.rates[row], alpha, task == "anomaly") for tally in tallies))
+            table.add_row(f"  {name}", *(_rate_bar(tally.rates[row], alpha, flags) for tally in tallies))
         if tallies[0].phases:
-            table.add_row(Text(MERITS[task], "bold"))
+            table.add_row(Text(MERITS[self.story.emits], "bold"))
         for phase in tallies[0].phases:
             merits = (tally.merits[phase] or 0.0 for tally in tallies)
-            table.add_row(f"  {phase.name}", *(_bar(m, m) if task == "anomaly" else f"{m:6.2f}" for m in merits))
+            table.add_row(f"  {phase.name}", *(_bar(m, m) if flags else f"{m:6.2f}" for m in merits))
         table.add_row(Text("Drift incidents", "bold"), *(f"{n:6}" for n in self._incident_counts.values()))
         verdicts = [self.status[name]["verdict"] for name in self.tallies if self.status]
         table.add_row(Text("Verdict", "bold"), *(Text(v["headline"], LEVEL_STYLES[v["level"]]) for v in verdicts))
@@ -70,7 +74,7 @@ class Screen:
         trigger = self.status.get(self._main, {}).get("trigger")
         if not trigger or not trigger["elapsed_s"]:
             return Text()
-        in_hertz = self.story.main["task"] == "anomaly"
+        in_hertz = self.story.emits == FLAGS
         accepts = (
             f"{name} {path['accepted'] / trigger['elapsed_s']:.0f} Hz" if in_hertz else f"{name} {path['accepted']:,}"
             for name, path in trigger["paths"].items()
@@ -79,12 +83,16 @@ class Screen:
 
 
 def _rate_bar(rate: float | None, alpha: float, flags: bool) -> Text:
-    """Green where the error rate is within a factor 1.5 of alpha. A flag rate's bar is full at 4 alpha."""
+    """`rate` is a flag rate, or else a coverage."""
     if rate is None:
         return Text("     -", "dim")
     over_alpha = (rate if flags else 1 - rate) / alpha
-    style = "red" if over_alpha > 1.5 else "yellow" if over_alpha < 1 / 1.5 else "green"
-    return _bar(rate, over_alpha / 4 if flags else rate, style, digits=2 if flags else 0)
+    style = "green"
+    if over_alpha > ON_TARGET:
+        style = "red"
+    elif over_alpha < 1 / ON_TARGET:
+        style = "yellow"
+    return _bar(rate, over_alpha / FULL_BAR if flags else rate, style, digits=2 if flags else 0)
 
 
 def _bar(share: float, length: float, style: str = "blue", digits: int = 0) -> Text:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.engine.tasks.kinds import TASK_KINDS
+
 STEPS = 150  # in a story; its stream goes on for ever
 
 
@@ -39,6 +41,10 @@ class Story:
     @property
     def main(self) -> dict[str, Any]:
         return next(iter(self.monitors.values()))
+
+    @property
+    def emits(self) -> int:
+        return TASK_KINDS[self.main["task"]].emits
 
 
 def timeline(*phases: Phase) -> Iterator[tuple[int, Phase]]:

@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import sys
 import threading
 from pathlib import Path
 
-from cpmonitor.cli.main import main
+from cpmonitor.cli.run import run
+from cpmonitor.cli.terminal import exit_on_user_error
 
 
 def _follow_the_demo(config: Path) -> None:
@@ -15,8 +15,8 @@ def _follow_the_demo(config: Path) -> None:
     os._exit(1)
 
 
-def run(config: str) -> None:
+def run_tethered(config: str) -> None:
     """Only for a config in a folder that the demo made."""
     threading.Thread(target=_follow_the_demo, args=(Path(config),), daemon=True).start()
-    sys.argv = ["cpmonitor", "run", config]
-    main()
+    with exit_on_user_error():
+        run(Path(config))

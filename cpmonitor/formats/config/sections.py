@@ -95,6 +95,11 @@ class Endpoint(Section, frozen=True, kw_only=True):
     def address(self) -> str:
         return self.bind or self.connect or ""
 
+    @property
+    def is_client(self) -> bool:
+        """In connecting, or in CURVE's handshake."""
+        return bool(self.connect or (self.curve and self.curve.server_key))
+
 
 class Input(Endpoint, frozen=True, kw_only=True):
     socket: Literal["pull", "sub", "router"]
@@ -192,7 +197,7 @@ class Config(Section, frozen=True, kw_only=True):
             pull, router, pub = (f"tcp://127.0.0.1:{port}" for port in (5555, 5556, 5557))
             force_setattr(self, "inputs", (Input(socket="pull", bind=pull), Input(socket="router", bind=router)))
             force_setattr(self, "outputs", self.outputs or (Output(socket="pub", bind=pub),))
-        if self.control and (self.control.connect or (self.control.curve and self.control.curve.server_key)):
+        if self.control and self.control.is_client:
             raise ValueError("control: this socket is a server; give bind, and under curve the keys to allow")
         for name in self.monitors:
             if not re.fullmatch(rf"\w[\w.-]{{0,{limits.MAX_TEXT_LENGTH // 4 - 1}}}", name):
@@ -231,7 +236,9 @@ class Config(Section, frozen=True, kw_only=True):
             changes = {key: str(folder / value) for key in keys if (value := getattr(section, key, None))}
             if isinstance(section, Endpoint):
                 if re.match(r"ipc://[^@]", section.address):
-                    changes["bind" if section.bind else "connect"] = f"ipc://{folder / section.address[6:]}"
+                    changes["bind" if section.bind else "connect"] = (
+                        f"ipc://{folder / section.address.removeprefix('ipc://')}"
+                    )
                 return replace(section, **changes, curve=section.curve and section.curve.resolved(folder))
             return replace(section, **changes)
 

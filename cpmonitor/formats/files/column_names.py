@@ -7,6 +7,8 @@ from difflib import get_close_matches
 
 from cpmonitor.errors import InputError
 
+_MOST_LISTED = 30
+
 
 def folded(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -43,4 +45,5 @@ def missing_column(name: str, names: Sequence[str], where: object) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in names[:30]) + (" ..." if len(names) > 30 else "")
+    text = ", ".join(f"{name!r:.40}" for name in names[:_MOST_LISTED])
+    return f"{text} ..." if len(names) > _MOST_LISTED else text

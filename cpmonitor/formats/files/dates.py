@@ -68,10 +68,12 @@ class Times:
         slashed = re.match(_SLASHED, day)
         if slashed and self._day_first is None and int(slashed[1]) != int(slashed[2]):
             self._day_first = self._find_order(text)
-        found = _date(day, self._day_first is not False or not slashed)
-        if found and clock and clock["zone"] and not clock["sign"] and clock["zone"].upper() not in ("Z", "UTC", "GMT"):
+        month_first = bool(slashed) and self._day_first is False
+        found = _date(day, day_first=not month_first)
+        zone = clock["zone"] if clock and not clock["sign"] else None  # an offset settles what a name leaves open
+        if found and zone and zone.upper() not in ("Z", "UTC", "GMT"):
             raise InputError(
-                f"{self._where}: the zone {clock['zone']!r} in {text!r} is ambiguous; write an offset, such as +01:00"
+                f"{self._where}: the zone {zone!r} in {text!r} is ambiguous; write an offset, such as +01:00"
             )
         try:
             return datetime.combine(found, _time(clock)).isoformat() if found else text

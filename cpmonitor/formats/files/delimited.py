@@ -47,7 +47,8 @@ class _Layout:
 
     @property
     def merit(self) -> tuple[int, bool, int, int]:
-        return self.known, 2 * len(self.misfits) <= len(self.rows), len(self.header), -len(self.misfits)
+        most_rows_fit = 2 * len(self.misfits) <= len(self.rows)
+        return self.known, most_rows_fit, len(self.header), -len(self.misfits)
 
 
 class Delimited(Source):
@@ -60,7 +61,8 @@ class Delimited(Source):
             raise InputError(f"{self.path} is empty; it needs a header row, then a row for each event")
         if re.search("[\udc80-\udcff]", "".join(layout.header)):
             raise InputError(f"{self.path}, line {layout.header_line} is not UTF-8; save the file as UTF-8")
-        if len(layout.misfits) > max(len(layout.rows) / 2, 1):
+        most_rows_misfit = len(layout.misfits) > max(len(layout.rows) / 2, 1)
+        if most_rows_misfit:
             raise InputError(
                 f"{self.path}: the header on line {layout.header_line} has {len(layout.header)} cells, but most rows "
                 f"do not, such as {layout.separator.join(layout.misfits[0])!r:.80}; give each column a name, and quote "

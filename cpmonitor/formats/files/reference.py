@@ -31,7 +31,7 @@ def reconfigure(engine: Engine, settings: Settings) -> list[str]:
 
 
 def _read(settings: Settings) -> ReferenceFile:
-    from cpmonitor.formats.files.reader import read_table
+    from cpmonitor.formats.files.events import read_table
 
     assert settings.reference is not None
     fingerprint = _fingerprint(settings.reference)  # first, so that a file which changes meanwhile is read once more

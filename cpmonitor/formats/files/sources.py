@@ -23,6 +23,8 @@ Choose = Callable[[Sequence[str]], dict[str, int]]
 
 BATCH_ROWS = 2**16
 BLOCK_BYTES = 2**20
+_SAMPLE_LINES = 1000  # of JSON Lines, for the names that an error may suggest
+_NO_UTF8_TEXT = (b"\xff\xfe", b"\xfe\xff", b"PK\3\4", b"PAR1", b"\x1f\x8b")  # how UTF-16, xlsx, Parquet and gzip begin
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 EXTENSIONS = {
     "csv": (".csv", ".tsv", ".txt"),
@@ -88,7 +90,7 @@ class Source:
 
     def _head(self) -> bytes:
         head = self._text().read(BLOCK_BYTES)
-        if b"\0" in head[:8] or head.startswith((b"\xff\xfe", b"\xfe\xff", b"PK\3\4", b"PAR1", b"\x1f\x8b")):
+        if b"\0" in head[:8] or head.startswith(_NO_UTF8_TEXT):
             raise InputError(f"{self.path} is not UTF-8 text; save it as UTF-8, or give it its format's extension")
         return head
 
@@ -108,7 +110,7 @@ class Parquet(Source):
             yield batch.select(theirs).rename_columns(list(chosen))
 
 
-class Arrow(Source):
+class ArrowIpc(Source):
     """The IPC file format, also known as Feather, or an IPC stream."""
 
     def _open(self, hints: Collection[str]) -> None:
@@ -172,7 +174,7 @@ class JsonLines(Source):
 
     def _open(self, hints: Collection[str]) -> None:
         lines = self._head().removeprefix(b"\xef\xbb\xbf").strip().splitlines()
-        self.names = list(dict.fromkeys(key for line in lines[:1000] for key in _record(line) or ()))
+        self.names = list(dict.fromkeys(key for line in lines[:_SAMPLE_LINES] for key in _record(line) or ()))
         if lines and (not self.names or lines[0].startswith(b"[")):
             raise InputError(f'{self.path} is not JSON Lines; write one object on each line, as in {{"score": 1.5}}')
 
@@ -187,7 +189,9 @@ class JsonLines(Source):
             yield pa.RecordBatch.from_arrays(columns, names=list(keys))
 
     def _blocks(self) -> Iterator[list[dict[str, Any]]]:
-        stream, rest, first_line = self._text(), b"", 1
+        stream = self._text()
+        rest = b""
+        first_line = 1
         while (block := stream.read(BLOCK_BYTES)) or rest:
             lines = (rest + block).splitlines(keepends=True)
             rest = lines.pop() if len(block) == BLOCK_BYTES else b""
@@ -220,7 +224,10 @@ def _record(line: bytes) -> dict[str, Any] | None:
 def _column(values: list[Any]) -> pa.Array:
     """One odd value among lists must not turn all of them into text."""
     column = as_arrow(values)
-    if pa.types.is_string(column.type) and 2 * sum(isinstance(v, list) for v in values) > len(column.drop_null()):
+    if not pa.types.is_string(column.type):
+        return column
+    mostly_lists = 2 * sum(isinstance(value, list) for value in values) > len(column.drop_null())
+    if mostly_lists:
         return pa.array([value if value is None else _floats(value) for value in values], pa.list_(pa.float64()))
     return column
 

@@ -22,6 +22,7 @@ from cpmonitor.formats.tables import as_arrow, as_text, common_schema, joined, r
 
 _LOT_ROWS = 2**18
 _LOT_BATCHES = 4096
+_MOST_CHUNKS = 64  # more are joined before writing, since each has a fixed cost
 
 
 @contextmanager
@@ -116,7 +117,7 @@ class _Encoder:
     def _put(self, batches: list[pa.RecordBatch]) -> None:
         if batches:
             table = joined(batches, self._schema)
-            self._sink.write_table(table.combine_chunks() if len(batches) > 64 else table)
+            self._sink.write_table(table.combine_chunks() if len(batches) > _MOST_CHUNKS else table)
 
     def _rewrite(self, schema: pa.Schema) -> None:
         self._sink.close()

@@ -33,11 +33,11 @@ _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 class Arrow(Codec):
     name = "arrow"
 
-    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
+    def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
         table = to_arrow(decisions)
-        if len(batch.sizes) == 1:
+        if len(messages.sizes) == 1:
             return [bytes(_stream(table))]
-        return [bytes(_stream(table[start:end])) for start, end in pairwise(batch.shares(decisions))]
+        return [bytes(_stream(table[start:end])) for start, end in pairwise(messages.shares(decisions))]
 
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:
         return bytes(_stream(pa.record_batch({name: as_arrow(values) for name, values in columns.items()})))

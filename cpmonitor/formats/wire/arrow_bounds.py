@@ -13,10 +13,16 @@ from cpmonitor import limits
 from cpmonitor.errors import InputError
 from cpmonitor.formats.wire.base import Payload, too_large
 
-_SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
-_TIMESTAMP, _UNION = 10, 14
+# The kinds of a message's header, and of a field's type.
+_SCHEMA = 1
+_DICTIONARY = 2
+_RECORD_BATCH = 3
+_TIMESTAMP = 10
+_UNION = 14
+
 _MAX_PARTS = 4096
 _MAX_SCHEMA_BYTES = 2 << 20
+_ENTRY_BYTES = 32  # charged for each field and each pair of metadata, so that empty ones are not free
 
 _byte = struct.Struct("<B").unpack_from
 _short = struct.Struct("<H").unpack_from
@@ -36,7 +42,9 @@ def cost(payload: Payload) -> int:
 
 
 def _stream_cost(payload: Payload) -> int:
-    at = total = dictionaries = 0
+    at = 0
+    total = 0
+    dictionaries = 0
     for _ in range(_MAX_PARTS):
         if at == len(payload):
             return total
@@ -63,7 +71,9 @@ def _stream_cost(payload: Payload) -> int:
 def _part(data: bytes) -> tuple[int, int, int, list[int]]:
     """One part's kind, the size of its body, the bytes that it states, and where its compressed buffers start."""
     message = _Table(data, 0)
-    kind, header, body_size = message.number(1, _byte), message.table(2), message.number(3, _long)
+    kind = message.number(1, _byte)
+    header = message.table(2)
+    body_size = message.number(3, _long)
     if header is None or body_size < 0:
         raise struct.error
     if kind == _SCHEMA and header.number(0, _short):
@@ -74,7 +84,9 @@ def _part(data: bytes) -> tuple[int, int, int, list[int]]:
     batch = header.table(1) if kind == _DICTIONARY else header
     if batch is None or kind not in (_DICTIONARY, _RECORD_BATCH):
         raise struct.error
-    rows, nodes, buffers = batch.number(0, _long), batch.structs(1, "<qq"), batch.structs(2, "<qq")
+    rows = batch.number(0, _long)
+    nodes = batch.structs(1, "<qq")
+    buffers = batch.structs(2, "<qq")
     if rows < 0 or any(min(pair) < 0 for pair in (*nodes, *buffers)):
         raise struct.error
     if rows > limits.MAX_MESSAGE_ROWS:
@@ -82,7 +94,8 @@ def _part(data: bytes) -> tuple[int, int, int, list[int]]:
     if any(not 0 <= views <= len(buffers) for (views,) in batch.structs(4, "<q")):
         raise struct.error
     stated = max(sum(length for length, _ in nodes), sum(length for _, length in buffers))
-    return kind, body_size, stated, [start for start, length in buffers if length and batch.table(3)]
+    compression = batch.table(3)
+    return kind, body_size, stated, [start for start, length in buffers if length and compression]
 
 
 def _check_texts(message: "_Table", schema: "_Table | None") -> None:
@@ -91,7 +104,7 @@ def _check_texts(message: "_Table", schema: "_Table | None") -> None:
 
     def spend(amount: int) -> None:
         nonlocal left
-        left -= amount + 32
+        left -= amount + _ENTRY_BYTES
         if left < 0:
             raise InputError(f"the Arrow schema holds over {_MAX_SCHEMA_BYTES:,} bytes of names and metadata")
 

@@ -46,11 +46,12 @@ class Codec(ABC):
     max_bytes: ClassVar[int] = limits.MAX_MESSAGE_BYTES
 
     def decode(self, payloads: Iterable[Payload]) -> Iterator[MergedMessages]:
-        """Batches that cover every payload once, in order. This never raises for what a payload holds."""
+        """Merged messages that cover every payload once, in order. This never raises for what a payload holds."""
         read, max_bytes = self._read, self.max_bytes
         parts: list[Any] = []
         sizes: list[int] = []
-        first = total = 0
+        first = 0
+        total = 0
         layout = None
         for payload in payloads:
             error = None
@@ -62,9 +63,13 @@ class Codec(ABC):
                     raise too_large(rows, limits.MAX_MESSAGE_ROWS, "rows")
             except InputError as refused:
                 error = str(refused)
-            if parts and (error or total + rows > MERGED_ROWS or its_layout != layout):
+            may_merge = not error and total + rows <= MERGED_ROWS and its_layout == layout
+            if parts and not may_merge:
                 yield MergedMessages(first, sizes, parts, self._merge(parts))
-                first, parts, sizes, total = first + len(parts), [], [], 0
+                first += len(parts)
+                parts = []
+                sizes = []
+                total = 0
             if error:
                 yield MergedMessages(first, [0], [], None, error)
                 first += 1
@@ -84,8 +89,8 @@ class Codec(ABC):
         return self._encode(decisions)
 
     @abstractmethod
-    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
-        """One payload for each message of the batch, with its share of the decisions."""
+    def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
+        """One payload for each of the messages, with its share of the decisions."""
 
     @abstractmethod
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:

@@ -22,7 +22,7 @@ _CONTAINERS = frozenset((dict, list))
 _TOO_DEEP = f"the message nests more than {limits.MAX_NESTING} deep; send flat objects"
 
 
-class Rows(Mapping[str, list[Any]]):
+class ObjectColumns(Mapping[str, list[Any]]):
     """Objects seen as columns. A column is built only if the engine asks for it."""
 
     __slots__ = ("_rows", "column_names", "num_rows")
@@ -52,15 +52,13 @@ class Objects(Codec):
     _loads: Callable[..., Any]
     _dumps: Callable[..., bytes]
 
-    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
+    def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
         rows = _rows_of(decisions)
-        if len(rows) == len(batch.parts) and list not in map(type, batch.parts):
+        one_event_each = len(rows) == len(messages.parts) and list not in map(type, messages.parts)
+        if one_event_each:
             return list(map(self._write, rows))
-        shares = (rows[start:end] for start, end in pairwise(batch.shares(decisions)))
-        return [
-            self._write(share if type(part) is list else share[0] if share else {})
-            for part, share in zip(batch.parts, shares, strict=True)
-        ]
+        shares = (rows[start:end] for start, end in pairwise(messages.shares(decisions)))
+        return [self._write(_shaped_as(part, share)) for part, share in zip(messages.parts, shares, strict=True)]
 
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:
         return self._write(as_rows(columns))
@@ -78,15 +76,17 @@ class Objects(Codec):
         if type(part) not in _CONTAINERS:
             raise InputError(f"the message holds one {type(part).__name__}; send an object, or an array of objects")
         rows = 1 if type(part) is dict else len(part)
-        if len(payload) > limits.MAX_NESTING and rows <= limits.MAX_MESSAGE_ROWS and _too_deep(part):
+        # Each level takes a byte or more, and a message with too many rows is refused without a walk through them.
+        worth_a_look = len(payload) > limits.MAX_NESTING and rows <= limits.MAX_MESSAGE_ROWS
+        if worth_a_look and _too_deep(part):
             raise InputError(_TOO_DEEP)
         return part, rows, None
 
-    def _merge(self, parts: list[Any]) -> Rows:
+    def _merge(self, parts: list[Any]) -> ObjectColumns:
         if list not in map(type, parts):
-            return Rows(parts)
+            return ObjectColumns(parts)
         rows = (row for part in parts for row in (part if type(part) is list else (part,)))
-        return Rows([row if type(row) is dict else {} for row in rows])
+        return ObjectColumns([row if type(row) is dict else {} for row in rows])
 
     def _encode(self, decisions: Decisions) -> bytes:
         return self._write(_rows_of(decisions))
@@ -126,6 +126,13 @@ class MessagePack(Objects):
     # As text, because an extension's own spelling holds its address, and a replay would differ.
     _loads = msgspec.msgpack.Decoder(ext_hook=lambda code, data: f"ext{code}:{data.hex()}").decode
     _dumps = staticmethod(dump_msgpack)
+
+
+def _shaped_as(message: Any, decisions: list[Any]) -> Any:
+    """An array answers an array, and an object an object. A late label gets an empty one."""
+    if type(message) is list:
+        return decisions
+    return decisions[0] if decisions else {}
 
 
 def _too_deep(part: Any) -> bool:

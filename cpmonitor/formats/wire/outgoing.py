@@ -8,7 +8,8 @@ import numpy as np
 from cpmonitor.engine.ingest.coerce import Table
 from cpmonitor.formats.wire.base import Codec
 
-PAYLOAD_ROWS, PAYLOAD_BYTES = 8192, 1 << 20
+PAYLOAD_ROWS = 8192
+PAYLOAD_BYTES = 1 << 20
 
 
 def plain_columns(events: Any) -> tuple[dict[str, Any], int]:

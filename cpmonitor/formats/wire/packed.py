@@ -2,7 +2,7 @@
 
 Text is `char[n]`: UTF-8, filled with zero bytes. In a decision, `status` is 0 (ok), 1 (warming) or 2 (invalid), and
 `set` has one byte for each class. Where no fields are listed for decisions, they are the output columns in order, with
-the types of `_DECISION_TYPES` and else float64, so that the struct depends on the config and never on the data. What is
+their types in `OUTPUTS` and else float64, so that the struct depends on the config and never on the data. What is
 no number is NaN in a float field, and has all bits set in an integer field. Only an id is hashed instead, so that
 distinct ids stay distinct.
 """
@@ -37,10 +37,10 @@ class Packed(Codec):
         self._struct = struct_type(fields)
         self._reply_struct = struct_type(reply_fields)
 
-    def replies(self, batch: MergedMessages, decisions: Decisions) -> list[bytes]:
+    def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
         struct = self._reply_struct if self._reply_struct.names else self._default_struct(decisions)
         structs = _pack(decisions.columns, struct, len(decisions))
-        return [structs[start:end].tobytes() for start, end in pairwise(batch.shares(decisions))]
+        return [structs[start:end].tobytes() for start, end in pairwise(messages.shares(decisions))]
 
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:
         for name in self._fields:
@@ -50,7 +50,8 @@ class Packed(Codec):
         for name, spelling in self._fields.items():
             if structs[name].dtype.kind in "iuS":  # a float field may round, but a changed id is another event's
                 for given, kept in zip(as_list(columns[name]), _column(structs[name]).tolist(), strict=True):
-                    if given != kept and ("" if given is None else text_of(given)) != text_of(kept):
+                    is_intact = given == kept or ("" if given is None else text_of(given)) == text_of(kept)
+                    if not is_intact:
                         raise InputError(f"column {name!r} holds {given!r:.80}, which does not fit a {spelling} field")
         return structs.tobytes()
 
@@ -122,9 +123,11 @@ def _pack(columns: Mapping[str, Any], struct: np.dtype, count: int) -> np.ndarra
             field = structs[name]
             values: Any = columns.get(name)
             numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.shape == field.shape
-            if numeric and field.dtype.kind != "S" and (values.dtype.kind != "f" or field.dtype.kind == "f"):
+            may_not_fit = numeric and values.dtype.kind == "f" and field.dtype.kind != "f"  # NaN has no integer
+            is_integer_id = name == "id" and field.dtype.kind in "iu" and field.ndim == 1
+            if numeric and field.dtype.kind != "S" and not may_not_fit:
                 field[...] = values
-            elif name == "id" and values is not None and field.dtype.kind in "iu" and field.ndim == 1:
+            elif is_integer_id and values is not None:
                 field[...] = np.array([_id_bits(each) for each in as_list(values)], np.uint64)
             else:
                 _fill(field, [None] * count if values is None else as_list(values))

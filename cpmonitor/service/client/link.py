@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cpmonitor.formats.wire import envelope
+from cpmonitor.service.network.transport import MAX_REQUESTS
 
-MAX_REQUESTS = 64  # this and the next two: in flight
-MAX_ROWS = 1 << 16
+MAX_ROWS = 1 << 16  # this and the next: in flight
 MAX_BYTES = 4 << 20
 
 _FIRST_RETRY_S = 0.25

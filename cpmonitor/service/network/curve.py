@@ -10,7 +10,7 @@ from typing import Any
 import zmq
 
 from cpmonitor.errors import ConfigError
-from cpmonitor.formats.config.keys import read_pair, read_public
+from cpmonitor.formats.config.key_files import read_pair, read_public
 from cpmonitor.formats.config.sections import Curve
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import zmq
 
 from cpmonitor.errors import ConfigError
-from cpmonitor.formats.config import keys
-from cpmonitor.service.client.link import MAX_REQUESTS
+from cpmonitor.formats.config import key_files
 from cpmonitor.service.network.connections import TEND_S, Connections
+from cpmonitor.service.network.transport import MAX_REQUESTS
 
 
 class Keys(NamedTuple):
@@ -24,7 +24,7 @@ def read_keys(secret_key: str | Path | None, server_key: str | Path | None) -> K
     if (secret_key is None) != (server_key is None):
         raise ConfigError("CURVE needs both keys: your own secret key file, and the daemon's public one")
     if secret_key and server_key:
-        return Keys(*keys.read_pair(secret_key), keys.read_public(server_key))
+        return Keys(*key_files.read_pair(secret_key), key_files.read_public(server_key))
     return None
 
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 Frames = list[Any]  # bytes, or any other buffer
 
+MAX_REQUESTS = 64  # that a client has in flight
 QUEUED_MESSAGES = 512  # for each peer of an outlet, so a message should hold at most this part of `queue_bytes`
 PUSHED_MESSAGES = QUEUED_MESSAGES // 8  # for each peer of a push socket; the rest waits in the daemon, which stores it
 

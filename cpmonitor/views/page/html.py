@@ -16,7 +16,7 @@ import msgspec
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict
 from cpmonitor.views.plots import Panel
-from cpmonitor.views.tables import tiles
+from cpmonitor.views.readouts import tiles
 
 _HERE = Path(__file__).parent
 

@@ -13,12 +13,13 @@ import numpy as np
 
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict, judge
-from cpmonitor.views import panels, tables
+from cpmonitor.views import panels, readouts
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
 
 HISTORY_S = 6 * 3600
 RECENT_S = 60
+STALE_S = 5  # without an `observe`; older figures must never pass for live ones
 
 
 class StatusPage:
@@ -35,8 +36,10 @@ class StatusPage:
         clock: Callable[[], float] = time.monotonic,
         losses: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
+        self._read = snapshots
+        self._warnings = warnings
+        self._clock = clock
         self._losses = losses
-        self._read, self._warnings, self._clock = snapshots, warnings, clock
         self._now = clock()
         self._snapshots: Mapping[str, Snapshot] = {}
         self._histories: dict[str, History] = {}
@@ -55,7 +58,7 @@ class StatusPage:
             return "text/html; charset=utf-8", self._html
         if not (path.startswith("/status/") and path.endswith(".json")):
             return None
-        if not self._snapshots or self._clock() - self._now > 5:  # stale figures must never pass for live ones
+        if not self._snapshots or self._clock() - self._now > STALE_S:
             self.observe()
         asked = unquote(path.removeprefix("/status/").removesuffix(".json"))
         name = asked if asked in self._snapshots else next(iter(self._snapshots), None)
@@ -79,8 +82,7 @@ class StatusPage:
 
     def _view(self, name: str, verdict: Verdict) -> dict[str, Any]:
         snapshot, history = self._snapshots[name], self._histories[name]
-        span_s = self._now - history.points[0]["x"]
-        unit, unit_s = ("seconds", 1) if span_s < 300 else ("minutes", 60) if span_s < 3 * 3600 else ("hours", 3600)
+        unit, unit_s = _time_unit(self._now - history.points[0]["x"])
         timeline = panels.Timeline(snapshot, history, f"{unit} from now", lambda x: (x - self._now) / unit_s)
         bins = np.ceil(snapshot.diagnostics.p_values * panels.P_VALUE_BINS).clip(1, panels.P_VALUE_BINS).astype(int) - 1
         shown = [
@@ -89,6 +91,15 @@ class StatusPage:
             timeline.trigger_rates(),
             timeline.drift(),
             panels.p_values(snapshot, np.bincount(bins, minlength=panels.P_VALUE_BINS), "the newest"),
-            *tables.details(snapshot),
+            *readouts.details(snapshot),
         ]
         return html.monitor_view(name, snapshot, verdict, shown)
+
+
+def _time_unit(span_s: float) -> tuple[str, int]:
+    """For an axis that spans so long: the unit's name, and its seconds."""
+    if span_s < 5 * 60:
+        return "seconds", 1
+    if span_s < 3 * 3600:
+        return "minutes", 60
+    return "hours", 3600

@@ -12,30 +12,32 @@ from cpmonitor.engine.tasks.kinds import FLAGS, SETS
 
 SAMPLE_ROWS = 200_000
 MAX_CLASSES = 1024
-LEVELS = 10 ** (np.arange(-80, 1) / 10)
+LEVELS = 10 ** (np.arange(-80, 1) / 10)  # from 1e-8 to 1, ten to a decade
 
 _ROUNDING = 1e-7  # a p-value waits for its label in single precision
 
 
-class Sample:
+class ThinnedRows:
     """Each row added is kept with the same probability, `share`, which halves whenever there are too many."""
 
     def __init__(self, width: int) -> None:
-        self.rows, self.share = np.empty((0, width)), 1.0
+        self.rows = np.empty((0, width))
+        self.share = 1.0
         self._draws = np.random.default_rng(0)
 
     def add(self, rows: np.ndarray) -> None:
         self.rows = np.concatenate([self.rows, rows[self._draws.random(len(rows)) < self.share]])
         while len(self.rows) > SAMPLE_ROWS:
-            self.rows, self.share = self.rows[self._draws.random(len(self.rows)) < 0.5], self.share / 2
+            self.rows = self.rows[self._draws.random(len(self.rows)) < 0.5]
+            self.share /= 2
 
 
 class Outcomes:
     """Of one monitor's decisions with status ok."""
 
     def __init__(self, settings: Settings, features: int) -> None:
-        self.judged = Sample(features)  # for anomalies: all but labelled signal
-        self.errors = Sample(features)
+        self.judged = ThinnedRows(features)  # for anomalies: all but labelled signal
+        self.errors = ThinnedRows(features)
         self.signal = np.zeros(len(LEVELS), np.int64)  # by the least level at which each would be flagged
         classes = min(len(settings.classes), MAX_CLASSES)
         self.together = np.zeros((classes, classes))  # sets that hold both classes

@@ -10,15 +10,18 @@ import numpy as np
 
 from cpmonitor.conformal.partition.partition import codes_of
 from cpmonitor.engine.engine import Engine
-from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Group, Snapshot
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError
 from cpmonitor.views import plots
 from cpmonitor.views.plots import Panel, Trace
 
 MAX_TABLE_ROWS = 500_000
+_TREND_BINS = 65  # that the table has along one feature of a smooth trend, at most
+_TREND_ROWS = 2**14  # and along all features together
 
 
-class Bins(NamedTuple):
+class FeatureBins(NamedTuple):
     """Of one feature."""
 
     feature: str
@@ -31,16 +34,17 @@ class Bins(NamedTuple):
 def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Panel | None:
     """`sample` has a column for each of the first features. None where there is nothing to draw, or far too much."""
     settings = snapshot.settings
-    boxes = sum(min(65 ** len(settings.features), 2**14) if g.trend else len(g.leaves) ** 2 for g in snapshot.groups)
-    if not settings.partition or not 0 < boxes * settings.class_windows * (1 + len(settings.paths)) <= MAX_TABLE_ROWS:
+    table_rows = sum(_table_rows(settings, group) for group in snapshot.groups)
+    if not settings.partition or not 0 < table_rows <= MAX_TABLE_ROWS:
         return None
     try:
         table = engine.thresholds()
     except InputError:
         return None
-    group, lane = max(((g, lane) for g in snapshot.groups for lane in g.windows), key=lambda pair: pair[1].size)
+    windows = [(group, window) for group in snapshot.groups for window in group.windows]
+    group, window = max(windows, key=lambda pair: pair[1].size)
     keys = zip(table["group"], table["class"], table["path"], strict=True)
-    rows = [row for row, key in enumerate(keys) if key == (group.name, lane.name, "")]
+    rows = [row for row, key in enumerate(keys) if key == (group.name, window.name, "")]
     axes = [_bins(table, rows, name, sample[:, i : i + 1].ravel()) for i, name in enumerate(settings.features)]
     shown = [bins for bins in sorted(axes, key=lambda bins: -len(bins.drawn))[:2] if len(bins.drawn) > 1]
     if not shown:
@@ -54,7 +58,8 @@ def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Pan
     x = np.arange(len(cells))
     if len(shown) == 2:
         traces = [plots.heatmap(x, np.arange(cells.shape[1]), thresholds.T, "threshold", "~g")]
-        y, low, high = shown[1].axis, -0.5, cells.shape[1] - 0.5
+        low, high = -0.5, cells.shape[1] - 0.5
+        y = shown[1].axis
     else:
         steps = np.repeat(np.r_[x - 0.5, len(x) - 0.5], 2)[1:-1]
         traces = [plots.line("threshold", steps, thresholds.repeat(2), showlegend=False)]
@@ -62,15 +67,26 @@ def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Pan
         low, high = 1.1 * finite.min(), 1.1 * finite.max()
         y = plots.axis("threshold", range=[low, high])
     heights = np.linspace(low, high, cells.shape[1] + 1)
-    whose = [f"group “{group.name}”"] * bool(group.name) + [f"class “{lane.name}”"] * bool(lane.name)
-    note = f"The threshold after the last event{' for ' * bool(whose)}{', '.join(whose)}, "
-    note += "with numbered leaves." if len(group.leaves) > 1 else "a smooth trend in one leaf."
-    note += " The axes are not to scale."
+    note = _note(group, window.name)
     labels = _leaf_numbers(leaves, heights) if len(group.leaves) > 1 else []
     return plots.plot("The partition", note, [*traces, _borders(leaves, heights)], shown[0].axis, y, annotations=labels)
 
 
-def _bins(table: dict[str, list[Any]], rows: list[int], feature: str, sample: np.ndarray) -> Bins:
+def _table_rows(settings: Settings, group: Group) -> int:
+    """About how many the group has in the lookup table, so that a huge table is never built."""
+    boxes = min(_TREND_BINS ** len(settings.features), _TREND_ROWS) if group.trend else len(group.leaves) ** 2
+    return boxes * settings.class_windows * (1 + len(settings.paths))
+
+
+def _note(group: Group, class_name: str) -> str:
+    note = "The threshold after the last event"
+    if whose := [f"{kind} “{name}”" for kind, name in (("group", group.name), ("class", class_name)) if name]:
+        note += f" for {', '.join(whose)}"
+    drawn = "with numbered leaves" if len(group.leaves) > 1 else "a smooth trend in one leaf"
+    return f"{note}, {drawn}. The axes are not to scale."
+
+
+def _bins(table: dict[str, list[Any]], rows: list[int], feature: str, sample: np.ndarray) -> FeatureBins:
     described = list(dict.fromkeys((table[f"{feature}_high"][row], table[f"{feature}_is"][row]) for row in rows))
     ranges = [i for i, (_, category) in enumerate(described) if category is None]
     title, numbers = plots.literal(feature), sample[np.isfinite(sample)]
@@ -83,7 +99,9 @@ def _bins(table: dict[str, list[Any]], rows: list[int], feature: str, sample: np
         counts = np.bincount(codes_of(sample).clip(0, len(described) - 1), minlength=len(described))
         drawn, typical = [i for i in range(len(described)) if i or counts[0]], int(counts.argmax())
         axis = plots.named_axis(title, [described[i][1] for i in drawn])
-    return Bins(feature, len(described), drawn, typical, axis | {"range": [-0.5, len(drawn) - 0.5], "showgrid": False})
+    return FeatureBins(
+        feature, len(described), drawn, typical, axis | {"range": [-0.5, len(drawn) - 0.5], "showgrid": False}
+    )
 
 
 def _borders(leaves: np.ndarray, heights: np.ndarray) -> Trace:

@@ -11,21 +11,27 @@ from cpmonitor.views.report.outcomes import LEVELS, Outcomes
 
 Variants = dict[str, Outcomes]  # by name: the monitor as configured, and then the same without its partition
 
+MIN_BINS = 5
 MAX_BINS = 24
+ERRORS_PER_BIN = 50  # expected, which holds the noise of a point to a seventh of its rate
+LOG_AXIS_RATIO = 20  # of a feature's highest bin to its lowest, beyond which a linear axis crowds the points
 MAX_CLASSES = 30
+MAX_CLASSES_IN_LARGE_TYPE = 15
+MAX_CLASSES_WITH_NUMBERS = 10  # in the cells of the heat map
 
 
 def calibration(snapshot: Snapshot) -> Panel:
-    histogram, settings, labels = snapshot.p_values, snapshot.settings, snapshot.labels
+    histogram = snapshot.p_values
+    settings = snapshot.settings
     total = histogram.counts.sum()
-    nominal, empirical = 1 - np.r_[0, histogram.edges], 1 - np.r_[0, histogram.counts.cumsum()] / max(total, 1)
+    nominal = 1 - np.r_[0, histogram.edges]
+    empirical = 1 - np.r_[0, histogram.counts.cumsum()] / max(total, 1)
     traces = [plots.line("from p-values", nominal, empirical), plots.target("exact", [0, 1], [0, 1])]
     note = "The share of events that each level would have left unflagged. Below the diagonal there is an excess."
-    if settings.task != "anomaly":
-        note = (
-            "The coverage that each level would have given" + ", had adapt not steered it" * bool(settings.adapt) + "."
-        )
-        issued = [labels.covered / max(labels.judged, 1)]
+    if settings.kind.needs_labels:
+        note = "The coverage that each level would have given"
+        note += ", had adapt not steered it." if settings.adapt else "."
+        issued = [snapshot.labels.covered / max(snapshot.labels.judged, 1)]
         traces.append(plots.dots("as issued", [1 - settings.alpha], issued, plots.ORANGE, 10, mode="markers"))
     x, y = (plots.share_axis(f"{which} coverage", range=[0, 1.01]) for which in ("nominal", "empirical"))
     return plots.plot("Empirical against nominal coverage", note, traces if total else [], x, y)
@@ -44,12 +50,12 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
         names = [category_name(code, categories) for code in kinds]
         x = plots.named_axis(plots.literal(name), names)
     elif len(numbers):
-        bins = int(np.clip(len(numbers) / first.judged.share * settings.alpha / 50, 5, MAX_BINS))
+        bins = int(np.clip(len(numbers) / first.judged.share * settings.alpha / ERRORS_PER_BIN, MIN_BINS, MAX_BINS))
         cuts = np.unique(np.quantile(numbers, np.arange(1, bins + 1) / bins, method="inverted_cdf"))[:-1]
         which = np.searchsorted(cuts, numbers)
         centres = np.array([np.median(numbers[which == i]) for i in range(len(cuts) + 1)])
         x = plots.axis(plots.literal(name))
-        if 0 < 20 * centres[0] < centres[-1]:
+        if 0 < LOG_AXIS_RATIO * centres[0] < centres[-1]:
             x |= {"type": "log", "dtick": "D2", "tickformat": "~g"}
     else:
         return None
@@ -74,22 +80,25 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
             rates /= count(outcomes.judged.rows)
         mode = "markers" if categorical else "lines+markers"
         traces.append(plots.dots(label, centres, panels.as_shown(settings, rates), color, 7, mode=mode))
-    note = (
-        "Flat means that the guarantee also holds locally."
-        + " Labelled signal, which takes a part of alpha, is left out." * bool(first.signal.any())
-    )
+    note = "Flat means that the guarantee also holds locally."
+    if first.signal.any():
+        note += " Labelled signal, which takes a part of alpha, is left out."
     return plots.plot(f"{panels.measure(settings)} along {name}", note, traces, x, panels.rate_axis(settings))
 
 
 def category_name(code: int, categories: list[str]) -> str:
-    return "missing" if code == 0 else categories[code - 1] if code <= len(categories) else "other"
+    if code == 0:
+        return "missing"
+    return categories[code - 1] if code <= len(categories) else "other"
 
 
 def efficiency(settings: Settings, variants: Variants) -> Panel | None:
     signal = next(iter(variants.values())).signal.sum()
     if not signal:
         return None
-    reach = int(np.searchsorted(LEVELS, min(settings.alpha, max(settings.tightest_alpha / 100, 3 / settings.window))))
+    resolved = 3 / settings.window  # below this level, under three scores of the window set the threshold
+    lowest_level = min(settings.alpha, max(settings.tightest_alpha / 100, resolved))
+    reach = int(np.searchsorted(LEVELS, lowest_level))
     levels = LEVELS[max(reach - 1, 0) :]
     traces = [
         plots.line(label, levels, (outcomes.signal.cumsum() / max(outcomes.signal.sum(), 1))[-len(levels) :], color)
@@ -114,10 +123,10 @@ def companions(settings: Settings, outcomes: Outcomes) -> Panel | None:
     np.fill_diagonal(shares, np.nan)
     names, places = [settings.class_names[i] for i in chosen], np.arange(len(chosen))
     heat = plots.heatmap(places, places, shares, "", ".0%") | {"zmin": 0, "xgap": 1, "ygap": 1}
-    if len(chosen) <= 10:
+    if len(chosen) <= MAX_CLASSES_WITH_NUMBERS:
         heat |= {"text": [["" if np.isnan(share) else f"{share:.0%}" for share in row] for row in shares]}
         heat |= {"texttemplate": "%{text}", "showscale": False}
-    small = {"tickfont": {"size": 8}} if len(chosen) > 15 else {}
+    small = {"tickfont": {"size": 8}} if len(chosen) > MAX_CLASSES_IN_LARGE_TYPE else {}
     x = plots.named_axis("… the share that also hold", names, **small)
     y = plots.named_axis("of the sets that hold …", names, autorange="reversed", showgrid=False, **small)
     note = "A dark cell is a pair that the model cannot tell apart."

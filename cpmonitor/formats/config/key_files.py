@@ -10,6 +10,8 @@ from zmq.utils import z85
 
 from cpmonitor.errors import ConfigError
 
+_KEY_BYTES = 32
+
 
 def write_pair(stem: Path) -> tuple[Path, Path]:
     """A new public file and secret file. The secret is its owner's alone from the start, and no key is replaced."""
@@ -43,7 +45,7 @@ def read_pair(path: str | Path) -> tuple[bytes, bytes]:
 def _read(path: str | Path) -> tuple[bytes, bytes | None]:
     try:
         public, secret = zmq.auth.load_certificate(path)
-        if any(len(z85.decode(key)) != 32 for key in (public, secret or public)):
+        if any(len(z85.decode(key)) != _KEY_BYTES for key in (public, secret or public)):
             raise ValueError
     except OSError as error:
         raise ConfigError(f"cannot read the key file {path}: {error.strerror or 'there is no such file'}") from None

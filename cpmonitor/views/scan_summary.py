@@ -9,9 +9,10 @@ from cpmonitor.engine.outputs import INVALID, WARMING
 
 SORTED_SHARE = 0.99  # of the steps between unequal neighbours that go one way
 SORTED_ROWS = 10  # fewer are in order by chance too often
+_ROUNDING = 1e-12  # so that a p-value exactly on the line passes
 
 
-class Row(NamedTuple):
+class ListedRow(NamedTuple):
     number: int  # from 1
     id: object
     score: float
@@ -20,18 +21,20 @@ class Row(NamedTuple):
     warming: bool
 
 
-class Survey:
+class ScanSummary:
     """`reference_size` is that of a frozen window, whose p-values are all multiples of 1/(size + 1), or else 0."""
 
     def __init__(self, top: int, smaller: bool, reference_size: int) -> None:
         self.rows = 0
         self.has_ids = False
-        self.strangest: list[Row] = []
+        self.strangest: list[ListedRow] = []
         self._top = top
         self._sign = -1 if smaller else 1
         self._p_counts = np.zeros(reference_size + 2, np.int64) if reference_size else None
         self._last = np.empty(0)
-        self._scored = self._rises = self._falls = 0
+        self._scored = 0
+        self._rises = 0
+        self._falls = 0
 
     def add(self, scores: np.ndarray, decisions: Decisions, has_ids: bool) -> None:
         columns = decisions.columns
@@ -43,7 +46,7 @@ class Survey:
             contenders = np.arange(len(valid) if self._top else 0)
         for i in valid[contenders[np.argsort(-strangeness[contenders], kind="stable")[: self._top]]]:
             results = (columns["p_value"][i], columns["flag"][i], columns["status"][i] == WARMING)
-            self.strangest.append(Row(self.rows + i + 1, columns["id"][i], scores[i], *results))
+            self.strangest.append(ListedRow(self.rows + i + 1, columns["id"][i], scores[i], *results))
         self.strangest = sorted(self.strangest, key=lambda row: -self._sign * row.score)[: self._top]
 
         run = np.concatenate([self._last, scores[valid]])
@@ -60,7 +63,9 @@ class Survey:
     def order(self) -> str | None:
         """Rising or falling, if the file is sorted by score."""
         steps = self._rises + self._falls
-        if self._scored < SORTED_ROWS or steps < 2 or max(self._rises, self._falls) < SORTED_SHARE * steps:
+        can_tell = self._scored >= SORTED_ROWS and steps >= 2
+        goes_one_way = max(self._rises, self._falls) >= SORTED_SHARE * steps
+        if not (can_tell and goes_one_way):
             return None
         return "rising" if self._rises > self._falls else "falling"
 
@@ -69,5 +74,5 @@ class Survey:
         assert self._p_counts is not None
         ranks = np.flatnonzero(self._p_counts)
         p_values, counts = ranks / (len(self._p_counts) - 1), np.cumsum(self._p_counts[ranks])
-        passing = np.flatnonzero(p_values * self._scored <= fdr * counts * (1 + 1e-12))
+        passing = np.flatnonzero(p_values * self._scored <= fdr * counts * (1 + _ROUNDING))
         return (float(p_values[passing[-1]]), int(counts[passing[-1]])) if len(passing) else (0.0, 0)

@@ -1,6 +1,7 @@
-"""The key figures and the tables that the status page and the report share."""
+"""What is read rather than plotted: the key figures and tables of the status page, the report and `replay`."""
 
 import math
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,29 +10,33 @@ import numpy as np
 from cpmonitor.engine.reporting import chance
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import totals
-from cpmonitor.engine.reporting.verdict import Cell, cells, percent, shown
+from cpmonitor.engine.reporting.verdict import Cell, Verdict, cells, judge, percent, shown
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import plots
-from cpmonitor.views.panels import EXPECTED, measure
+from cpmonitor.views.panels import EXPECTED, as_shown, measure
 from cpmonitor.views.plots import Panel
 
 MAX_ROWS = 32
+UNIX_TIMES = (1e8, 1e11)  # 1973 to 5138. Other clocks count from the start of a run, or in other units
 
 
 def tiles(snapshot: Snapshot) -> list[tuple[str, str, str]]:
     """Label, value and remark."""
-    settings, labels, total = snapshot.settings, snapshot.labels, totals(snapshot)
+    settings = snapshot.settings
+    labels = snapshot.labels
+    total = totals(snapshot)
     rate = shown(snapshot, total["errors"] / total["judged"] if total["judged"] else math.nan)
     found = [
         ("Events", f"{total['events']:,}", f"{snapshot.events['warming']:,} warming, {total['invalid']:,} invalid"),
         (f"{measure(settings)} overall", rate, f"target {shown(snapshot, settings.alpha)}"),
     ]
-    if settings.task == "anomaly":
+    if settings.kind.needs_labels:
+        found.append(("Labels", f"{labels.judged:,}", f"{labels.pending:,} pending"))
+    else:
         found.append(("Flags", f"{snapshot.flags:,}", f"{snapshot.expected_flags:,.0f} expected by chance"))
         signal, flagged = labels.by_class.get("signal", (0, 0))
         if signal:
             found.append(("Signal efficiency", percent(flagged / signal), f"of {signal:,} labelled signal events"))
-    else:
-        found.append(("Labels", f"{labels.judged:,}", f"{labels.pending:,} pending"))
     if (sets := snapshot.set_sizes) and (count := sets.counts.sum()):
         found.append(("Mean set size", f"{sets.total / count:.2f}", f"of {len(settings.classes)} classes"))
     if (widths := snapshot.widths) and (count := widths.counts.sum() - snapshot.unbounded) > 0:
@@ -44,6 +49,17 @@ def tiles(snapshot: Snapshot) -> list[tuple[str, str, str]]:
     return found
 
 
+def final_verdict(snapshot: Snapshot) -> Verdict:
+    """For a stream that is over."""
+    verdict = judge(snapshot)
+    reasons = verdict.reasons
+    if ended := [incident for incident in snapshot.incidents if incident.ended is not None]:
+        reasons += (f"Earlier, {ended[-1].summary}. That alarm has cleared.",)
+    return replace(
+        verdict, headline=f"At the end: {verdict.headline[0].lower()}{verdict.headline[1:]}", reasons=reasons
+    )
+
+
 def details(snapshot: Snapshot) -> list[Panel | None]:
     return [_incidents(snapshot), *_cell_tables(snapshot), _paths(snapshot)]
 
@@ -51,11 +67,12 @@ def details(snapshot: Snapshot) -> list[Panel | None]:
 def _cell_tables(snapshot: Snapshot) -> list[Panel]:
     """Leaves, classes and groups, each beside the range that chance allows it."""
     everything, found = cells(snapshot), []
-    trend = any(group.trend for group in snapshot.groups)
     fits = f"Rates start afresh at each fit: {snapshot.refits:,} so far"
     fits += f", and {snapshot.failed_refits:,} that failed." if snapshot.failed_refits else "."
+    if any(group.trend for group in snapshot.groups):
+        fits += " Thresholds also follow a smooth trend."
     for kind, title, first, note in (
-        ("leaf", "Leaves", "Rule", fits + " Thresholds also follow a smooth trend." * trend),
+        ("leaf", "Leaves", "Rule", fits),
         ("class", "Classes", "Class", "Recent labels. Each class has a window of its own."),
         ("pooled", "Classes", "Class", "All labels. The classes share a window, so only their average is guaranteed."),
         ("window", "Groups", "", "Recent events. Each group has a window of its own."),
@@ -64,7 +81,8 @@ def _cell_tables(snapshot: Snapshot) -> list[Panel]:
         if len(chosen) > MAX_ROWS:
             note += f" The worst {MAX_ROWS} of {len(chosen):,}."
             chosen = sorted(chosen, key=lambda cell: -cell.sigmas)[:MAX_ROWS]
-        if len(chosen) > (kind == "window"):
+        is_the_whole_stream = kind == "window" and len(chosen) == 1  # which the tiles show
+        if chosen and not is_the_whole_stream:
             found.append(_cell_table(snapshot, title, first, note, chosen))
     return found
 
@@ -72,10 +90,7 @@ def _cell_tables(snapshot: Snapshot) -> list[Panel]:
 def _cell_table(snapshot: Snapshot, title: str, first: str, note: str, chosen: list[Cell]) -> Panel:
     settings, kind = snapshot.settings, chosen[0].kind
     lows, highs = chance.band([cell.judged for cell in chosen], settings.alpha, [cell.scores for cell in chosen])
-    rates = np.array([cell.rate for cell in chosen])
-    reach = min(1.1 * max(2 * settings.alpha, np.nanmax([*rates, 0]), np.median(highs)), 1)
-    places = np.minimum(np.array([lows, highs, np.full(len(lows), settings.alpha), rates]) / reach, 1)
-    places = places if settings.task == "anomaly" else 1 - places[[1, 0, 2, 3]]
+    gauges = _gauges(settings, lows, highs, np.array([cell.rate for cell in chosen]))
     columns: dict[str, list[Any]] = {}
     if kind == "window" or any(cell.group for cell in chosen):
         columns["Group"] = [cell.group for cell in chosen]
@@ -87,13 +102,22 @@ def _cell_table(snapshot: Snapshot, title: str, first: str, note: str, chosen: l
     if kind != "pooled":
         columns["Scores"] = [f"{cell.scores:,}" for cell in chosen]
         columns["Threshold"] = [_thresholds(cell.thresholds) for cell in chosen]
-    columns["Events" if settings.task == "anomaly" else "Labels"] = [f"{cell.judged:,.0f}" for cell in chosen]
+    columns[settings.kind.judged.capitalize()] = [f"{cell.judged:,.0f}" for cell in chosen]
     columns[measure(settings)] = [shown(snapshot, cell.rate) for cell in chosen]
     columns[EXPECTED.capitalize()] = [
-        {"gauge": place, "off": cell.off, "hint": " to ".join(shown(snapshot, end) for end in ends)}
-        for cell, place, *ends in zip(chosen, places.T.tolist(), lows, highs, strict=True)
+        {"gauge": gauge, "off": cell.off, "hint": " to ".join(shown(snapshot, end) for end in ends)}
+        for cell, gauge, *ends in zip(chosen, gauges, lows, highs, strict=True)
     ]
     return plots.table(title, note, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], text)
+
+
+def _gauges(settings: Settings, lows: np.ndarray, highs: np.ndarray, rates: np.ndarray) -> list[list[float]]:
+    """For each error rate, four places from 0 to 1: the left and right ends of its band, the target, and the rate."""
+    widest = max(2 * settings.alpha, np.nanmax([*rates, 0]), np.median(highs))
+    full_scale = min(1.1 * widest, 1)
+    left, right = (highs, lows) if settings.kind.needs_labels else (lows, highs)  # coverage runs the other way
+    places = np.minimum(np.array([left, right, np.full(len(rates), settings.alpha), rates]) / full_scale, 1)
+    return as_shown(settings, places).T.tolist()
 
 
 def _thresholds(values: tuple[float, ...]) -> str:
@@ -106,7 +130,7 @@ def _paths(snapshot: Snapshot) -> Panel | None:
         return None
     rows = [
         [
-            name + " (shadow)" * path.shadow,
+            f"{name} (shadow)" if path.shadow else name,
             "" if path.level is None else f"{path.level:.3g}",
             *(f"{count:,}" for count in (path.passed, path.prescaled, path.accepted, path.alone, path.dropped)),
         ]
@@ -126,14 +150,15 @@ def _incidents(snapshot: Snapshot) -> Panel | None:
     note = "Newest first; positions count events."
     if snapshot.incident_count > len(rows):
         note += f" The last {len(rows)} of {snapshot.incident_count:,}."
-    timed = any(row[1] for row in rows)
-    head = ["What changed", "Time (UTC)" * timed, "Onset", "Alarm", "Cleared"]
+    timed = any(date for _, date, *_ in rows)
+    head = ["What changed", "Time (UTC)" if timed else "", "Onset", "Alarm", "Cleared"]
     return plots.table("Incidents", note, head, rows)
 
 
 def _date(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    if not 1e8 < seconds < 1e11:  # a clock that counts from the start of a run, or in other units
+    earliest, latest = UNIX_TIMES
+    if not earliest < seconds < latest:
         return f"{seconds:,.3f} s"
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
+from cpmonitor.engine.tasks.kinds import TASK_KINDS
+
 if TYPE_CHECKING:
     from cpmonitor.service.telemetry.service_counts import View
 
@@ -38,7 +40,9 @@ def describe(view: "View") -> dict[str, Any]:
 
 def lines(status: dict[str, Any]) -> Iterator[str]:
     service = status["service"]
-    journal = "failing" if service["journal_failing"] else "on" if service["journal_enabled"] else "off"
+    journal = "on" if service["journal_enabled"] else "off"
+    if service["journal_failing"]:
+        journal = "failing"
     yield f"up {timedelta(seconds=round(time.time() - service['started']))}, journal {journal}"
     yield from status["warnings"]
     for side in ("input", "output"):
@@ -57,7 +61,7 @@ def _details(monitor: dict[str, Any]) -> Iterator[str]:
     if waiting := monitor.get("waiting_config"):
         yield f"config {waiting} waits for the next block"
     yield f"events: {_counts(monitor['events']) or 'none'}"
-    if monitor["task"] == "anomaly":
+    if not TASK_KINDS[monitor["task"]].needs_labels:
         yield f"flags: {monitor['flags']:,}, against {monitor['expected_flags']:,.0f} expected by chance"
     if labels := _counts(monitor["labels"]):
         yield f"labels: {labels}"

@@ -4,7 +4,6 @@ Where the monitor has a partition, a twin without one decides the same events, t
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,9 @@ from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.labels.delay import LabelDelay
-from cpmonitor.engine.reporting.verdict import judge
 from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.formats.files.reference import new_engine
-from cpmonitor.views import panels, tables
+from cpmonitor.views import panels, readouts
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
 from cpmonitor.views.report import studies
@@ -25,40 +23,44 @@ from cpmonitor.views.report.outcomes import Outcomes
 from cpmonitor.views.report.partition_map import partition_map
 
 MAX_FEATURES = 8
+MIN_PIECE_ROWS = 8
+PIECES = 128  # a piece is this part of the rows before it, so a timeline has about as many points or more
 
 _COMPARED = ("Signal efficiency", "Mean set size", "Mean width")
 
 
 class Report:
-    """Pass the events through `cut` and the monitor, with `observe` as its observer. Give each batch to `add`, and
+    """Pass the events through `cut` and the engine, with `observe` as its observer. Give each batch to `add`, and
     then ask for the `html`.
     """
 
-    def __init__(self, monitor: Engine, label_delay: int = 0) -> None:
-        self.monitor, settings = monitor, monitor.settings
+    def __init__(self, engine: Engine, label_delay: int = 0) -> None:
+        self.engine = engine
+        settings = engine.settings
         self._features = settings.features[:MAX_FEATURES] or settings.score_type.summary_names[:1]
         self._for_twin = np.zeros((0, len(self._features)))  # the features of the rows that it has yet to decide
         self._delay = LabelDelay(label_delay) if label_delay else None
         self._twin = new_engine(_unpartitioned(settings)) if settings.partition else None
         names = ("with the partition", "without") if self._twin else ("observed",)
         self._variants = {name: Outcomes(settings, len(self._features)) for name in names}
+        self._outcomes = self._variants[names[0]]  # of the monitor as configured
         self._position = 0
         self._history = History()
-        self._history.add(0, monitor.snapshot())
+        self._history.add(0, engine.snapshot())
 
     def cut(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Pieces small enough for a timeline. The stream's length is unknown, so they grow with what has been read."""
         rows = 0
         for batch in batches:
             while len(batch):
-                size = max(8, rows // 128)
+                size = max(MIN_PIECE_ROWS, rows // PIECES)
                 piece, batch = batch[:size], batch[size:]
                 rows += len(piece)
                 yield piece
 
     def observe(self, batch: Batch) -> None:
         features = (batch.features if self._twin else batch.summaries.T)[: batch.size, : len(self._features)]
-        next(iter(self._variants.values())).add(batch, features)
+        self._outcomes.add(batch, features)
         if self._twin:
             self._for_twin = np.concatenate([self._for_twin, features])
 
@@ -71,37 +73,32 @@ class Report:
             self._twin.decide(events, strict=False, delay=self._delay, observer=self._observe_twin)
             self._twin.take_notices()
         self._position += len(decisions)
-        self._history.add(self._position, self.monitor.snapshot(most_groups=0))
-        self.monitor.take_notices()
+        self._history.add(self._position, self.engine.snapshot(most_groups=0))
+        self.engine.take_notices()
 
     def html(self, name: str, source: str) -> bytes:
         if self._twin and self._delay:
             self._twin.release(self._delay, self._observe_twin)
-        snapshot, variants = self.monitor.snapshot(), self._variants
-        settings, outcomes = snapshot.settings, next(iter(variants.values()))
+        snapshot, variants = self.engine.snapshot(), self._variants
+        settings, outcomes = snapshot.settings, self._outcomes
         timeline = panels.Timeline(snapshot, self._history, "events", lambda x: x)
-        categories = self.monitor.categories
+        categories = self.engine.categories
         shown = [
             timeline.error_rate(),
             studies.calibration(snapshot),
             *(studies.along(snapshot, variants, i, f, categories.get(f, [])) for i, f in enumerate(self._features)),
-            partition_map(self.monitor, snapshot, outcomes.judged.rows),
+            partition_map(self.engine, snapshot, outcomes.judged.rows),
             studies.efficiency(settings, variants),
             panels.sizes(snapshot),
             studies.companions(settings, outcomes),
             timeline.trigger_rates(),
             timeline.drift(),
             panels.p_values(snapshot, snapshot.p_values.counts.reshape(panels.P_VALUE_BINS, -1).sum(axis=1), "all"),
-            *tables.details(snapshot),
+            *readouts.details(snapshot),
         ]
-        verdict = judge(snapshot)
-        headline, reasons = f"At the end: {verdict.headline[0].lower()}{verdict.headline[1:]}", verdict.reasons
-        if ended := [incident for incident in snapshot.incidents if incident.ended is not None]:
-            reasons += (f"Earlier, {ended[-1].summary}. That alarm has cleared.",)
-        verdict = replace(verdict, headline=headline, reasons=reasons)
-        view = html.monitor_view(name, snapshot, verdict, shown)
+        view = html.monitor_view(name, snapshot, readouts.final_verdict(snapshot), shown)
         if self._twin:
-            plain = {label: value for label, value, _ in tables.tiles(self._twin.snapshot()) if label in _COMPARED}
+            plain = {label: value for label, value, _ in readouts.tiles(self._twin.snapshot()) if label in _COMPARED}
             view["tiles"] = [
                 (label, value, f"{plain[label]} without the partition" if label in plain else remark)
                 for label, value, remark in view["tiles"]

@@ -19,7 +19,7 @@ from cpmonitor.formats.files.dates import Times
 from cpmonitor.formats.files.delimited import Delimited
 from cpmonitor.formats.files.sources import (
     BATCH_ROWS,
-    Arrow,
+    ArrowIpc,
     JsonLines,
     Parquet,
     Root,
@@ -31,7 +31,7 @@ from cpmonitor.formats.tables import common_schema, joined
 
 Conversion = Callable[[pa.Array], pa.Array]
 
-_SOURCES: dict[str, type[Source]] = {"csv": Delimited, "jsonl": JsonLines, "parquet": Parquet, "arrow": Arrow}
+_SOURCES: dict[str, type[Source]] = {"csv": Delimited, "jsonl": JsonLines, "parquet": Parquet, "arrow": ArrowIpc}
 
 
 def read_events(
