@@ -58,12 +58,12 @@ def _neighbour_ranks(
 
 
 @kernel
-def note_likeliest(probs: np.ndarray, confidences: np.ndarray, classes: np.ndarray) -> None:
+def note_likeliest(probs: np.ndarray, summaries: np.ndarray) -> None:
     """Write each row's largest probability, and the first class that has it."""
     for row in range(len(probs)):
         best = 0
         for label in range(1, probs.shape[1]):
             if probs[row, label] > probs[row, best]:
                 best = label
-        confidences[row] = probs[row, best]
-        classes[row] = best
+        summaries[0, row] = probs[row, best]
+        summaries[1, row] = best

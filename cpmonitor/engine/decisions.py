@@ -12,6 +12,7 @@ from cpmonitor.engine.outputs import STATUSES
 
 _STATUS_NAMES = np.array(STATUSES)
 _ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # copying these is quicker than looking each one up
+_FEW = 16  # rows, for which NumPy's ways with many cost more than they save
 
 
 @dataclass(slots=True)
@@ -46,8 +47,9 @@ class Decisions:
         """The columns as users see them: `status` as text, and each `set` as a tuple of class names."""
         columns = dict(self.columns)
         status = columns["status"]
-        if len(status) <= len(_ALL_OK) and not np.count_nonzero(status):
-            columns["status"] = _ALL_OK[: len(status)].copy()
+        size = len(status)
+        if size <= len(_ALL_OK) and status.tobytes() == bytes(size):
+            columns["status"] = _ALL_OK[:size].copy()
         else:
             columns["status"] = _STATUS_NAMES.take(status)
         if self.classes:
@@ -88,8 +90,11 @@ def joined_columns(pieces: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndar
 
 
 def _named_sets(members: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
-    if len(members) < 16:
-        return np.fromiter((tuple(compress(classes, row)) for row in members.tolist()), object, len(members))
+    if len(members) < _FEW:
+        sets = np.empty(len(members), object)
+        for index, row in enumerate(members.tolist()):
+            sets[index] = tuple(compress(classes, row))
+        return sets
     packed = np.packbits(members, axis=1)
     kinds = packed.view(f"u{packed.shape[1]}" if packed.shape[1] <= 2 else f"V{packed.shape[1]}").ravel()
     _, firsts, which = np.unique(kinds, return_index=True, return_inverse=True)

@@ -8,7 +8,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.groups import Groups
-from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.batch import Batch, Head
 from cpmonitor.engine.ingest.coerce import Table, passed_through
 from cpmonitor.engine.ingest.event_time import EventClock
 from cpmonitor.engine.ingest.reader import Reader
@@ -49,35 +49,35 @@ class Pipeline:
         self.counters = stages.counters = Counters(settings)
         self.menu = stages.menu = Menu(settings) if settings.trigger else None
         stages.per_class = settings.class_windows > 1
+        self._has_extras = bool(settings.significance or settings.pass_through)
 
     def decide(
         self, table: Table, stamp: float, delay: LabelDelay | None, observer: Observer | None
     ) -> tuple[Columns, np.ndarray | None]:
         """The output columns for up to `Reader.most_rows` rows, and which rows are events, unless all are."""
-        reader, batch, size = self.reader, self.batch, table.size
+        reader, batch = self.reader, self.batch
         events = reader.read(table, self.position, stamp)
-        ids = reader.shown_ids(size)
-        is_event = None if events == size else batch.is_event[:size].copy()
+        columns = {"id": reader.shown_ids()}
+        is_event = None if events == table.size else batch.is_event[: table.size].copy()
         rows = delay.interleave(batch) if delay and self.pending else None
         if self.pending and (reader.ids or delay):
             self.pending.reserve(batch.size)
 
         self.position += events
         self._run(observer)
-        if "label" in table:
+        if not batch.all_predict:
             self.counters.refused_labels += reader.checker.refused_labels
-        if batch.fault_count:
-            self.count_refusals(table, batch.faults[:size] if rows is None else batch.faults[rows])
-        columns = {"id": ids if is_event is None else ids[is_event]}
-        has_late_labels = is_event is not None or rows is not None
-        for name, values in self._results(batch.size if has_late_labels else size).items():
-            columns[name] = values.compress(batch.is_event[: batch.size], axis=0) if has_late_labels else values.copy()
-            if name == "flag" and self.settings.significance:
-                columns["significance"] = significance_of(columns["p_value"])
-        for name in self.settings.pass_through:
-            values = passed_through(table.get(f"passed {name}", [None] * size))
-            columns[name] = values.copy() if is_event is None else values[is_event]
-        return columns, is_event
+            if batch.fault_count:
+                self.count_refusals(table, batch.faults[: table.size] if rows is None else batch.faults[rows])
+
+        if is_event is None and rows is None:
+            for name, values in reader.head.results or self._results(reader.head):
+                columns[name] = values.copy()
+        else:
+            columns["id"] = columns["id"] if is_event is None else columns["id"][is_event]
+            for name, values in self._results(batch.head(batch.size)):
+                columns[name] = values.compress(batch.is_event[: batch.size], axis=0)
+        return self._with_extras(columns, table, is_event) if self._has_extras else columns, is_event
 
     def release(self, delay: LabelDelay, observer: Observer | None) -> None:
         while self.pending and delay.release(self.batch):
@@ -88,16 +88,23 @@ class Pipeline:
         by_cause, self.counters.last_refusal = self.reader.refusals(table, faults)
         self.counters.refused.update(by_cause)
 
-    def _results(self, size: int) -> Columns:
-        """The batch's output columns, as views."""
+    def _results(self, head: Head) -> list[tuple[str, np.ndarray]]:
         batch = self.batch
-        results = batch.head(size).results
-        if not results:
+        if not head.results:
             whole = {"status": batch.statuses, "leaf": batch.leaves, "drift": batch.drift, **self.task.results(batch)}
             if self.menu:
                 whole |= {"accept": batch.accept, "paths": batch.paths}
-            results.update((name, values[:size]) for name, values in whole.items())
-        return results
+            head.results = [(name, values[: len(head.seen)]) for name, values in whole.items()]
+        return head.results
+
+    def _with_extras(self, columns: Columns, table: Table, is_event: np.ndarray | None) -> Columns:
+        if self.settings.significance:
+            columns["significance"] = significance_of(columns["p_value"])
+            columns = {name: columns[name] for name in self.settings.outputs}
+        for name in self.settings.pass_through:
+            values = passed_through(table.get(f"passed {name}", [None] * table.size))
+            columns[name] = values.copy() if is_event is None else values[is_event]
+        return columns
 
     @cached_property
     def _go_on(self) -> Callable[[], int]:

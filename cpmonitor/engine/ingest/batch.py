@@ -163,7 +163,7 @@ class Head:
         self.seen = batch.seen[:size]
         self.labels = batch.labels[:size]
         self.scoring = Scoring(self.sent, self.seen, batch.outputs[:size], batch.summaries[:, :size])
-        self.results: dict[str, np.ndarray] = {}  # by output column; the pipeline fills it in
+        self.results: list[tuple[str, np.ndarray]] = []  # the output columns; the pipeline names them
 
 
 _VECTORS = {

@@ -31,10 +31,8 @@ class Table(dict[str, Column]):
     @classmethod
     def of(cls, events: Any, names: Iterable[tuple[str, str]]) -> "Table":
         """`names` holds (ours, the user's)."""
-        present = getattr(events, "column_names", events)
-        if present is events and not hasattr(events, "keys"):
-            raise InputError(f"events are a {type(events).__name__}; give a dict of columns, a DataFrame or a table")
-        table, size = cls(), getattr(events, "num_rows", None)
+        present, size = (events, None) if type(events) is dict else _names_and_size(events)
+        table = cls()
         for ours, theirs in names:
             if theirs in present:
                 table[ours] = column = _column(events[theirs], theirs)
@@ -48,6 +46,13 @@ class Table(dict[str, Column]):
         table = Table({name: column[start:stop] for name, column in self.items()})
         table.size = stop - start
         return table
+
+
+def _names_and_size(events: Any) -> tuple[Any, int | None]:
+    present = getattr(events, "column_names", events)
+    if present is events and not hasattr(events, "keys"):
+        raise InputError(f"events are a {type(events).__name__}; give a dict of columns, a DataFrame or a table")
+    return present, getattr(events, "num_rows", None)
 
 
 def marked(values: np.ndarray, mark: np.float64) -> np.ndarray:

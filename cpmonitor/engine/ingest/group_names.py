@@ -45,26 +45,23 @@ class GroupReader:
 
     def read(self, table: Table, batch: Batch) -> list[tuple[int, np.ndarray]]:
         """Write the batch's `group_keys`. Returns each column that has values which are too long, with their rows."""
-        batch.grouped = grouped = not table.keys().isdisjoint(self._columns)
         too_long = []
-        if grouped:
-            self._texts = {}
-            for index, name in enumerate(self._columns):
-                column, keys = table.get(name), batch.group_keys[: table.size, index]
-                if column is None:
-                    keys[:] = NO_VALUE
-                elif isinstance(column, np.ndarray) and column.dtype.kind == "i" and column.ndim == 1:
-                    keys[:] = column
-                else:
-                    values, which = distinct(column)
-                    fits = [len(value) <= MAX_TEXT_LENGTH for value in values]
-                    their_keys = [key_of(value[:MAX_TEXT_LENGTH]) for value in values]
-                    keys[:] = np.array(their_keys, np.int64)[which]
-                    self._texts.update(
-                        (key, value[:MAX_TEXT_LENGTH]) for key, value in zip(their_keys, values, strict=True)
-                    )
-                    if not all(fits):
-                        too_long.append((index, ~np.array(fits)[which]))
+        self._texts = {}
+        for index, name in enumerate(self._columns):
+            column, keys = table.get(name), batch.group_keys[: table.size, index]
+            if column is None:
+                keys[...] = NO_VALUE
+            elif isinstance(column, np.ndarray) and column.dtype.kind == "i" and column.ndim == 1:
+                keys[...] = column
+            else:
+                values, which = distinct(column)
+                fits = [len(value) <= MAX_TEXT_LENGTH for value in values]
+                texts = [value[:MAX_TEXT_LENGTH] for value in values]
+                their_keys = [key_of(text) for text in texts]
+                keys[...] = np.array(their_keys, np.int64)[which]
+                self._texts.update(zip(their_keys, texts, strict=True))
+                if not all(fits):
+                    too_long.append((index, ~np.array(fits)[which]))
         return too_long
 
     def name_at(self, batch: Batch, row: int) -> str:

@@ -62,7 +62,8 @@ class Reader:
         self.checker.batch = self.batch
         self.checker.bad_label = fault_of(task.bad_label, COMMON_COLUMNS.index("label"))
         self.checker.needs_labels = settings.kind.needs_labels
-        self.ids: Ids | None = None  # of the rows in hand, if any were sent
+        self.head: Head  # the rows in hand
+        self.ids: Ids | None = None  # of those, if any were sent
         self.set_vetoes([])
         derived = (*DERIVED_FEATURES, "prediction")
         groups = () if settings.group_by == ("model_version",) else settings.group_by
@@ -117,7 +118,7 @@ class Reader:
         task, width = self.task, self.task.nonconformity.width
         if size > batch.capacity or width != batch.sent_width:
             self._reserve(size, width)
-        head = batch.head(size)
+        head = self.head = batch.head(size)
         task.read(table, head.sent)
         events = self._check(size, self._read_others(table, head), position, stamp)
         task.nonconformity.score(head.scoring)
@@ -134,13 +135,13 @@ class Reader:
             is_event[start : start + part.size] = self.batch.is_event[: part.size]
         return is_event
 
-    def shown_ids(self, size: int) -> np.ndarray:
+    def shown_ids(self) -> np.ndarray:
         """For the output: those that were sent, or else the events' positions."""
         if self.ids is None:
-            return self.batch.head(size).seen.copy()
+            return self.head.seen.copy()
         if self.ids.named is None:
             return self.ids.shown
-        return np.where(self.ids.named, self.ids.shown, self.batch.seen[:size])
+        return np.where(self.ids.named, self.ids.shown, self.head.seen)
 
     def refusals(self, table: Table, faults: np.ndarray) -> tuple[Counter[str], str]:
         """Some rows' faults, by cause; and the last of them in a sentence."""
@@ -178,14 +179,18 @@ class Reader:
             batch.times[:size] = times(table["time"])
         if "label" in table:
             written |= refusals.LABELS
-            head.labels[:] = self.task.read_labels(table["label"])
+            head.labels[...] = self.task.read_labels(table["label"])
         if "calibrate" in table:
             written |= refusals.CALIBRATE
             truths = _truths(table["calibrate"])
             batch.calibrate[:size] = truths > 0
             faults.append((truths < 0, "bad_calibrate", COMMON_COLUMNS.index("calibrate")))
-        for column, too_long in self.groups.read(table, batch):
-            faults.append((too_long, "too_long", len(COMMON_COLUMNS) + column))
+        for name in self.settings.group_by:
+            if name in table:
+                written |= refusals.GROUPS
+        if written & refusals.GROUPS:
+            for column, too_long in self.groups.read(table, batch):
+                faults.append((too_long, "too_long", len(COMMON_COLUMNS) + column))
         if faults:
             written |= refusals.FAULTS
             batch.faults[:size] = 0

@@ -34,7 +34,7 @@ COLUMN_SHIFT = 8
 COMMON_COLUMNS = ("label", "time", "id", "calibrate")  # numbered first; then those of `group_by`; then `Batch.sent`
 LIMITS = np.dtype([("low", "f8"), ("high", "f8"), ("cause", "i8")])
 
-IDS, TIMES, LABELS, CALIBRATE, FAULTS = (1 << bit for bit in range(5))  # the columns of a batch that a reader wrote
+IDS, TIMES, LABELS, CALIBRATE, GROUPS, FAULTS = (1 << bit for bit in range(6))  # the columns that a reader wrote
 
 _LATEST_TIME = 1e11  # the year 5138; a larger number is in milliseconds or finer
 _MISSING_OUTPUT, _WRONG_LENGTH = CODES["missing_output"], CODES["wrong_length"]
@@ -59,6 +59,7 @@ def check(checker: Checker, size: int, written: int, position: int, stamp: float
     """Fill in what was not sent, and sort the rows. `stamp` stands in for an event's time. Returns the events."""
     batch = checker.batch
     batch.size = size
+    batch.grouped = written & GROUPS != 0
     batch.admitted = batch.joined = batch.decided = batch.counted = 0
     _fill_in(batch, size, written, stamp)
     checker.refused_labels = batch.fault_count = 0

@@ -18,6 +18,7 @@ class Classification(Task):
         self.output_width = self.issued_bytes = len(settings.classes)
         (self._matrix,) = self.required
         self._by_class = [f"probs_{name}" for name in settings.class_names] if self._matrix == "probs" else []
+        self._names_by_class = frozenset(self._by_class)
         self._binary = len(self._by_class) == 2
         indices = {name: index for index, name in enumerate(settings.class_names)}
         aliases = {_SAME_CLASS[name]: index for name, index in indices.items() if name in _SAME_CLASS}
@@ -38,11 +39,11 @@ class Classification(Task):
 
     def read(self, table: Table, sent: np.ndarray) -> None:
         """A row may use `probs` or the columns for each class. With two classes, one probability is enough."""
-        sent[:] = matrix(table[self._matrix], sent.shape[1]) if self._matrix in table else ABSENT
+        sent[...] = matrix(table[self._matrix], sent.shape[1]) if self._matrix in table else ABSENT
         if self._binary and np.count_nonzero(lone := marked(sent[:, 0], MISSHAPEN)):
             sent[lone, 0] = ABSENT
             sent[lone, 1] = matrix(table[self._matrix], 1)[lone, 0]
-        if not table.keys().isdisjoint(self._by_class):
+        if not self._names_by_class.isdisjoint(table):
             for values, name in zip(sent.T, self._by_class, strict=True):
                 if name in table:
                     np.copyto(values, numbers(table[name]), where=marked(values, ABSENT))

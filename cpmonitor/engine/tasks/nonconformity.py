@@ -10,6 +10,7 @@ Kernels are imported where they are called, so that reading a config does not lo
 """
 
 import sys
+from functools import cached_property
 from statistics import mode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from cpmonitor.engine.settings.settings import Settings
 
 _MOST_NEIGHBOURS = 10_000
+_ONE = np.array(1.0)  # NumPy takes longer to convert a number than to score an event
 
 
 class Allowed(NamedTuple):
@@ -55,7 +57,7 @@ class Nonconformity:
     def __init__(self, settings: "Settings") -> None:
         self.settings = settings
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The numbers that are sent for each event."""
         return len(self.reads)
@@ -76,7 +78,7 @@ class AsSent(Nonconformity):
     reads = {"score": ANY_NUMBER}
 
     def score(self, rows: Scoring) -> None:
-        rows.outputs[:] = rows.sent if self.settings.stranger == "larger" else -rows.sent
+        rows.outputs[...] = rows.sent if self.settings.stranger == "larger" else -rows.sent
 
 
 class Absolute(Nonconformity):
@@ -124,13 +126,13 @@ class OfProbabilities(Nonconformity):
         super().__init__(settings)
         self._note_likeliest = note_likeliest
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.settings.classes)
 
     def score(self, rows: Scoring) -> None:
-        self._note_likeliest(rows.sent, rows.summaries[0], rows.summaries[1])
-        rows.outputs[:] = self.of_each_class(rows.sent, rows.positions)
+        self._note_likeliest(rows.sent, rows.summaries)
+        rows.outputs[...] = self.of_each_class(rows.sent, rows.positions)
 
     def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -138,7 +140,7 @@ class OfProbabilities(Nonconformity):
 
 class LeastAmbiguous(OfProbabilities):
     def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return 1 - probs
+        return _ONE - probs
 
 
 class AdaptiveSets(OfProbabilities):
