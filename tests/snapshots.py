@@ -7,6 +7,7 @@ import numpy as np
 from cpmonitor.engine.reporting.snapshot import (
     ClassWindow,
     Diagnostics,
+    Exchangeability,
     Group,
     GroupTotals,
     Histogram,
@@ -52,6 +53,8 @@ def group(**changes):
         alarm=False,
         degraded=False,
         evidence=0.0,
+        learning=False,
+        exchangeability=Exchangeability(),
         has_baseline=False,
         baseline_rate=None,
         windows=(class_window(100),),

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.reporting import chance
+from cpmonitor.engine.reporting.cells import Cell, cells
+from cpmonitor.engine.reporting.findings.wording import percent, shown
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import totals
-from cpmonitor.engine.reporting.verdict import Cell, Verdict, cells, judge, percent, shown
+from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import plots
 from cpmonitor.views.panels import EXPECTED, as_shown, measure

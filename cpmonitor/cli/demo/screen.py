@@ -9,7 +9,7 @@ from rich.text import Text
 
 from cpmonitor.cli.demo.story import STEPS, Phase, Story
 from cpmonitor.cli.demo.tally import Tally
-from cpmonitor.engine.reporting.verdict import percent
+from cpmonitor.engine.reporting.findings.wording import percent
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS
 
 BAR_WIDTH = 18

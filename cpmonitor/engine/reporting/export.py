@@ -58,6 +58,8 @@ def figures_of(group: Group) -> snapshot.Group:
         alarm=bool(alarm and alarm.is_on),
         degraded=bool(baseline and baseline.degraded),
         evidence=max(detector.evidence for detector in alarm.detectors) if alarm else 0.0,
+        learning=False,
+        exchangeability=snapshot.Exchangeability(),
         has_baseline=baseline is not None,
         baseline_rate=baseline.rate if baseline else None,
         windows=tuple(windows),

@@ -16,11 +16,11 @@ from cpmonitor.engine.settings.settings import Settings
 
 @dataclass(frozen=True)
 class Incident:
-    """One loss of exchangeability. Positions count the monitor's events from 0."""
+    """A change beyond what the stream ordinarily does. Positions count the monitor's events from 0."""
 
     group: str
     source: str  # "scores", or the model output that moved: "prediction", "confidence", "predicted_class", "spread"
-    kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail"
+    kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck"
     size: float  # a shift in standard deviations, a ratio of spreads, or the share of events in a new tail
     position: int  # of the event that raised the alarm
     onset: int  # the likeliest position of the change
@@ -29,6 +29,8 @@ class Incident:
     features: tuple[str, ...]  # the features whose own distribution moved at the same time
     summary: str  # all of the above in a sentence
     ended: int | None = None  # the position at which the alarm cleared
+    ended_time: float | None = None
+    ending: str | None = None  # why it ended, in a few words
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -36,6 +38,17 @@ class Incident:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Incident":
         return cls(**{**state, "cells": tuple(state["cells"]), "features": tuple(state["features"])})
+
+
+@dataclass(frozen=True)
+class Exchangeability:
+    """Whether the order of a group's scores looks random. It is a diagnostic, and pages nobody."""
+
+    holds: bool = True
+    cause: str | None = None  # where it does not: "dependence", "cycle", "trend" or "changes"
+    period_s: float | None = None  # of a cycle, where events have a time
+    period_events: float | None = None
+    summary: str = "The scores look exchangeable."  # the cause, and what follows for the guarantee
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,8 @@ class Group:
     alarm: bool
     degraded: bool
     evidence: float  # the largest detector's statistic over its alarm threshold: an alarm is raised at 1
+    learning: bool  # the alarm does not yet know what is ordinary
+    exchangeability: Exchangeability
     has_baseline: bool  # the thresholds from before an incident are kept
     baseline_rate: float | None  # the error rate under those
     windows: tuple[ClassWindow, ...]

@@ -56,7 +56,7 @@ def _pipeline(old: State, waits: bool) -> State:
         "trigger": old["trigger"] and _trigger(old["trigger"]),
         "counters": _counters(old["tally"]),
         "log": {
-            "incidents": old["incidents"],
+            "incidents": list(map(_incident, old["incidents"])),
             "incident_count": counts.get("incidents", 0),
             **{name: counts.get(name, 0) for name in ("refits", "failed_refits", "evicted_groups", "borrowed")},
         },
@@ -108,8 +108,12 @@ def _alarm(old: State) -> State:
         "recent": old["recent"] if has_features else None,
         "replace_at": old["replace_at"],
         "partition": old["partition"],
-        "incident": old["incident"],
+        "incident": old["incident"] and _incident(old["incident"]),
     }
+
+
+def _incident(old: State) -> State:
+    return {**old, "ended_time": None, "ending": None if old["ended"] is None else "calm again"}
 
 
 def _detector(old: State) -> State:

@@ -78,6 +78,8 @@ INCIDENT = {
     "cells": [str],
     "features": [str],
     "ended": Maybe(int),
+    "ended_time": Maybe(float),
+    "ending": Maybe(str),
 }
 DETECTOR = Where(
     {

@@ -1,0 +1,34 @@
+"""What a finding is, and how its figures are written."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from cpmonitor.engine.reporting.snapshot import Snapshot
+
+Level = Literal["alarm", "warning", "waiting", "ok"]
+Finding = tuple[Level, str, str]  # with a headline and a reason
+
+LEVELS: tuple[Level, ...] = ("alarm", "warning", "waiting", "ok")  # worst first
+
+
+def shown(snapshot: Snapshot, error_rate: float) -> str:
+    """An error rate as users think of it: a flag rate, or a coverage with enough digits to show its misses."""
+    if math.isnan(error_rate):
+        return "unknown"
+    if snapshot.settings.task == "anomaly":
+        return percent(error_rate)
+    return f"{1 - error_rate:.{max(1, math.ceil(-math.log10(snapshot.settings.alpha) - 1e-9))}%}"
+
+
+def percent(share: float) -> str:
+    return np.format_float_positional(100 * share, precision=3, fractional=False, trim="-") + "%"
+
+
+def measure_of(snapshot: Snapshot) -> str:
+    return "The flag rate" if snapshot.settings.task == "anomaly" else "Coverage"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:].rstrip(".") + "."
