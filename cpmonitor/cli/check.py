@@ -96,7 +96,8 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
         yield "Task", f"{results} by {settings.nonconformity} that cover {1 - alpha:g} of labels{each}"
     else:
         yield "Task", f"flags at most {alpha:g} of ordinary events; a {settings.stranger} score is stranger"
-    yield "Window", f"{settings.window:,} scores{each}, {'rolling' if settings.rolling else 'then frozen'}"
+    window = settings.window if settings.rolling else max(settings.window, held or 0)  # grown to hold a reference
+    yield "Window", f"{window:,} scores{each}, {'rolling' if settings.rolling else 'then frozen'}"
     if held is not None:
         yield "Reference", f"{held:,} scores{' in its fullest class' if each else ''}, from {settings.reference}"
     warm = "the reference gives them" if (held or 0) >= settings.scores_needed else "until then events are warming"
@@ -108,7 +109,7 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
     else:
         low, high = rate_band(alpha, settings.window if settings.rolling else held or settings.window, 0.95)
         yield "Error rate", f"{low:.3g} to {high:.3g} for 95% of such windows"
-    group = settings.class_windows * window_bytes(settings.window, len(settings.features))
+    group = settings.class_windows * window_bytes(window, len(settings.features))
     memory = f"about {size_text(group)}"
     if settings.group_by:
         memory += f" for each {' and '.join(settings.group_by)}, of which up to {settings.max_groups:,} are kept"

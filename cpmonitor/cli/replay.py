@@ -112,7 +112,9 @@ def decide_file(
         engine.release(delay, observer)
     engine.close_block()
     # The engine takes an optional column that is absent for an empty one, which would hide a misspelt name.
-    expected = [*settings.columns, "label"] if delay else settings.columns
+    expected = [ours for ours, theirs in settings.columns.items() if columns is None or theirs in columns]
+    if delay:
+        expected.append("label")
     for sentence in _missing(settings, expected, seen, path):
         print(f"warning: {sentence}", file=sys.stderr)
 

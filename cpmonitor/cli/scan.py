@@ -71,16 +71,18 @@ def _new_engine(score: str, alpha: float, smaller: bool, reference: Path | None)
     """One that reads the score and the id alone, so that no other column of an unknown file can get in the way."""
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
-    from cpmonitor.engine.settings.settings import Settings
+    from cpmonitor.engine.settings.settings import INPUTS, Settings
     from cpmonitor.formats.files.events import read_table
 
-    keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": {"score": score}, "group_by": ()}
+    columns = {"score": score}
+    if score in INPUTS and score not in ("score", "id"):
+        columns[score] = "score"  # which is not read, so that scores named `label`, say, are not labels as well
+    keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": columns, "group_by": ()}
     keys["stranger"] = "smaller" if smaller else "larger"
     if reference is None:
         return Engine(convert(keys, Settings))
-    events = read_table(reference, columns=[score])
     engine = Engine(convert(keys | {"rolling": False}, Settings))
-    engine.calibrate(events)
+    engine.calibrate(read_table(reference, engine.settings, columns=[score]))
     if (held := engine.snapshot().all_groups.scores) < (needed := engine.settings.scores_needed):
         raise InputError(f"{reference} has {held:,} usable scores, and alpha {alpha:g} needs {needed:,}; raise --alpha")
     return engine

@@ -26,6 +26,14 @@ def test_it_says_what_a_config_means(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def test_a_frozen_window_is_described_as_large_as_its_reference(tmp_path):
+    (tmp_path / "clean.csv").write_text("\n".join(["score", *map(str, range(5000))]))
+    keys = {"task": "anomaly", "window": 1000, "reference": "clean.csv"}
+    frozen = succeeds("check", config_with(tmp_path, **keys, rolling=False))
+    assert "Window 5,000 scores" in frozen and "about 200 kB" in frozen
+    assert "Window 1,000 scores" in succeeds("check", config_with(tmp_path, **keys))
+
+
 def test_paths_are_described_as_the_engine_treats_them(tmp_path):
     paths = {"tight": {"alpha": 1e-3}, "budget": {"rate_hz": 100, "prescale": 10}}
     keys = {"task": "anomaly", "alpha": 0.1, "assurance": 0.95, "window": 999}

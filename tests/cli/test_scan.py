@@ -32,6 +32,20 @@ def test_the_strangest_rows_are_listed_from_either_end(saved):
     assert "against 1,499 expected by chance" in said and "No incident" in said and "sorted" not in said
 
 
+@pytest.mark.parametrize("name", ["label", "calibrate", "block", "time"])
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_scores_named_like_another_input_are_only_scores(saved, tmp_path, name, with_reference):
+    scores, others = np.random.default_rng(2).geometric(0.3, (2, 3000)) - 1
+    results = []
+    for column in (name, "loss"):
+        file = saved("a.csv", **{column: scores, "score": others})
+        reference = ["--reference", saved("clean.csv", **{column: others})] if with_reference else []
+        done = attempt("scan", file, "--score", column, "-o", tmp_path / "out.csv", *reference)
+        assert not done.err
+        results.append((tmp_path / "out.csv").read_text().splitlines())
+    assert results[0] == results[1] and len(results[0]) == 3001
+
+
 def test_a_change_is_an_incident(saved):
     scores = np.random.default_rng(1).normal(size=20_000) + 2 * (np.arange(20_000) >= 12_000)
     assert "Incident at event 12,0" in succeeds("scan", saved("a.csv", score=scores))

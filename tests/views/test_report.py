@@ -112,6 +112,20 @@ def test_labels_on_later_rows_count_as_do_those_beside_their_events():
     assert curve(panels["Coverage along prediction"], "observed")[1].mean() == pytest.approx(covered.mean(), abs=1e-4)
 
 
+def test_signal_whose_label_comes_late_is_left_out_of_the_flag_rate_and_a_stray_label_counts_nowhere():
+    sent = jets()
+    ids = np.r_[np.arange(N), np.arange(N), N + np.arange(500)]  # events, their labels, and labels of no event
+    is_label = np.arange(len(ids)) >= N
+    rows = {name: pa.array(sent[name][ids % N], mask=is_label) for name in ("score", "mass")}
+    rows |= {"id": ids, "label": pa.array(np.where(ids < N, sent["label"][ids % N], 1), mask=~is_label)}
+    panels, decided = reported({**JETS, "labels": {}}, rows)
+    ok, signal = decided["status"] == 0, sent["label"] == 1
+    rates = curve(panels["Flag rate along mass"], "with the partition")[1]
+    assert decided["flag"][ok].mean() - decided["flag"][ok & ~signal].mean() > 0.005
+    assert rates.mean() == pytest.approx(decided["flag"][ok & ~signal].mean(), abs=2e-4)  # bins differ by 1% in size
+    assert f"of {np.sum(ok & signal):,} labelled signal" in panels["Signal efficiency"]["note"]
+
+
 def test_classes_that_look_alike_share_their_sets():
     shares = reported(PETS, pets())[0]["Classes that share a set"]["plot"]["data"][0]["z"]
     assert shares[0][1] > 0.7 and shares[0][2] < 0.05 and shares[2][0] < 0.05

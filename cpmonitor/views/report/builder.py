@@ -87,7 +87,7 @@ class Report:
             timeline.error_rate(),
             studies.calibration(snapshot),
             *(studies.along(snapshot, variants, i, f, categories.get(f, [])) for i, f in enumerate(self._features)),
-            partition_map(self.engine, snapshot, outcomes.judged.rows),
+            partition_map(self.engine, snapshot, outcomes.judged.added.rows),
             studies.efficiency(settings, variants),
             panels.sizes(snapshot),
             studies.companions(settings, outcomes),

@@ -4,6 +4,8 @@ Counts are exact. Feature values are sampled once there are many: errors apart f
 not lost among ordinary events.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from cpmonitor.engine.ingest.batch import SIGNAL, Batch
@@ -32,12 +34,25 @@ class ThinnedRows:
             self.share /= 2
 
 
+class Population:
+    """The features of some events. One that turns out not to belong, when its label comes, is taken back."""
+
+    def __init__(self, width: int) -> None:
+        self.added = ThinnedRows(width)
+        self.taken_back = ThinnedRows(width)
+
+    def count(self, count_rows: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """What `count_rows` would give for all of the events, estimated from those that were kept."""
+        added, taken_back = (count_rows(kept.rows) / kept.share for kept in (self.added, self.taken_back))
+        return np.maximum(added - taken_back, 0)
+
+
 class Outcomes:
     """Of one monitor's decisions with status ok."""
 
     def __init__(self, settings: Settings, features: int) -> None:
-        self.judged = ThinnedRows(features)  # for anomalies: all but labelled signal
-        self.errors = ThinnedRows(features)
+        self.judged = Population(features)  # for anomalies: all but labelled signal
+        self.errors = Population(features)
         self.signal = np.zeros(len(LEVELS), np.int64)  # by the least level at which each would be flagged
         classes = min(len(settings.classes), MAX_CLASSES)
         self.together = np.zeros((classes, classes))  # sets that hold both classes
@@ -47,15 +62,19 @@ class Outcomes:
         size = batch.size
         is_warm = ~batch.warming[:size]
         is_ok = batch.predicts[:size] & is_warm
+        missed = batch.missed[:size]
         if batch.emits == FLAGS:
-            is_signal = batch.labels[:size] == SIGNAL
+            is_late_label = ~batch.is_event[:size]
+            is_signal = (batch.labels[:size] == SIGNAL) & is_warm
             judged = is_ok & ~is_signal
-            p_values = batch.p_values[:size][is_signal & is_warm]
+            p_values = batch.p_values[:size][is_signal]
             self.signal += np.bincount(np.searchsorted(LEVELS * (1 + _ROUNDING), p_values), minlength=len(LEVELS))
+            self.judged.taken_back.add(features[is_signal & is_late_label])
+            self.errors.taken_back.add(features[is_signal & is_late_label & missed])
         else:
             judged = batch.learns[:size] & is_warm
-        self.judged.add(features[judged])
-        self.errors.add(features[judged & batch.missed[:size]])
+        self.judged.added.add(features[judged])
+        self.errors.added.add(features[judged & missed])
         if batch.emits == SETS:
             members = batch.members[:size, :MAX_CLASSES][is_ok].astype(np.float32)
             self.together += members.T @ members

@@ -40,7 +40,8 @@ def calibration(snapshot: Snapshot) -> Panel:
 def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categories: list[str]) -> Panel | None:
     """The error rate in bins of one feature, or in its commonest categories."""
     settings, first = snapshot.settings, next(iter(variants.values()))
-    values = first.judged.rows[:, index]
+    sample = first.judged.added
+    values = sample.rows[:, index]
     numbers, codes = values[np.isfinite(values)], codes_of(values)
     categorical = np.count_nonzero(codes > 0) > len(numbers)
     if categorical:
@@ -50,7 +51,7 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
         names = [category_name(code, categories) for code in kinds]
         x = plots.named_axis(plots.literal(name), names)
     elif len(numbers):
-        bins = int(np.clip(len(numbers) / first.judged.share * settings.alpha / ERRORS_PER_BIN, MIN_BINS, MAX_BINS))
+        bins = int(np.clip(len(numbers) / sample.share * settings.alpha / ERRORS_PER_BIN, MIN_BINS, MAX_BINS))
         cuts = np.unique(np.quantile(numbers, np.arange(1, bins + 1) / bins, method="inverted_cdf"))[:-1]
         which = np.searchsorted(cuts, numbers)
         centres = np.array([np.median(numbers[which == i]) for i in range(len(cuts) + 1)])
@@ -67,8 +68,9 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
         return np.bincount(np.searchsorted(cuts, column[np.isfinite(column)]), minlength=len(centres))
 
     # The band is as wide as the samples of errors and of events make it, where those were thinned.
-    events, alpha = count(first.judged.rows) / first.judged.share, settings.alpha
-    judged = events / (1 / first.errors.share + alpha * (1 / first.judged.share - 1))
+    alpha = settings.alpha
+    events = np.maximum(first.judged.count(count), 1)
+    judged = events / (1 / first.errors.added.share + alpha * (1 / sample.share - 1))
     scores = max(snapshot.all_groups.effective_scores, events.sum() * settings.rolling) * events / events.sum()
     edges = np.r_[centres[0], (centres[1:] + centres[:-1]) / 2, centres[-1]]
     if categorical or len(centres) == 1:
@@ -76,8 +78,7 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
     traces = panels.expectation(settings, edges, judged, alpha, scores)
     for (label, outcomes), color in zip(variants.items(), plots.PALETTE, strict=False):
         with np.errstate(divide="ignore", invalid="ignore"):
-            rates = count(outcomes.errors.rows) / outcomes.errors.share * outcomes.judged.share
-            rates /= count(outcomes.judged.rows)
+            rates = outcomes.errors.count(count) / outcomes.judged.count(count)
         mode = "markers" if categorical else "lines+markers"
         traces.append(plots.dots(label, centres, panels.as_shown(settings, rates), color, 7, mode=mode))
     note = "Flat means that the guarantee also holds locally."
