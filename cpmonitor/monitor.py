@@ -215,4 +215,7 @@ class Monitor:
 
 
 def _settings(keywords: Mapping[str, Any]) -> Settings:
-    return convert({name: value for name, value in keywords.items() if value is not None}, Settings)
+    """None stands for a default. An unknown keyword stays whatever its value, so that it is refused."""
+    known = Keywords.__optional_keys__
+    given = {name: value for name, value in keywords.items() if value is not None or name not in known}
+    return convert(given, Settings)

@@ -63,8 +63,15 @@ def _section(raw: Mapping[str, Any], info: inspect.StructType, where: str) -> An
         problem, _, path = str(error).partition(" - at `$.")
         key = re.split(r"[.\[`]", path)[0]
         if key in raw:
-            raise ConfigError(f"{_join(where, key)}: {raw[key]!r:.80} is not valid: {problem}") from None
+            raise ConfigError(f"{_join(where, key)}: {_shown(raw[key])} is not valid: {problem}") from None
         raise ConfigError(f"{where}: {problem}" if where else problem) from None
+
+
+def _shown(value: object) -> str:
+    try:
+        return f"{value!r:.80}"
+    except ValueError:  # Python spells no integer of over 4,300 digits
+        return "so long a number"
 
 
 def _join(where: str, key: object) -> str:

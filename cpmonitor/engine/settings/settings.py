@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import NODEFAULT, Meta
-from msgspec.structs import fields, force_setattr
+from msgspec.structs import FieldInfo, fields, force_setattr
 
 from cpmonitor import limits
 from cpmonitor.conformal.levels import scores_needed
@@ -326,11 +326,15 @@ class Settings(Section, frozen=True):
 def _without_defaults(value: Any) -> Any:
     if isinstance(value, Section):
         given = {field.name: getattr(value, field.name) for field in fields(value)}
-        defaults: Any = {field.name: field.default if field.default is not NODEFAULT else {} for field in fields(value)}
+        defaults = {field.name: _default_of(field) for field in fields(value)}
         return {name: _without_defaults(given[name]) for name in sorted(given) if given[name] != defaults[name]}
     if isinstance(value, dict):
         return {name: _without_defaults(item) for name, item in value.items()}
     return value
+
+
+def _default_of(field: FieldInfo) -> Any:
+    return field.default if field.default_factory is NODEFAULT else field.default_factory()
 
 
 def check_cut(name: str, cut: Cut) -> None:
