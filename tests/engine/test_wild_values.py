@@ -58,3 +58,15 @@ def test_wild_scores_leave_the_flag_rate_even(method, value):
     ]
     for side in (x < 0.4, x > 0.6):
         assert abs(flags[n // 2 :][side[n // 2 :]].mean() - 0.1) < spread(0.1, n // 5, 1000)
+
+
+@pytest.mark.parametrize("value", [-9999, 1e12])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wild_feature_value_hides_no_cut_from_a_conformal_tree(value, seed):
+    rng, n = np.random.default_rng(seed), 20_000
+    x = rng.random(n)
+    events = {"score": rng.random(n) + 2 * (x > 0.5), "x": np.where(np.arange(n) % 100 == 7, value, x)}
+    partition = {"features": ["x"], "method": "conformal_tree", "min_leaf": 500}
+    flags = Monitor(task="anomaly", alpha=0.1, window=5000, partition=partition).process(events)["flag"]
+    for side in (x < 0.4, x > 0.6):
+        assert abs(flags[n // 2 :][side[n // 2 :]].mean() - 0.1) < spread(0.1, n // 5, 1000)

@@ -20,7 +20,7 @@ from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.draws import Purpose, stream, uniform, uniforms
 from cpmonitor.conformal.partition import conformal_tree, smooth_tree
 from cpmonitor.conformal.partition.outliers import wild
-from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
+from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Tree, standardised
 from cpmonitor.conformal.window.ring import Ring
 from cpmonitor.engine.settings.settings import Settings
 
@@ -156,7 +156,7 @@ def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]
         else:
             box = _root_box(settings, job.earlier if len(job.earlier) else features)
             limits = max(wishes.min_leaf or 20, enough), min(wishes.max_leaves or 20, most)
-            tree, instability = conformal_tree.fit(features, standardised(NO_TREND, features, raw), box, *limits)
+            tree, instability = _fit_conformal_tree(features, standardised(NO_TREND, features, raw), box, *limits)
             partition = Partition(tree, NO_TREND, sample, instability)
     if not (np.isfinite(partition.trend.values).all() and np.isfinite(partition.trend.intercepts).all()):
         raise ArithmeticError("the trend is not finite")
@@ -176,13 +176,32 @@ def _copied(matrix: np.ndarray) -> np.ndarray:
     return copy
 
 
+def _fit_conformal_tree(
+    features: np.ndarray, scores: np.ndarray, box: np.ndarray, min_leaf: int, max_leaves: int
+) -> tuple[Tree, float]:
+    """Rows with a wild feature all fall into the leaf at one end. They may call for cuts there, or else their scores
+    span the whole range and hide every cut. So the tree is grown with and without them, and the finer one is taken.
+    """
+    fits = [conformal_tree.fit(features, scores, box, min_leaf, max_leaves)]
+    is_tame = ~np.any([_wild_numbers(values) for values in features.T], axis=0)
+    if is_tame.any() and not is_tame.all():
+        fits.append(conformal_tree.fit(features[is_tame], scores[is_tame], box, min_leaf, max_leaves))
+    return max(fits, key=lambda fit: len(fit[0].ancestors))
+
+
+def _wild_numbers(values: np.ndarray) -> np.ndarray:
+    marks = np.isfinite(values)
+    if marks.any():
+        marks[marks] = wild(values[marks])
+    return marks
+
+
 def _root_box(settings: Settings, features: np.ndarray) -> np.ndarray:
     assert settings.partition is not None
     box = []
     for name, values in zip(settings.features, conformal_tree.as_numbers(features).T, strict=True):
-        finite = values[np.isfinite(values)]
-        finite = finite[~wild(finite)] if len(finite) else finite
-        box.append(settings.partition.bounds.get(name) or ((finite.min(), finite.max()) if len(finite) else (0, 1)))
+        tame = values[np.isfinite(values) & ~_wild_numbers(values)]
+        box.append(settings.partition.bounds.get(name) or ((tame.min(), tame.max()) if len(tame) else (0, 1)))
     return np.array(box, float)
 
 
