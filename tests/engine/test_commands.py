@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from streams import assert_same, engine, jets, regression, rows, window_sizes
+from streams import assert_same, classification, engine, in_pieces, jets, regression, rows, window_sizes
 
 from cpmonitor import InputError, Monitor
 
@@ -164,3 +164,65 @@ def test_a_frozen_reference_is_read_again_for_a_new_partition(rng, tmp_path):
     monitor, fresh = Monitor(**settings), Monitor(**settings, partition={"features": ["mass"]})
     monitor.reconfigure(partition={"features": ["mass"]})
     assert_same(monitor.process(events), fresh.process(events))
+
+
+def test_a_reload_applies_at_once_where_events_have_a_run_and_no_block():
+    monitor = Monitor(task="anomaly")
+    monitor.process({"score": [1.0], "run": [7]})
+    monitor.reconfigure(alpha=0.5)
+    assert (monitor.settings.alpha, monitor.snapshot().waiting_config) == (0.5, None)
+    assert monitor.process({"score": [2.0], "run": [7]})["flag"].tolist() == [True]
+
+
+def test_settings_that_wait_are_shown_add_up_survive_a_restart_and_can_be_taken_back():
+    monitor = Monitor(task="anomaly")
+    monitor.process({"score": [1.0], "block": [0]})
+    monitor.reconfigure(alpha=0.5)
+    monitor.reconfigure(alpha=None)
+    assert monitor.snapshot().waiting_config is None
+    monitor.reconfigure(alpha=0.5), monitor.reconfigure(seed=1)
+    monitor, wanted = copy.deepcopy(monitor), Monitor(task="anomaly", alpha=0.5, seed=1).config_hash
+    assert (monitor.settings.alpha, monitor.snapshot().waiting_config) == (0.01, wanted)
+    assert monitor.process({"score": [2.0, 3.0], "block": [0, 1]})["flag"].tolist() == [False, True]
+    assert (monitor.config_hash, monitor.snapshot().waiting_config) == (wanted, None)
+
+
+@pytest.mark.parametrize("cuts", [[], [1, 2, 3, 4]])
+def test_a_late_label_that_names_its_block_ends_none(cuts):
+    monitor = Monitor(task="regression")
+    events = {"id": [1, 2, 1, 3, 4], "prediction": [0, 0, None, 0, 0], "label": [None, None, 1, None, None]}
+    in_pieces(monitor, events | {"block": [0, 1, 0, 1, 2]}, cuts)
+    blocks = [(notice["block"], sum(notice["events"].values()), notice["judged"]) for notice in monitor.take_notices()]
+    assert blocks == [("0", 1, 0), ("1", 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "said"),
+    [
+        ({"task": "anomaly"}, {"columns": {"score": "x"}}, "columns.score"),
+        ({"task": "anomaly"}, {"stranger": "smaller"}, "stranger"),
+        ({"task": "anomaly"}, {"columns": {"model_version": "site"}}, "columns.model_version"),
+        ({"task": "regression"}, {"columns": {"prediction": "x"}}, "columns.prediction"),
+        ({"task": "classification", "classes": [0, 1, 2]}, {"classes": [2, 1, 0]}, "classes"),
+        (
+            {"task": "classification", "classes": [0, 1, 2], "nonconformity": "raps"},
+            {"raps_penalty": 1},
+            "raps_penalty",
+        ),
+    ],
+)
+def test_scores_that_mean_something_else_never_share_a_window_with_the_old_ones(rng, before, change, said):
+    events = classification(rng, 400) | {"score": rng.normal(size=400), "prediction": rng.normal(size=400)}
+    monitor = Monitor(**before)
+    monitor.calibrate(events), monitor.process(events)
+    assert monitor.reconfigure(**change) == [f"{said} changed, so the windows are dropped"]
+    assert monitor.process(rows(events, slice(1)))["status"].tolist() == ["warming"]
+
+
+def test_a_reload_keeps_the_predictions_that_wait_and_the_vetoes():
+    monitor = Monitor(task="regression")
+    monitor.process({"id": [1, 2], "prediction": [0.0, 0.0], "model_version": ["a", "b"]})
+    monitor.veto({"x": (0, 1)})
+    assert monitor.reconfigure(alpha=0.2, partition={"features": ["x"], "method": "conformal_tree"}) == []
+    monitor.label(2, 1.0)
+    assert (window_sizes(monitor), monitor.snapshot().vetoes) == ({"a": 0, "b": 1}, ({"x": (0, 1)},))

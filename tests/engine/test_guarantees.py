@@ -6,6 +6,7 @@ from scipy.stats import norm
 from streams import classification, covered, engine, jets, regression, rows, spread
 
 from cpmonitor import Monitor
+from cpmonitor.conformal.partition import smooth_tree
 from cpmonitor.engine.labels.delay import LabelDelay
 
 
@@ -183,3 +184,31 @@ def test_random_ties_give_the_exact_rate_on_decimal_labels(partition):
     events = {"prediction": prediction, "label": rng.normal(prediction, 0.15).round(1)}
     out = Monitor(task="regression", ties="random", adapt=False, partition=partition).process(events)
     assert covered(out, events["label"]).mean() == pytest.approx(0.9, abs=spread(0.1, n, 10_000))
+
+
+@pytest.mark.parametrize("as_reference", [False, True])
+def test_a_smooth_tree_is_never_fitted_on_an_event_that_calibrates(rng, as_reference, monkeypatch):
+    fitted_on, fit = set(), smooth_tree.fit
+    monkeypatch.setattr(smooth_tree, "fit", lambda x, *others: fitted_on.update(x[:, 0]) or fit(x, *others))
+    monitor, events = engine(task="anomaly", partition={"features": ["mass"]}), jets(rng, 5000)
+    monitor.calibrate(events) if as_reference else monitor.decide(events)
+    monitor.refit()
+    (window,) = monitor.state()["in_force"]["groups"][0]["group"]["windows"]
+    calibrating = set(window["raw_rows"][:, -1])
+    assert min(len(fitted_on), len(calibrating)) > 1000
+    assert fitted_on == set(events["mass"]) - calibrating
+
+
+def test_the_raps_penalty_cuts_the_long_sets_of_aps(rng):
+    probs = rng.dirichlet(np.full(30, 0.3), 3000)
+    events = {"probs": probs, "label": (rng.random((3000, 1)) > probs.cumsum(axis=1)).sum(axis=1)}
+
+    def sizes(**score):
+        monitor = Monitor(task="classification", classes=range(30), per_class=False, rolling=False, **score)
+        monitor.calibrate(events)
+        return monitor.process({"probs": probs})["set_size"]
+
+    plain = sizes(nonconformity="aps")
+    np.testing.assert_array_equal(sizes(nonconformity="raps", raps_penalty=0), plain)
+    np.testing.assert_array_equal(sizes(nonconformity="raps", raps_penalty=1, raps_free_ranks=30), plain)
+    assert np.ptp(sizes(nonconformity="raps", raps_penalty=1)) <= 1 < 8 < np.ptp(plain)  # only the rank counts then

@@ -108,3 +108,15 @@ def test_a_fit_that_fails_keeps_the_old_partition(rng, monkeypatch):
     assert (monitor.thresholds(), monitor.snapshot().failed_refits) == (before, 1)
     assert "refit_failed" in kinds(monitor)
     assert "warming" not in monitor.process(jets(rng, 30_000))["status"]
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_all_detectors_of_all_groups_share_one_false_alarm_budget(rng, groups):
+    n, every = 1_500_000, 15_000
+    events = {"prediction": rng.normal(size=n), "scale": rng.uniform(1, 2, n)}
+    events["label"] = events["prediction"] + events["scale"] * rng.normal(size=n)
+    events["model_version"] = np.arange(n) // 100 % groups
+    drift = {"false_alarm_every": every}
+    monitor = Monitor(task="regression", nonconformity="normalized", window=100, adapt=False, drift=drift)
+    monitor.process(events)
+    assert n / every / 8 < monitor.snapshot().incident_count <= n / every  # the bound is loose by about half

@@ -182,3 +182,12 @@ def test_a_time_that_is_passed_through_keeps_its_zone():
     events = {"score": [1.0, 2.0], "at": np.array([0, "NaT"], "datetime64[s]")}
     moments = engine(task="anomaly", pass_through=["at"]).decide(events).to_lists()["at"]
     assert (moments[0].isoformat(), moments[1]) == ("1970-01-01T00:00:00+00:00", None)
+
+
+@pytest.mark.parametrize("column", ["score", "time", "id", "model_version", "calibrate"])
+@pytest.mark.parametrize("value", [10**5000, [10**5000]], ids=["bare", "in a list"])
+def test_an_integer_that_python_cannot_spell_refuses_only_its_row(column, value):
+    monitor = Monitor(task="anomaly")
+    out = monitor.process({"score": [1.0, 1.0], column: [value, 1]})
+    assert out["status"].tolist() == ["invalid", "warming"]
+    assert monitor.snapshot().last_refusal.startswith(repr(column))

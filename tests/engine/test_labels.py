@@ -1,8 +1,10 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from streams import classification, covered, engine, seeded, spread
+from streams import classification, covered, engine, seeded, spread, window_sizes
 
 from cpmonitor import Monitor
 from cpmonitor.engine.labels.pending import ANSWERED_IDS, HELD_ROWS
@@ -146,3 +148,29 @@ def test_an_id_whose_label_is_missing_goes_on_waiting():
     monitor.label([1, 2, 3], [0.0, np.nan, None])
     snapshot = monitor.snapshot()
     assert (snapshot.labels.judged, snapshot.labels.pending, snapshot.events["invalid"]) == (1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "remedy"),
+    [({"max_pending": 1000}, "max_pending"), ({"max_bytes": 100_000}, "max_bytes"), ({"wait": "100s"}, "wait")],
+)
+def test_labels_that_come_too_late_are_counted_so_and_the_verdict_names_the_limit(labels, remedy):
+    monitor, ids = regressor(labels=labels), np.arange(5000)
+    monitor.process({"id": ids, "prediction": np.zeros(5000), "time": ids / 10})
+    monitor = copy.deepcopy(monitor)
+    monitor.label([*ids[:3000], -1], np.zeros(3001))
+    counts = monitor.snapshot().labels
+    assert (counts.fates["too_late"], counts.early, counts.judged) == (3000, 1, 0)
+    assert monitor.verdict().headline == "Labels come too late"
+    assert f"aise labels.{remedy}" in monitor.verdict().reasons[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("opts_out", [0, 1])
+def test_a_late_or_early_label_calibrates_only_if_its_event_does_too(order, opts_out):
+    monitor = Monitor(task="regression")
+    halves = [{"id": [1], "prediction": [0.0]}, {"id": [1], "label": [1.0]}]
+    halves[opts_out]["calibrate"] = [False]
+    for half in halves[::order]:
+        monitor.process(half)
+    assert (window_sizes(monitor), monitor.snapshot().labels.fates["unaudited"]) == ({"": 0}, 1)

@@ -1,5 +1,7 @@
 """Steering holds coverage without reaching for outliers."""
 
+import copy
+
 import numpy as np
 import pytest
 from streams import covered, engine, spread
@@ -60,3 +62,22 @@ def test_a_class_is_covered_again_when_its_tied_scores_move():
     monitor = Monitor(task="classification", classes=["a", "b"], per_class=False)
     out = monitor.process({"probs": chances, "label": ["b"] * len(chances)})
     assert covered(out, ["b"] * len(chances))[2000:].mean() > 0.9
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_freeze_holds_the_level_and_thaw_lets_it_move(restart):
+    events = {"prediction": np.zeros(1000), "label": np.random.default_rng(4).normal(size=1000)}
+    worse = events | {"label": 3 * events["label"]}
+    monitor = Monitor(task="regression", drift=False)
+    monitor.process(events)
+    monitor.freeze()
+    monitor = copy.deepcopy(monitor) if restart else monitor
+
+    def level():
+        return monitor.snapshot().groups[0].windows[0].level
+
+    before = level()
+    assert (len(set(monitor.process(worse)["upper"])), level()) == (1, before)
+    monitor.thaw()
+    monitor.process(worse)
+    assert level() < before / 2
