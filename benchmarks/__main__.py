@@ -19,6 +19,7 @@ from benchmarks.measure import Options, run_part
 TIMINGS: dict[str, tuple[str, ...]] = {
     "library": ("features", "calls", "groups", "windows", "switches", "refit"),
     "memory": ("footprint", "flat"),
+    "limits": ("groups", "pending"),
     "sockets": ("formats", "served", "client", "latency"),
     "commands": ("files", "startup"),
     "field": ("throughput",),
