@@ -23,7 +23,8 @@ def groups(options: Options) -> None:
         f"An anomaly monitor with {SCORES_EACH:,} scores in each group. Memory is that of the whole daemon, and its "
         f"peak includes a checkpoint. A scrape is the median of {SCRAPES}."
     )
-    table("Many groups", note, "Groups", "Running, MB", "Peak, MB", "Scrape, s", "Restart's peak, MB", "Restart, s")
+    header = ("Groups", "Running, MB", "Peak, MB", "Scrape, s", "Fastest, s", "Restart's peak, MB", "Restart, s")
+    table("Many groups", note, *header)
     count = options.size(10_000, 20)
     rng = options.rng()
     settings = {"task": "anomaly", "window": SCORES_EACH, "group_by": ["site"], "max_groups": count}
@@ -31,10 +32,11 @@ def groups(options: Options) -> None:
         sites = np.tile(np.arange(count), 5)
         for _ in range(SCORES_EACH // 5):
             client.decide({"score": rng.normal(size=len(sites)), "site": sites})
-        scrape_s = statistics.median(scrape_seconds(daemon) for _ in range(SCRAPES))
+        scrapes = [scrape_seconds(daemon) for _ in range(SCRAPES)]
         running_mb = memory_mb(daemon)
         peak_mb, restart_mb, restart_s = restart(daemon, killed=False)
-        row(int(daemon.metric("cpmonitor_groups")), running_mb, peak_mb, scrape_s, restart_mb, restart_s)
+        kept = int(daemon.metric("cpmonitor_groups"))
+        row(kept, running_mb, peak_mb, statistics.median(scrapes), min(scrapes), restart_mb, restart_s)
 
 
 def pending(options: Options) -> None:

@@ -3,6 +3,8 @@
 from typing import Any
 
 from cpmonitor import Monitor
+from cpmonitor.conformal.window.window import Window
+from cpmonitor.engine.labels.expired import new_buckets, remember_id
 
 CLASSIFIER = {"task": "classification", "classes": ["a", "b"]}
 EVERY_FEATURE: tuple[dict[str, Any], ...] = (
@@ -14,3 +16,5 @@ EVERY_FEATURE: tuple[dict[str, Any], ...] = (
 if __name__ == "__main__":
     for settings in EVERY_FEATURE:
         Monitor(**settings).compile()
+    remember_id(new_buckets(1), 0)  # as a migration from format 1 does
+    Window(1).slide([0.0])

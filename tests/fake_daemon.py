@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 import msgspec
 from fake_disk import FakeDisk
 
-from cpmonitor.cli import status
+from cpmonitor.cli import ctl_status
 from cpmonitor.engine.settings.convert import convert, seconds
 from cpmonitor.formats.config.sections import Config
 from cpmonitor.formats.storage.store import Store
@@ -122,7 +122,7 @@ class FakeDaemon:
         return self.start()
 
     def status(self):
-        return "\n".join(status.lines(status.describe(self.loop.view())))
+        return "\n".join(ctl_status.lines(ctl_status.describe(self.loop.view())))
 
     def stop(self, all_left=True):
         """As SIGTERM."""

@@ -30,6 +30,7 @@ def describe(view: "View") -> dict[str, Any]:
                 | {"scores": sum(window.size for window in group.windows), "leaves": len(group.leaves)}
                 for group in snapshot.groups
             },
+            "more_groups": snapshot.all_groups.count - len(snapshot.groups),
             "trigger": snapshot.trigger and asdict(snapshot.trigger),
             "vetoes": snapshot.vetoes,
         }
@@ -68,6 +69,8 @@ def _details(monitor: dict[str, Any]) -> Iterator[str]:
     for name, group in monitor["groups"].items():
         title = f"group {name or repr(name)}" if name or len(monitor["groups"]) > 1 else "window"
         yield f"{title}: {_counts(group) or 'empty'}"
+    if more := monitor.get("more_groups"):
+        yield f"and {more:,} more groups, in a better state"
     if trigger := monitor["trigger"]:
         yield f"trigger: {_counts(trigger) or 'nothing yet'}"
         for name, path in trigger["paths"].items():

@@ -206,6 +206,8 @@ class Engine:
         successor.reader.set_vetoes(old.reader.features.vetoes)
         if old.settings.partition_basis == settings.partition_basis and not rescored_by(old.settings, settings):
             successor.context.categories.update(old.context.categories)  # the same lists, so that codes agree
+        if not rescored_by(old.settings, settings, reads_reference=reference is not None):
+            successor.task.nonconformity.restore(old.task.nonconformity.state())  # it reads events while it waits
         if reference:
             _take_reference_file(successor, reference)
         dropped = losses(self.snapshot(), settings, reads_reference=reference is not None)

@@ -9,6 +9,8 @@ from cpmonitor.conformal.draws import uniforms
 from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.conformal.window.window import Window
 from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.labels.join import withdraw
+from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.settings.settings import Settings
 
 _EVENTS = 600
@@ -26,6 +28,9 @@ def precompile(settings: Settings) -> None:
     engine.snapshot()
     engine.drop("")
     Window(1).threshold(0, 0.1)
+    Partition.single_leaf(0).in_score_units(np.zeros(0), np.zeros((0, 3)))
+    if (pipeline := Pipeline(_small(settings))).pending:  # this is needed just when memory has run out
+        withdraw(pipeline.pending, pipeline.groups.slots, pipeline.batch, 0, 0)
 
 
 def _small(settings: Settings) -> Settings:

@@ -22,6 +22,7 @@ from cpmonitor.formats.config.loader import load_config
 from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.storage.store import Recovered, Store
 from cpmonitor.service.control import Control
+from cpmonitor.service.heap import release_free_memory
 from cpmonitor.service.loop import Loop
 from cpmonitor.service.network.sockets import LINGER_S, Sockets
 from cpmonitor.service.telemetry.http import HttpServer, Page
@@ -102,6 +103,7 @@ class Daemon:
             loop.close(lambda: _hang_up(network))
 
     def _serve(self, loop: Loop, control: Control, sockets: Sockets) -> None:
+        release_free_memory()
         gc.freeze()  # a full collection would walk every object of the imported libraries while an event waits
         gc.set_threshold(50_000)
         sys.setswitchinterval(_SWITCH_S)

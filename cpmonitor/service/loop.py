@@ -27,6 +27,7 @@ from cpmonitor.formats.storage.journal import Command, Messages
 from cpmonitor.formats.storage.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
 from cpmonitor.formats.storage.store import NO_MEMORY, Recovered, Store
 from cpmonitor.formats.wire import codecs, envelope
+from cpmonitor.service.heap import release_free_memory
 from cpmonitor.service.intake import Asker, Intake
 from cpmonitor.service.network.transport import TimeSource, Transport
 from cpmonitor.service.outputs import Outputs, described
@@ -390,6 +391,8 @@ class Loop:
                 return
             self.figures.checkpoint_pause_s = self._clock.monotonic() - began
             self._store.checkpoint(tree_of(state), began, {aside.file for aside in state.aside})
+            del state
+            self._writer.submit(release_free_memory)
             self.figures.checkpoint_time = self._clock.time()
             self._unsaved_s = 0.0
 

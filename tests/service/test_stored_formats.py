@@ -2,7 +2,8 @@
 
 `fixtures/make.py` makes a `whole-N` for each format. `format-1` holds a state directory after `kill -9` whose three
 monitors have partitions, groups, a trigger, an incident and pending labels. Its `next.json` has further events, and
-what that daemon decided for them.
+what that daemon decided for them. `waiting-1` is a file of `Monitor.save`: a knn classifier in an incident and in block
+4 of run 1, whose shorter window waits for the next block.
 """
 
 import json
@@ -114,3 +115,14 @@ def test_rich_monitors_of_format_1_go_on_as_they_would_have(tmp_path):
         for column, expected in recorded["decisions"].items():
             got = [list(issued) for issued in out[column]] if column == "set" else out[column].tolist()
             assert got == (pytest.approx(expected, rel=1e-9) if out[column].dtype == float else expected), column
+
+
+def test_settings_that_waited_in_format_1_take_over_at_the_next_block(tmp_path):
+    unpack("waiting-1.tar.xz", tmp_path)
+    monitor = Monitor.load(tmp_path / "saved")
+    found = monitor.snapshot()
+    assert (sum(found.events.values()), found.labels.pending, found.alarm, len(found.vetoes)) == (4700, 829, True, 1)
+    for block, window in ((4, 500), (5, 450)):
+        out = monitor.process({"embedding": [[0.2, 0.3, 0.5]], "phi": [0.5], "run": [1], "block": [block]})
+        assert (out["status"][0], monitor.settings.window) == ("ok", window)
+    assert [each.size for each in monitor.snapshot().groups[0].windows] == [450] * 3

@@ -200,7 +200,9 @@ class Window(Struct):
         self.cramped = False
 
     def _wanted_buckets(self) -> int:
-        return _SLOTS_FOR_A_SCORE * len(self.held) // BUCKET + 4
+        is_short = len(self.held) <= 2048  # such windows come in thousands, and their index is quickly built again
+        slots_for_a_score = 2.5 if is_short else _SLOTS_FOR_A_SCORE
+        return int(slots_for_a_score * len(self.held)) // BUCKET + 4
 
     def _build_index(self) -> None:
         """With a quarter of its buckets or more to spare."""

@@ -16,10 +16,14 @@ _WAITING, _EARLY, _RETIRED = range(3)  # the first slots of the label join were 
 
 
 def migrate(old: State) -> State:
+    in_force = _pipeline(old, waits=False)
+    waiting = old["next"] and _pipeline(old["next"], waits=True)
+    if waiting and not waiting["neighbours"]:  # it got them only when it took over
+        waiting["neighbours"] = in_force["neighbours"]
     return {
         "format": 2,
-        "in_force": _pipeline(old, waits=False),
-        "waiting": old["next"] and _pipeline(old["next"], waits=True),
+        "in_force": in_force,
+        "waiting": waiting,
         "block": old["block"],
         "counts_before_block": old["counts_before_block"],
     }

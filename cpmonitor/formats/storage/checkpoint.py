@@ -15,7 +15,9 @@ keep some arrays and free the rest. What a tree holds in each format is declared
 import io
 import math
 import struct
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -63,9 +65,11 @@ def save(disk: Disk, name: str, tree: dict[str, Any]) -> None:
     try:
         disk.write(name + UNFINISHED, encode(tree))
         disk.rename(name + UNFINISHED, name)
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         with suppress(OSError):
             disk.remove(name + UNFINISHED)
+        if isinstance(error, MemoryError):
+            raise
         raise StateError(f"cannot write {disk.place(name)}: {error.strerror}") from error
 
 
@@ -77,43 +81,59 @@ def load(disk: Disk, name: str) -> Document:
         raise StateError(f"cannot read {disk.place(name)}: {error.strerror}") from error
 
 
-def encode(tree: dict[str, Any]) -> list[Bytes]:
-    """The pieces of the file, in order."""
-    arrays: list[Bytes] = []
-    size = 0
+def encode(tree: dict[str, Any]) -> Iterator[Bytes]:
+    """The pieces of the file, in order. Those after the outline are made as they are asked for."""
+    body = _Body()
+    outline = msgspec.msgpack.encode(body.outline_of(tree))
+    head = [_HEADER.pack(_MAGIC, FORMAT, len(outline)), outline, _padding(_HEADER.size + len(outline))]
+    return _with_checksum(chain(head, body.pieces()))
 
-    def placed(content: Bytes) -> int:
-        nonlocal size
-        offset = size
-        arrays.extend((content, _padding(len(content))))
-        size += len(content) + len(arrays[-1])
-        return offset
 
-    def outline_of(node: Any) -> Any:
+class _Body:
+    """The arrays and long bytes of a tree. Many groups make very many, so each costs only a place in a list."""
+
+    def __init__(self) -> None:
+        self._contents: list[np.ndarray | Bytes] = []
+        self._size = 0
+
+    def outline_of(self, node: Any) -> Any:
         if isinstance(node, msgspec.Struct):
             node = msgspec.structs.asdict(node)
         if isinstance(node, dict):
-            return {key: outline_of(value) for key, value in node.items()}
+            outline = {key: self.outline_of(value) for key, value in node.items()}
+            return msgspec.Raw(msgspec.msgpack.encode(outline))  # which takes far less memory than its objects
         if isinstance(node, list | tuple):
-            return [outline_of(value) for value in node]
+            return [self.outline_of(value) for value in node]
         if isinstance(node, np.ndarray):
             if node.dtype.kind not in _NUMERIC:
                 raise TypeError(f"a checkpoint holds numeric arrays only, not {node.dtype}")
-            offset = placed(node.ravel().view(np.uint8).data)
-            return Ext(_ARRAY, msgspec.msgpack.encode([node.dtype.str, node.shape, offset]))
+            return Ext(_ARRAY, msgspec.msgpack.encode([node.dtype.str, node.shape, self._place(node, node.nbytes)]))
         if isinstance(node, Bytes) and len(node) > _INLINE_BYTES:
-            return Ext(_LONG_BYTES, msgspec.msgpack.encode([len(node), placed(node)]))
+            return Ext(_LONG_BYTES, msgspec.msgpack.encode([len(node), self._place(node, len(node))]))
         if isinstance(node, int) and not -(2**63) <= node < 2**64:
             return Ext(_LONG_INTEGER, f"{node:x}".encode())
         return node.item() if isinstance(node, np.generic) else node
 
-    outline = msgspec.msgpack.encode(outline_of(tree))
-    parts = [_HEADER.pack(_MAGIC, FORMAT, len(outline)), outline, _padding(_HEADER.size + len(outline)), *arrays]
+    def pieces(self) -> Iterator[Bytes]:
+        for content in self._contents:
+            piece = content.ravel().view(np.uint8).data if isinstance(content, np.ndarray) else content
+            yield piece
+            yield _padding(len(piece))
+
+    def _place(self, content: np.ndarray | Bytes, size: int) -> int:
+        offset = self._size
+        if size:
+            self._contents.append(content)
+            self._size += size + len(_padding(size))
+        return offset
+
+
+def _with_checksum(pieces: Iterable[Bytes]) -> Iterator[Bytes]:
     checksum = xxhash.xxh3_64()
-    for part in parts:
-        checksum.update(part)
-    arrays.clear()  # `outline_of` refers to itself, so what it holds would wait for the cycle collector
-    return [*parts, _CHECKSUM.pack(checksum.intdigest())]
+    for piece in pieces:
+        checksum.update(piece)
+        yield piece
+    yield _CHECKSUM.pack(checksum.intdigest())
 
 
 def verify(file: BinaryIO, place: str) -> int:
