@@ -13,6 +13,7 @@ from cpmonitor.engine.reporting.snapshot import (
     Histogram,
     LabelCounts,
     Leaf,
+    Segments,
     Skew,
     Snapshot,
 )
@@ -111,6 +112,7 @@ def snapshot(keys=None, **changes):
         trigger=None,
         groups=groups,
         all_groups=totals_of(groups),
+        segments=Segments(),
         evicted_groups=0,
         incident_count=0,
         incidents=(),

@@ -6,7 +6,7 @@ from typing import Any
 from cpmonitor.engine.labels.pending import EXPIRIES, FATES
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.reporting.export import figures_of
-from cpmonitor.engine.reporting.snapshot import Diagnostics, LabelCounts, Skew, Snapshot
+from cpmonitor.engine.reporting.snapshot import Diagnostics, LabelCounts, Segments, Skew, Snapshot
 from cpmonitor.engine.reporting.survey import survey
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS
 
@@ -40,6 +40,7 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         trigger=pipeline.menu.counts() if pipeline.menu else None,
         groups=tuple(map(figures_of, shown)),
         all_groups=totals,
+        segments=Segments(),
         evicted_groups=log.evicted_groups,
         incident_count=log.incident_count,
         incidents=tuple(sorted(log.incidents, key=lambda incident: incident.position)),

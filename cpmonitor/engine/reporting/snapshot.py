@@ -19,7 +19,9 @@ class Incident:
     """A change beyond what the stream ordinarily does. Positions count the monitor's events from 0."""
 
     group: str
-    source: str  # "scores", or the model output that moved: "prediction", "confidence", "predicted_class", "spread"
+    source: (
+        str  # "scores", "segment", or the output that moved: "prediction", "confidence", "predicted_class", "spread"
+    )
     kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck"
     size: float  # a shift in standard deviations, a ratio of spreads, or the share of events in a new tail
     position: int  # of the event that raised the alarm
@@ -113,6 +115,55 @@ class GroupTotals:
     scores: int
     borrowed: int  # by the present windows
     effective_scores: float  # the size of the one window whose error rate would spread as much as theirs together
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Events that are watched together and not calibrated apart, over all groups."""
+
+    column: str  # one of `segments`, a partition feature, "class" or "hour_of_day"
+    origin: str  # why that column is watched: "declared", "feature", "class" or "hour"
+    rule: str  # "carrier is WN", "120 < mass <= 135", "the hour is 17:00 UTC"; it holds users' text
+    judged: int  # recent flag decisions or labels; for a broken segment, those since it broke
+    errors: int  # the flags or misses among them
+    sigmas: float  # how far those lie above the stream's rate or alpha, allowing for dependence
+    state: str  # "ok"; "off", for long, materially and beyond chance; or "broken", which is an incident
+
+    @property
+    def rate(self) -> float:
+        return self.errors / self.judged
+
+
+@dataclass(frozen=True)
+class EmptyRegion:
+    """A value or a range of a column that had events all along, and has none any more."""
+
+    column: str
+    rule: str
+    events: int  # of the stream, since its last
+    expected: float  # of those, at its former share
+
+
+@dataclass(frozen=True)
+class CommonClass:
+    """A class that joins most recent sets, far beyond its share of the labels and beyond the other classes."""
+
+    name: str
+    set_share: float
+    label_share: float
+    usual_set_share: float  # the median of the other classes
+
+
+@dataclass(frozen=True)
+class Segments:
+    looked_at: int = 0  # segments that have judged something
+    worst: tuple[Segment, ...] = ()  # up to 10 of them, worst first: broken, off, and then by `sigmas`
+    empty: tuple[EmptyRegion, ...] = ()  # up to 10, largest first
+    common_classes: tuple[CommonClass, ...] = ()  # likewise
+
+    @property
+    def alarm(self) -> bool:
+        return any(segment.state == "broken" for segment in self.worst)
 
 
 @dataclass(frozen=True)
@@ -225,6 +276,7 @@ class Snapshot:
     trigger: TriggerCounts | None
     groups: tuple[Group, ...]  # all of them, or as many as were asked for: those in the worst state
     all_groups: GroupTotals
+    segments: Segments
     evicted_groups: int
     incident_count: int
     incidents: tuple[Incident, ...]  # the newest 100, oldest first
@@ -235,7 +287,7 @@ class Snapshot:
 
     @property
     def alarm(self) -> bool:
-        return any(group.alarm for group in self.groups)
+        return self.segments.alarm or any(group.alarm for group in self.groups)
 
     @property
     def degraded(self) -> bool:
