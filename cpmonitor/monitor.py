@@ -91,6 +91,7 @@ class Monitor:
     ) -> None:
         keywords = {name: value for name, value in locals().items() if name not in ("self", "unknown")}
         self._engine = reference_file.new_engine(_settings(keywords | unknown))
+        self._engine.given_keys = _given(keywords)
 
     @property
     def settings(self) -> Settings:
@@ -121,6 +122,7 @@ class Monitor:
         """Add a reference to the windows, and fit the partition on it. Returns how many of its rows were used.
 
         It serves `group`, or else the groups that its columns name, or else every group without one of its own.
+        The first call after a `reset` replaces the earlier reference.
         """
         return self._engine.calibrate(events, group)
 
@@ -155,7 +157,7 @@ class Monitor:
         self._engine.reset(group)
 
     def drop(self, group: str) -> None:
-        """Retire a group, with the predictions that wait in it."""
+        """Retire a group, with the predictions that wait in it and the reference that `calibrate` gave it."""
         self._engine.drop(group)
 
     def refit(self, group: str | None = None) -> None:
@@ -180,8 +182,11 @@ class Monitor:
         All that still applies is kept, and a reference whose file was replaced is read again. Where events have a
         `block`, the change waits for the next one.
         """
-        settings = _settings(self._engine.newest_settings.keywords() | changes)
-        return reference_file.reconfigure(self._engine, settings)
+        engine = self._engine
+        keywords = engine.newest_settings.keywords(keep=engine.given_keys) | changes
+        dropped = reference_file.reconfigure(engine, _settings(keywords))
+        engine.given_keys = _given(dict.fromkeys(engine.given_keys, True) | changes)
+        return dropped
 
     def compile(self) -> None:
         """Load every kernel that these settings can need, so that no later call stalls for it."""
@@ -212,6 +217,10 @@ class Monitor:
         monitor = cls.__new__(cls)
         monitor._engine = Engine.from_state(state)
         return monitor
+
+
+def _given(keywords: Mapping[str, Any]) -> list[str]:
+    return [name for name, value in keywords.items() if value is not None]
 
 
 def _settings(keywords: Mapping[str, Any]) -> Settings:

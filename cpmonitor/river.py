@@ -138,7 +138,7 @@ class ConformalRegressor(base.Wrapper, base.Regressor):
 class ConformalClassifier(base.Wrapper, base.Classifier):
     """Gives a classifier sets that miss a share `alpha` of the labels. `event_id` is as in `ConformalRegressor`.
 
-    Without `classes`, they are taken from the labels, and each new one starts the calibration anew.
+    Without `classes`, they are taken from the labels, and each new one joins every set until it has enough labels.
     """
 
     def __init__(
@@ -168,7 +168,7 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
             self._add_class(y)
         elif event_id is None:
             self._issue(x, {}, label=y)
-        elif len(self._known) > 1:
+        if event_id is not None and len(self._known) > 1:
             self.monitor.label(event_id, y)
         self.classifier.learn_one(x, y, **kwargs)
 
@@ -185,8 +185,10 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
     def _add_class(self, name: Any) -> None:
         if self.classes:
             raise InputError(f"the label {name!r} is not among the classes; {suggestion(name, map(str, self.classes))}")
-        if self._known:
+        if len(self._known) == 1:
             self.monitor = self._new_monitor([*self._known, name])
+        elif self._known:
+            self.monitor.reconfigure(classes=[*self._known, name])
         self._known.append(name)
 
     def _new_monitor(self, classes: list[Any]) -> Monitor:

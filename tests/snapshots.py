@@ -35,7 +35,8 @@ def diagnostics(uniformity=None, serial_correlation=None, recent_errors=None, un
 
 def labels(**changes):
     delays = histogram([0, 100, np.inf], [0, 0, 0])
-    return replace(LabelCounts(0, 0, {}, {}, 0, 0, {}, delays, delays, room=1_000_000, last_too_late_at=0), **changes)
+    none = LabelCounts(0, 0, {}, {}, 0, 0, {}, delays, delays, room=1_000_000, last_too_late_at=0, ids_clash=False)
+    return replace(none, **changes)
 
 
 def class_window(errors, judged=10_000, size=10_000, name="", level=0.01):
@@ -113,6 +114,7 @@ def snapshot(keys=None, **changes):
         groups=groups,
         all_groups=totals_of(groups),
         segments=Segments(),
+        without_reference=(),
         evicted_groups=0,
         incident_count=0,
         incidents=(),

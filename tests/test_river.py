@@ -177,3 +177,14 @@ def test_a_monitor_copied_during_a_refit_goes_on_as_the_original_does(duplicate)
     assert original._engine.state()["in_force"]["groups"][0]["group"]["refits"]["job"]
     twin = duplicate(original)
     np.testing.assert_equal(twin.process(events), original.process(events))
+
+
+def test_a_new_class_keeps_the_calibration_of_the_others():
+    rng, model = np.random.default_rng(0), ConformalClassifier(naive_bayes.GaussianNB())
+    for y in rng.integers(2, size=100).tolist():
+        model.learn_one({"x": y + rng.normal()}, y)
+    before = model.monitor.snapshot().groups[0].windows
+    model.predict_one({"x": 2.0}, event_id="late")
+    model.learn_one({"x": 2.0}, 2, event_id="late")
+    snapshot = model.monitor.snapshot()
+    assert (snapshot.groups[0].windows[:2], snapshot.labels.by_class["2"]) == (before, (1, 0))

@@ -27,28 +27,29 @@ def check(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAM
     loaded = load_config(config)
     for name, settings in loaded.monitors.items():
         try:
-            held = _reference_scores(settings)
+            held, most_groups = _sizes(settings)
             _refuse_the_impossible(settings, held)
         except UserError as error:
             raise ConfigError(f"{config}: monitors.{name}: {error}") from None
         say(f"Monitor {name} (config hash {settings.digest()})")
-        say_table([*_calibration(settings, held), *_features(settings), *_trigger(settings)], "<<")
+        say_table([*_calibration(settings, held, most_groups), *_features(settings), *_trigger(settings)], "<<")
     say("Daemon")
     say_table(list(_daemon(loaded)), "<<")
     say(f"{config} is valid.")
 
 
-def _reference_scores(settings: Settings) -> int | None:
-    """The scores that the reference puts into its fullest window."""
+def _sizes(settings: Settings) -> tuple[int | None, int]:
+    """The scores that the reference puts into its fullest window, and how many groups are kept."""
     if settings.reference is None:
-        return None
+        return None, settings.max_groups
     from cpmonitor.formats.files.reference import new_engine
 
-    snapshot = new_engine(settings).snapshot()
+    engine = new_engine(settings)
+    snapshot = engine.snapshot()
     held = max((window.size for group in snapshot.groups for window in group.windows), default=0)
     if not held:
         raise ConfigError(f"no event of {settings.reference} is fit to calibrate on. {snapshot.last_refusal or ''}")
-    return held
+    return held, engine.most_groups
 
 
 def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
@@ -83,7 +84,7 @@ def _needs(settings: Settings) -> str:
     return f"alpha {settings.alpha:g}{assured} needs {settings.scores_needed:,} scores"
 
 
-def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
+def _calibration(settings: Settings, held: int | None, most_groups: int) -> Iterator[Row]:
     from cpmonitor.engine.ingest.reader import wanted_columns
     from cpmonitor.engine.labels.pending import room_for_predictions
     from cpmonitor.engine.tasks.choice import new_task
@@ -96,7 +97,7 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
         yield "Task", f"{results} by {settings.nonconformity} that cover {1 - alpha:g} of labels{each}"
     else:
         yield "Task", f"flags at most {alpha:g} of ordinary events; a {settings.stranger} score is stranger"
-    window = settings.window if settings.rolling else max(settings.window, held or 0)  # grown to hold a reference
+    window = max(settings.window, held or 0)  # one that does not roll grows to hold its reference
     yield "Window", f"{window:,} scores{each}, {'rolling' if settings.rolling else 'then frozen'}"
     if held is not None:
         yield "Reference", f"{held:,} scores{' in its fullest class' if each else ''}, from {settings.reference}"
@@ -112,7 +113,7 @@ def _calibration(settings: Settings, held: int | None) -> Iterator[Row]:
     group = settings.class_windows * window_bytes(window, len(settings.features))
     memory = f"about {size_text(group)}"
     if settings.group_by:
-        memory += f" for each {' and '.join(settings.group_by)}, of which up to {settings.max_groups:,} are kept"
+        memory += f" for each {' and '.join(settings.group_by)}, of which up to {most_groups:,} are kept"
     yield "Memory", memory
     if labels := settings.labels:
         room, each_bytes = room_for_predictions(settings, new_task(settings))

@@ -53,12 +53,14 @@ class Rule(Struct):
     steers: bool
     steering: Annotated[np.ndarray, STEERING, 1]  # by ring
     labels: int  # of all rings so far: the clock by which delays are measured
+    uncounted: int  # of those labels, by `steering`: they came before it began
     cached: Annotated[np.ndarray, _CACHED, 1]  # by cell: a threshold holds until its ring gets another label
 
     def __init__(self, alpha: float, needed: int, rings: int, labels: int = 0) -> None:
         self.alpha = alpha
         self.needed = needed
         self.labels = labels
+        self.uncounted = labels
         self.steering = np.array([(alpha, 0, 0, labels)] * rings, STEERING)
 
     def serve(self, window: Window, assured_sizes: np.ndarray) -> None:
@@ -290,7 +292,7 @@ def _learn(window: Window, rule: Rule, rows: Rows, entries: Entries, row: int) -
     if _is_short(window, rule, ring):
         steering.warm_since = rule.labels
     # The delay is a running mean, in this ring's labels, which a few stragglers cannot carry off.
-    waited = (rule.labels - 1 - issued_at) * steering.labels / rule.labels
+    waited = (rule.labels - 1 - issued_at) * steering.labels / (rule.labels - rule.uncounted)
     steering.delay += (min(waited, 4 * steering.delay + 64) - steering.delay) / (16 + steering.delay)
     if rule.steers and issued_at >= steering.warm_since:
         gain = min(_STEP * rule.alpha, _LOOP_GAIN / (1 + steering.delay))

@@ -15,6 +15,7 @@ from cpmonitor.engine.pipeline import Observer, Pipeline
 from cpmonitor.engine.reporting import export
 from cpmonitor.engine.reporting.gather import counts_of, snapshot_of
 from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.survey import survey
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import losses, must_read_reference, rescored_by
 from cpmonitor.engine.settings.settings import Cut, Settings, check_cut
@@ -23,6 +24,9 @@ from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.engine.state.transfer import carry_over, pipeline_from, state_of
 from cpmonitor.errors import InputError
 from cpmonitor.limits import MAX_GROUPS, MAX_VETOES
+
+_GROUPS_IN_A_SUMMARY = 64  # of a block: those in the worst state
+_UNTAKEN_NOTICES = 1000  # with more, nobody seems to read them, and a summary describes one group
 
 
 class Engine:
@@ -33,6 +37,7 @@ class Engine:
         self._next: Pipeline | None = None  # takes over at the next block boundary
         self._block: Block | None = None
         self._counts_before_block: dict[str, Any] = {}
+        self.given_keys: list[str] = []  # the settings that a `Monitor`'s user gave, which follow from no others
         if reference:
             _take_reference_file(self._pipeline, reference)
 
@@ -48,6 +53,10 @@ class Engine:
     @property
     def config_hash(self) -> str:
         return self._pipeline.digest
+
+    @property
+    def most_groups(self) -> int:
+        return self._pipeline.groups.most
 
     @property
     def categories(self) -> dict[str, list[str]]:
@@ -72,7 +81,7 @@ class Engine:
         if strict:
             reader.require(table, events, needs_time=stamp is None, started=pipeline.position > 0)
         stamp = np.nan if stamp is None else stamp
-        starts = block_starts(reader, table, self._block) if "run" in table or "block" in table else {}
+        starts = block_starts(reader, table, self._block, settings_wait=self._next is not None)
         if not starts and table.size <= reader.most_rows:
             columns, is_event = pipeline.decide(table, stamp, delay, observer)
             rows = None if is_event is None else np.flatnonzero(is_event)
@@ -85,7 +94,7 @@ class Engine:
         self,
         table: Table,
         next_table: Table | None,
-        starts: dict[int, Block],
+        starts: dict[int, Block | None],
         stamp: float,
         delay: LabelDelay | None,
         observer: Observer | None,
@@ -151,14 +160,14 @@ class Engine:
         if self._next and self._next.settings == self.settings:  # it waits only with a replaced reference
             self.take_over()
         for chosen in self._pipeline.groups.named(group):
-            self._pipeline.groups.start_over(chosen, self._pipeline.position)
+            self._pipeline.groups.reset(chosen, self._pipeline.position)
 
     def drop(self, group: str) -> None:
-        """Retire a group, with the predictions that wait in it."""
+        """Retire a group, with the predictions that wait in it and the reference that `calibrate` gave it."""
         if group is None:
             raise InputError("name the group to drop")
         (chosen,) = self._pipeline.groups.named(group)
-        self._pipeline.groups.drop(chosen, self._pipeline.position, "an operator said so")
+        self._pipeline.groups.retire(chosen, self._pipeline.position)
 
     def refit(self, group: str | None = None) -> None:
         if not self.settings.partition:
@@ -187,13 +196,14 @@ class Engine:
 
     def needs_reference(self, settings: Settings, fingerprint: str | None) -> bool:
         """Whether `reconfigure` must be given the file of these settings. No `fingerprint`: it is unreadable."""
-        if self._next and self._next.groups.references.fingerprint is not None and settings == self._next.settings:
-            return fingerprint not in (None, self._next.groups.references.fingerprint)
-        if fingerprint is None:
-            return must_read_reference(self.settings, settings) or settings.reference != self.settings.reference
-        return (
-            must_read_reference(self.settings, settings) or fingerprint != self._pipeline.groups.references.fingerprint
-        )
+        waiting = self._next
+        if waiting and waiting.settings == settings and waiting.groups.references.fingerprint is not None:
+            return fingerprint not in (None, waiting.groups.references.fingerprint)  # replaced once more
+        if must_read_reference(self.settings, settings):
+            return True
+        if fingerprint is None:  # what was last read serves on, unless another file is meant
+            return settings.reference != self.settings.reference
+        return fingerprint != self._pipeline.groups.references.fingerprint
 
     def reconfigure(self, settings: Settings, reference: ReferenceFile | None = None) -> list[str]:
         """Change settings, at the block's end if events have a `block`. Returns what that drops, in sentences."""
@@ -210,7 +220,8 @@ class Engine:
             successor.task.nonconformity.restore(old.task.nonconformity.state())  # it reads events while it waits
         if reference:
             _take_reference_file(successor, reference)
-        dropped = losses(self.snapshot(), settings, reads_reference=reference is not None)
+        room = successor.pending.most if successor.pending else 0
+        dropped = losses(self.snapshot(), settings, room, reads_reference=reference is not None)
         self._next = successor
         if (old.settings.task, old.settings.classes) != (settings.task, settings.classes):
             self.close_block()  # one batch cannot hold decisions of both kinds
@@ -225,7 +236,9 @@ class Engine:
             run, block = self._block
             counts = growth(counts_of(pipeline), self._counts_before_block)
             summary = f"run {run} block {block}: {sum(counts['events'].values()):,} events"
-            details = {**counts, "config_hash": pipeline.digest, "groups": [export.outline(g) for g in pipeline.groups]}
+            most = _GROUPS_IN_A_SUMMARY if len(pipeline.log.notices) < _UNTAKEN_NOTICES else 1
+            outlines = [export.outline(group) for group in survey(pipeline.groups, most)[1]]
+            details = {**counts, "config_hash": pipeline.digest, "groups": outlines}
             pipeline.log.notify("block", summary, pipeline.position, run=run, block=block, **details)
             self._block = None
         self.take_over()
@@ -269,6 +282,7 @@ class Engine:
             "waiting": self._next and state_of(self._next),
             "block": self._block,
             "counts_before_block": self._counts_before_block,
+            "given_keys": list(self.given_keys),
         }
 
     @classmethod
@@ -280,6 +294,7 @@ class Engine:
         engine._next = state["waiting"] and pipeline_from(state["waiting"])
         engine._block = state["block"]
         engine._counts_before_block = state["counts_before_block"]
+        engine.given_keys = list(state["given_keys"])
         return engine
 
     def __reduce__(self) -> tuple[Any, ...]:

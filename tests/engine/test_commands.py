@@ -134,10 +134,10 @@ def test_settings_wait_for_the_block_boundary_and_each_block_is_summed_up(rng):
     assert blocks[2]["trigger"]["paths"]["z"]["accepted"] == 300
 
 
-def test_groups_beyond_a_lowered_cap_can_wait_for_labels():
+def test_groups_that_were_there_before_labels_were_set_can_wait_for_them():
     monitor, events = Monitor(task="anomaly"), {"id": range(9), "score": [1.0] * 9, "model_version": range(9)}
     monitor.process(events)
-    monitor.reconfigure(max_groups=1, labels={})
+    monitor.reconfigure(max_groups=9, labels={})
     monitor.process(events)
     assert monitor.snapshot().labels.pending == 9
     monitor.label(range(9), [0] * 9)

@@ -80,8 +80,9 @@ def test_the_reference_with_the_most_of_a_groups_values_serves_it():
     assert served == [1 / 100, 1 / 200, 1 / 400]
 
 
-@pytest.mark.parametrize("own", [False, True])
-@pytest.mark.parametrize("how", ["evicted", "dropped", "reset"])
+@pytest.mark.parametrize(
+    ("how", "own"), [("evicted", False), ("evicted", True), ("reset", False), ("reset", True), ("dropped", False)]
+)
 def test_a_group_begins_again_from_its_reference(how, own):
     monitor = Monitor(task="anomaly", max_groups=2)
     monitor.calibrate({"score": np.arange(199.0)}, group="a" if own else None)

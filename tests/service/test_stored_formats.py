@@ -126,3 +126,15 @@ def test_settings_that_waited_in_format_1_take_over_at_the_next_block(tmp_path):
         out = monitor.process({"embedding": [[0.2, 0.3, 0.5]], "phi": [0.5], "run": [1], "block": [block]})
         assert (out["status"][0], monitor.settings.window) == ("ok", window)
     assert [each.size for each in monitor.snapshot().groups[0].windows] == [450] * 3
+
+
+@pytest.mark.parametrize(("names", "references"), [([""], [""]), (["", "v1"], [])])
+def test_a_window_of_format_1_that_live_events_may_have_sealed_is_no_reference(tmp_path, names, references):
+    unpack("format-1.tar.xz", tmp_path)
+    store = Store(Folder(tmp_path / "state"))
+    old = store.recover().document.tree["monitors"]["jets"]
+    store.close()
+    old["referenced"] = 1000
+    old["settings"] |= {"rolling": False, "window": 200}
+    old["groups"] = [{**old["groups"][0], "name": name, "sealed": True} for name in names]
+    assert [each["name"] for each in Engine.from_state(old).state()["in_force"]["references"]] == references

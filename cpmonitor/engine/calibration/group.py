@@ -61,6 +61,14 @@ class Group(Struct):
         self._begin(self.rule.labels)
         self._install(self.partition, [])
 
+    def succeed(self, earlier: "Group") -> None:
+        """Take the place of a group whose predictions still wait. They are dated by its count of labels."""
+        self.rule.uncounted += earlier.rule.labels - self.rule.labels
+        self.rule.labels = earlier.rule.labels
+        self.rule.steering["warm_since"] = earlier.rule.labels
+        if earlier.frozen_by == "operator":
+            self.freeze("operator")
+
     def freeze(self, by: str | None) -> None:
         self.frozen_by = by
         self.is_frozen = by is not None
@@ -262,6 +270,7 @@ class Group(Struct):
         for name, values in state["steering"].items():
             if name != "level" or (same_level and new.adapt):
                 self.rule.steering[name] = values
+        self.rule.uncounted = self.rule.labels - self.rule.steering["labels"].sum()
         contents = [Content(each["leaves"], each["scores"], each["raw_rows"]) for each in state["windows"]]
         if same_features and self.refitter:
             self._install(Partition.from_state(state["partition"]), contents)

@@ -6,6 +6,7 @@ warm up; so the new group's events are invalid.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,12 @@ class Groups(Struct):
         self._context = context
         self._pending = pending
         self._columns = len(context.settings.group_by)
+        self._clear()
+
+    def _clear(self) -> None:
         self._slot_of: dict[str, int] = {}  # oldest first
+        self._copied: dict[str, str] = {}  # by group: the reference that its window took in, if any
+        self._were_reset: set[str] = set()  # and not calibrated since
         self.slots = Slots(self._columns)
         self.by_slot = Structs([])
         self.references = References(self._columns)
@@ -42,6 +48,16 @@ class Groups(Struct):
 
     def __len__(self) -> int:
         return len(self._slot_of)
+
+    @property
+    def most(self) -> int:
+        return self._context.settings.most_groups(self.references.largest_shared)
+
+    def without_reference(self, most: int) -> tuple[str, ...]:
+        """Some of the groups that calibrate on the stream alone, although there are references."""
+        if not self.references.by_name or len(self._copied) == len(self):
+            return ()
+        return tuple(islice((name for name in self._slot_of if name not in self._copied), most))
 
     def spelled(self, name: Any) -> str:
         """A name that a user gave, as events would spell it."""
@@ -60,7 +76,7 @@ class Groups(Struct):
 
     def open(self, name: str, position: int) -> bool:
         """Make a group, unless there is no room."""
-        most, idlest = self._context.settings.max_groups, None
+        most, idlest = self.most, None
         if len(self) >= most:
             idlest, last_seen = self._idlest()
             if position < last_seen + IDLE_ROUNDS * most:
@@ -71,10 +87,28 @@ class Groups(Struct):
             self.drop(idlest, position, "it was idle longest, and max_groups were in use")
             self._context.log.evicted_groups += 1
         self._enter(group, position, opened_at=position)
+        self._note_copy(name)
         return True
+
+    def shrink(self, position: int) -> None:
+        """Drop the groups that have been idle longest, down to the cap."""
+        last_seen = self.slots.rows["last_seen"]
+        by_idleness = sorted(self, key=lambda group: (last_seen[self._slot_of[group.name]], group.name))
+        for group in by_idleness[: -self.most]:
+            self.drop(group, position, "max_groups was lowered")
+            self._context.log.evicted_groups += 1
+
+    def retire(self, group: Group, position: int) -> None:
+        """Drop a group for good: a reference that `calibrate` gave under its name goes too."""
+        self.drop(group, position, "an operator said so")
+        own = self.references.by_name.get(group.name)
+        if own and not own.from_file:
+            self.references.remove(group.name)
 
     def drop(self, group: Group, position: int, why: str) -> None:
         slot = self._slot_of.pop(group.name)
+        self._copied.pop(group.name, None)
+        self._were_reset.discard(group.name)
         waiting = int(self.slots.rows["waiting"][slot])
         if self._pending:
             self._pending.group_dropped += waiting
@@ -84,31 +118,30 @@ class Groups(Struct):
         summary = of_group(group.name, f"dropped, because {why}")
         self._context.log.notify("group_dropped", summary, position, group=group.name, pending=waiting)
 
-    def start_over(self, group: Group, position: int) -> None:
-        """Back to its reference, or else to an empty window. Its predictions go on waiting for their labels."""
-        fresh = self._fresh(group.name)
-        if group.frozen_by == "operator":
-            fresh.freeze("operator")
-        group.close(position, "its group was reset")
-        self.by_slot[self._slot_of[group.name]] = fresh
+    def reset(self, group: Group, position: int) -> None:
+        """Back to its reference, or else to an empty window. The next sample that serves it replaces the earlier."""
+        self._start_over(group, position)
+        self._were_reset.add(group.name)
 
     def calibrate(self, samples: dict[str, Sample], position: int, from_file: bool) -> None:
-        """Add to the reference of each name, and to the groups that it serves."""
+        """Add to the reference of each name, or after a reset replace it, and pass that on to the groups it serves."""
         references, most = self.references, self._context.settings.max_groups
         if len(samples) > most:
             raise InputError(f"the reference has {len(samples):,} groups, and max_groups is {most:,}")
+        replaced = samples.keys() & {references.serving(name) for name in self._were_reset}
         for name, sample in samples.items():
-            earlier = references.by_name.get(name)
+            earlier = None if name in replaced else references.by_name.get(name)
             template = Group(self._context, name, earlier and earlier.group)
             template.calibrate(sample, position)
             references.add(name, Reference(template.state(), from_file or bool(earlier and earlier.from_file)))
-        unused = dict.fromkeys(samples)
-        for group in self:
+        for group in self.named(None):
             if (served_by := references.serving(group.name)) in samples:
-                group.calibrate(samples[served_by], position)
-                unused.pop(served_by, None)
-        for name in unused:  # so that its thresholds can be seen before any event; without room, it waits for one
-            self.open(name, position)
+                self._pass_on(group, served_by, samples[served_by], served_by in replaced, position)
+        in_use = set(self._copied.values())
+        for name in samples:  # so that its thresholds can be seen before any event; without room, it waits for one
+            names_one_group = all(values_in(name, self._columns))
+            if name not in self._slot_of and (names_one_group or name not in in_use):
+                self.open(name, position)
         spare = [name for name, each in references.by_name.items() if not (each.from_file or name in self._slot_of)]
         for name in [name for name in spare if name not in samples][: max(len(references.by_name) - 2 * most, 0)]:
             references.remove(name)
@@ -117,10 +150,17 @@ class Groups(Struct):
             )
 
     def state(self) -> dict[str, Any]:
-        last_seen = self.slots.rows["last_seen"]
+        rows = self.slots.rows
         return {
             "groups": [
-                {"name": name, "last_seen": int(last_seen[slot]), "group": self.by_slot[slot].state()}
+                {
+                    "name": name,
+                    "last_seen": int(rows["last_seen"][slot]),
+                    "opened_at": int(rows["opened_at"][slot]),
+                    "copied": self._copied.get(name),
+                    "was_reset": name in self._were_reset,
+                    "group": self.by_slot[slot].state(),
+                }
                 for name, slot in self._slot_of.items()
             ],
             "references": [
@@ -133,9 +173,14 @@ class Groups(Struct):
     def restore(self, state: dict[str, Any], old: Settings) -> None:
         """Take the place of all that is here. Each group gets its place in the state as its slot."""
         context = self._context
-        self.__init__(context, self._pending)  # type: ignore[misc]
+        self._clear()
         for saved in state["groups"]:
-            self._enter(Group(context, saved["name"], saved["group"], old), saved["last_seen"], opened_at=0)
+            name = saved["name"]
+            self._enter(Group(context, name, saved["group"], old), saved["last_seen"], saved["opened_at"])
+            if saved["copied"] is not None:
+                self._copied[name] = saved["copied"]
+            if saved["was_reset"]:
+                self._were_reset.add(name)
         for saved in state["references"]:
             if context.settings.reference or not saved["from_file"]:
                 name, group = saved["name"], saved["group"]
@@ -153,10 +198,38 @@ class Groups(Struct):
         references.fingerprint = newer.fingerprint
         for group in self.named(None):
             if references.serving(group.name) in newer.by_name and (replaces_windows or group.is_warming):
-                self.start_over(group, position)
+                self._start_over(group, position)
         if not len(self):
             for name in newer.by_name:
                 self.open(name, position)
+
+    def _pass_on(self, group: Group, reference: str, sample: Sample, replaces: bool, position: int) -> None:
+        """A group that is warm on live events changes only for a sample under its own name, or after a reset."""
+        copied = self._copied.get(group.name)
+        holds_a_copy = copied is not None and not self._context.settings.rolling
+        follows_reference = holds_a_copy or group.is_warming or group.name in self._were_reset
+        copy_is_outdated = copied is not None and (replaces or copied != reference)
+        if follows_reference and copy_is_outdated:
+            self._start_over(group, position)
+        elif follows_reference or group.name == reference:
+            group.calibrate(sample, position)
+            self._note_copy(group.name)
+        self._were_reset.discard(group.name)
+
+    def _start_over(self, group: Group, position: int) -> None:
+        """Its predictions go on waiting for their labels."""
+        fresh = self._fresh(group.name)
+        fresh.succeed(group)
+        group.close(position, "its group was reset")
+        self.by_slot[self._slot_of[group.name]] = fresh
+        self._note_copy(group.name)
+
+    def _note_copy(self, name: str) -> None:
+        served_by = self.references.serving(name)
+        if served_by is None:
+            self._copied.pop(name, None)
+        else:
+            self._copied[name] = served_by
 
     def _fresh(self, name: str) -> Group:
         served_by = self.references.serving(name)

@@ -2,7 +2,7 @@
 
 A reference is kept as the state of a group that has taken it in, so a group that is new, comes back or is reset begins
 as a copy. It serves every group that has its `group_by` values. A value that it lacks stands for any, and the reference
-with the most values wins.
+with the most values wins. A monitor's only reference also serves groups that lack the values which it has.
 """
 
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ class References:
         self._columns = columns
         self._given: set[tuple[bool, ...]] = set()  # which values a reference has
         self._by_values: dict[tuple[str, ...], str] = {}
+        self._shared: dict[str, int] = {}  # the scores of each reference that lacks a value, and so serves many groups
         self.by_name: dict[str, Reference] = {}
         self.fingerprint: str | None = None  # of the file that was read last
 
@@ -50,9 +51,17 @@ class References:
         self._given.add(tuple(map(bool, values)))
         self._by_values[values] = name
         self.by_name[name] = reference
+        if not all(values):
+            self._shared[name] = sum(len(window["scores"]) for window in reference.group["windows"])
 
     def remove(self, name: str) -> None:
         del self.by_name[name], self._by_values[tuple(values_in(name, self._columns))]
+        self._shared.pop(name, None)
+
+    @property
+    def largest_shared(self) -> int:
+        """The most scores that any number of groups may each begin with."""
+        return max(self._shared.values(), default=0)
 
     def serving(self, group: str) -> str | None:
         """The name of the reference that serves a group."""
@@ -63,4 +72,8 @@ class References:
             wanted = tuple(value if is_given else "" for value, is_given in zip(values, given, strict=True))
             if wanted in self._by_values:
                 return self._by_values[wanted]
+        if len(self.by_name) == 1:
+            ((its_values, name),) = self._by_values.items()
+            if all(ours == its or not (ours and its) for ours, its in zip(values, its_values, strict=True)):
+                return name
         return None

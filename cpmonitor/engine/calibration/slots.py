@@ -49,7 +49,9 @@ class Slots(Struct):
 
     def are_held_since(self, slots: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """`is_held_since`, for arrays."""
-        return (slots != NONE) & (positions >= self.rows["opened_at"][slots]) if len(self.rows) else slots != slots
+        if not len(self.rows):
+            return np.zeros(len(slots), bool)
+        return (slots != NONE) & (positions >= self.rows["opened_at"][slots])
 
 
 @routine

@@ -122,7 +122,7 @@ class Batch(Struct):
         rows = 1 << max(rows - 1, 1).bit_length()
         outputs, raw, issued_bytes, features, groups = self._widths
         for dtype, names in _VECTORS.items():
-            for name in names.split():
+            for name in names:
                 setattr(self, name, np.zeros(rows, dtype))
         self.sent = np.zeros((rows, sent_width))
         self.group_keys = np.zeros((rows, groups), np.int64)
@@ -143,8 +143,7 @@ class Batch(Struct):
 
     def rearrange(self, order: np.ndarray) -> None:
         """Make row i a copy of row `order[i]`, in all that has been read."""
-        names = "keys named times labels calibrate group_keys faults is_event predicts seen positions outputs features"
-        columns = {name: getattr(self, name)[order] for name in (*names.split(), "vetoed", "path_mask")}
+        columns = {name: getattr(self, name)[order] for name in _AS_READ}
         summaries = self.summaries[:, order]
         self.size = size = len(order)
         self.all_predict = False
@@ -166,11 +165,18 @@ class Head:
         self.results: list[tuple[str, np.ndarray]] = []  # the output columns; the pipeline names them
 
 
+_AS_READ = (
+    *("keys", "named", "times", "labels", "calibrate", "group_keys", "faults", "is_event", "predicts", "seen"),
+    *("positions", "outputs", "features", "vetoed", "path_mask"),
+)
 _VECTORS = {
-    np.bool_: "named calibrate is_event predicts vetoed learns joins watched warming drift accept",
-    np.int8: "statuses",
-    np.int32: "faults groups pending_slots set_sizes among leaves",
-    np.uint32: "rings first_cell",
-    np.int64: "keys seen positions path_mask issued_at paths",
-    np.float64: "times labels now elapsed surely_elapsed budget delays_s p_values",
+    np.bool_: (
+        *("named", "calibrate", "is_event", "predicts", "vetoed"),
+        *("learns", "joins", "watched", "warming", "drift", "accept"),
+    ),
+    np.int8: ("statuses",),
+    np.int32: ("faults", "groups", "pending_slots", "set_sizes", "among", "leaves"),
+    np.uint32: ("rings", "first_cell"),
+    np.int64: ("keys", "seen", "positions", "path_mask", "issued_at", "paths"),
+    np.float64: ("times", "labels", "now", "elapsed", "surely_elapsed", "budget", "delays_s", "p_values"),
 }

@@ -5,8 +5,8 @@ The clock *follows* the newest time that is near the one before. Only events mov
 - A *stray* is an event whose time is far from that. It counts at the clock's time.
 - While only strays arrive, the clock goes on at their pace. If that lasts, it follows them instead: their source was
   set back, or the other has gone. So skew can put the clock ahead by one such spell, and never by more and more.
-- A *leap* forward is taken for a pause. One that is far longer than usual is in doubt at first, and is void if events
-  from before it return. From then on such a leap is a stray like any other.
+- A *leap* forward is taken for a pause. One that is far longer than usual is in doubt at first, the longer the
+  further it goes, and is void if events from before it return. From then on a leap of about that length is a stray.
 
 Each row gets `now`, which never runs backwards, for rates; `elapsed`, which leaves out void leaps, for ages; and
 `surely_elapsed`, which also leaves out a leap in doubt, so that a wild time expires nothing.
@@ -29,9 +29,13 @@ NEAR_S = 2.0  # producers' queues and clocks differ by this much when all is wel
 _STRAYS_TO_TRUST = 100  # in a row; fewer may be events that are merely late
 _PROOF_S = 60.0  # of undisputed progress, which settles a leap or a change of source
 _PROOF_LEAPS = 3  # or as many further leaps, on a slow stream
+_PROOF_SHARE = 0.01  # of a leap's length, which must pass as well: a year is in doubt for over three days
+_LONGEST_PROOF_S = 7 * 86_400.0
 _UNUSUAL = 20  # times the usual leap
+_ALIKE = 2  # the factor within which a leap is like a void one
 _NUMBERS = (
-    *("now", "followed", "offset", "void", "usual_leap", "doubted_from", "doubted_to", "further_leaps", "wary"),
+    *("now", "followed", "offset", "void", "shortest_void", "longest_void", "usual_leap"),
+    *("doubted_from", "doubted_to", "doubted_s", "further_leaps"),
     *("strays", "rival", "rival_progress", "rival_leaps", "rival_silent", "skewed", "last_skew_s", "last_skewed_at"),
 )
 
@@ -44,11 +48,13 @@ class EventClock(Struct):
     followed: float  # in the events' own time, as are the other times below
     offset: float  # from that to `now`
     void: float  # the length of all void leaps
+    shortest_void: float  # this and the next are 0 until a leap is void
+    longest_void: float
     usual_leap: float
     doubted_from: float  # NaN if no leap is in doubt
     doubted_to: float
+    doubted_s: float  # the longest leap since `doubted_from`
     further_leaps: int
-    wary: bool  # a leap was void
     strays: int  # in a row
     rival: float  # the newest time among them
     rival_progress: float
@@ -124,23 +130,30 @@ def _follow(clock: EventClock, time: float) -> None:
     clock.followed = max(clock.followed, time)
     clock.strays = 0
     clock.rival_progress = 0.0
-    if rarely(not np.isnan(clock.doubted_from)) and time > clock.doubted_to + _PROOF_S:
+    if rarely(not np.isnan(clock.doubted_from)) and time > clock.doubted_to + max(_PROOF_S, _proof_s(clock)):
         clock.doubted_from = np.nan
+
+
+@inline
+def _proof_s(clock: EventClock) -> float:
+    return min(_PROOF_SHARE * clock.doubted_s, _LONGEST_PROOF_S)
 
 
 @routine
 def _heed_far_time(clock: EventClock, time: float, position: int) -> None:
     leap = time - clock.followed
     is_usual = leap <= _UNUSUAL * clock.usual_leap
+    is_like_a_void_one = clock.shortest_void / _ALIKE <= leap <= clock.longest_void * _ALIKE
     returns = clock.doubted_from - NEAR_S <= time < (clock.doubted_from + clock.followed) / 2
     if np.isnan(clock.now):
         clock.now = clock.followed = time
-    elif leap > 0 and (is_usual or not clock.wary):
+    elif leap > 0 and (is_usual or not is_like_a_void_one):
         _leap(clock, time, is_usual)
     elif returns:
         _count_skew(clock, -leap, position)
         clock.void -= leap
-        clock.wary = True
+        clock.shortest_void = min(clock.shortest_void, clock.doubted_s) if clock.longest_void else clock.doubted_s
+        clock.longest_void = max(clock.longest_void, clock.doubted_s)
         _change_source(clock, time)
     else:
         _count_skew(clock, leap, position)
@@ -153,7 +166,9 @@ def _leap(clock: EventClock, time: float, is_usual: bool) -> None:
     if not np.isnan(clock.doubted_from):
         clock.further_leaps += 1
         clock.doubted_to = time
-        if clock.further_leaps >= _PROOF_LEAPS:
+        clock.doubted_s = max(clock.doubted_s, leap)
+        progress = time - clock.doubted_from - clock.doubted_s
+        if clock.further_leaps >= _PROOF_LEAPS and progress >= _proof_s(clock):
             clock.doubted_from = np.nan
             clock.usual_leap = max(leap, clock.usual_leap)
     elif is_usual:
@@ -161,6 +176,7 @@ def _leap(clock: EventClock, time: float, is_usual: bool) -> None:
     else:
         clock.doubted_from = clock.followed
         clock.doubted_to = time
+        clock.doubted_s = leap
         clock.further_leaps = 0
     _follow(clock, time)
 

@@ -3,6 +3,10 @@
 Rules:
 - A label answers its id once in every group that agrees with the `group_by` values that the label has, if any. Its row
   passes through the later stages once for each.
+- A label that has been used is held for slower models: groups that were there when it came.
+- Both rest on an id meaning one event in all groups. A second label with another value raises `doubt` of that, and any
+  other label lowers it. While there is doubt, no held label is used twice. While it is clear, a label that could
+  answer several predictions answers none.
 - An id that is used again in one group replaces the prediction that waited there.
 - A late label's row takes on all that its prediction had. So the join stops before a label whose prediction is yet to
   be decided, and `remember` stores each result after that.
@@ -16,9 +20,11 @@ from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
 from cpmonitor.engine.keyed_queue import NONE, add, find, find_older, next_slot, remove
 from cpmonitor.engine.labels.expired import is_remembered, remember_id
 from cpmonitor.engine.labels.pages import page_of
-from cpmonitor.engine.labels.pending import ANSWERED_IDS, HELD_ROWS, Pending
+from cpmonitor.engine.labels.pending import ANSWERED_IDS, CLEAR_DOUBT, HELD_ROWS, Pending
 
 _EXPIRIES_FOR_A_ROW = 2  # faster than predictions can arrive, and never a long pause
+_DOUBT_OF_A_CONTRADICTION = 20  # so doubt grows where over one label in so many is one, and rare corrections pass
+_MOST_DOUBT = 1 << 15
 
 
 @routine
@@ -39,11 +45,17 @@ def join(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) ->
             if not batch.grouped:
                 for column in range(batch.group_keys.shape[1]):
                     batch.group_keys[row, column] = NO_VALUE
-            slot = _answerable(pending, slots, batch, row)
+            slot = _answerable(pending, slots, batch, row, find(pending.waiting, batch.keys[row]))
+            if slot != NONE and pending.predictions[slot].position >= undecided:
+                return row
+            if slots.queue.count > 1 and not pending.answering:
+                _weigh_doubt(pending, batch, row)
             if slot == NONE:
                 _admit_lone_label(pending, slots, batch, row)
-            elif pending.predictions[slot].position >= undecided:
-                return row
+            elif _is_ambiguous(pending, slots, batch, row, slot):
+                _hold(pending, batch, row, True)  # for the next one to contradict
+                pending.unknown += 1
+                batch.labels[row] = np.nan
             else:
                 _answer(pending, slots, batch, row, slot)
                 if pending.answering:
@@ -73,12 +85,10 @@ def _admit_prediction(pending: Pending, slots: Slots, batch: Batch, row: int) ->
     key, group = batch.keys[row], batch.groups[row]
     slot = add(pending.waiting, key)  # first, while its page is the one that was checked
     is_reused = _forget_earlier_use(pending, slots, slot, group)
-    label = find(pending.held, key)
-    while label != NONE and not agree(pending.label_groups[label], slots.keys[group]):
-        label = find_older(pending.held, label)
+    label = _held_for(pending, key, slots.keys[group])
     if label != NONE and is_reused and pending.labels[label].used:  # it was for the earlier event
         remove(pending.held, label)
-    elif label != NONE:
+    elif label != NONE and _may_take(pending, slots, label, group):
         remove(pending.waiting, slot)
         held = pending.labels[label]
         batch.labels[row] = held.value
@@ -104,6 +114,47 @@ def _admit_prediction(pending: Pending, slots: Slots, batch: Batch, row: int) ->
 
 
 @inline
+def _may_take(pending: Pending, slots: Slots, label: int, group: int) -> bool:
+    held = pending.labels[label]
+    is_slower_model = slots.rows[group].opened_at < held.position
+    return not held.used or (is_slower_model and pending.doubt == 0)
+
+
+@inline
+def _weigh_doubt(pending: Pending, batch: Batch, row: int) -> None:
+    label = _held_for(pending, batch.keys[row], batch.group_keys[row])
+    differs = label != NONE and pending.labels[label].value != batch.labels[row]
+    if differs and _lacks_a_value(pending.label_groups[label]):
+        pending.doubt = min(pending.doubt + _DOUBT_OF_A_CONTRADICTION, _MOST_DOUBT)
+    else:
+        pending.doubt = max(pending.doubt - 1, 0)
+
+
+@inline
+def _lacks_a_value(group_keys: np.ndarray) -> bool:
+    lacks = False
+    for key in group_keys:
+        lacks |= key == NO_VALUE
+    return lacks
+
+
+@inline
+def _is_ambiguous(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -> bool:
+    if pending.doubt < CLEAR_DOUBT:
+        return False
+    return _answerable(pending, slots, batch, row, find_older(pending.waiting, slot)) != NONE
+
+
+@inline
+def _held_for(pending: Pending, key: int, group_keys: np.ndarray) -> int:
+    """The newest held label of an id that agrees with these groups."""
+    label = find(pending.held, key)
+    while label != NONE and not agree(pending.label_groups[label], group_keys):
+        label = find_older(pending.held, label)
+    return label
+
+
+@inline
 def _forget_earlier_use(pending: Pending, slots: Slots, new_slot: int, group: int) -> bool:
     """Returns whether this group has had the new slot's id before."""
     slot = find_older(pending.waiting, new_slot)
@@ -125,9 +176,8 @@ def _forget_earlier_use(pending: Pending, slots: Slots, new_slot: int, group: in
 
 
 @routine
-def _answerable(pending: Pending, slots: Slots, batch: Batch, row: int) -> int:
-    """The newest prediction that a label can answer."""
-    slot = find(pending.waiting, batch.keys[row])
+def _answerable(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -> int:
+    """The newest prediction that a label can answer, from this slot of its id on."""
     while slot != NONE:
         prediction = pending.predictions[slot]
         in_time = not _is_too_old(pending, prediction.time, batch, row)
@@ -170,7 +220,7 @@ def _answer(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -
     remove(pending.waiting, slot)
     slots.rows[prediction.group].waiting -= 1
     _mark_answered(pending, batch.keys[row], prediction.group, prediction.position)
-    pending.answering = _answerable(pending, slots, batch, row) != NONE
+    pending.answering = _answerable(pending, slots, batch, row, find(pending.waiting, batch.keys[row])) != NONE
 
 
 @inline
@@ -189,10 +239,7 @@ def _admit_lone_label(pending: Pending, slots: Slots, batch: Batch, row: int) ->
 
 @inline
 def _is_repeated(pending: Pending, slots: Slots, batch: Batch, row: int) -> bool:
-    slot = find(pending.held, batch.keys[row])
-    while slot != NONE and not agree(batch.group_keys[row], pending.label_groups[slot]):
-        slot = find_older(pending.held, slot)
-    if slot != NONE:
+    if _held_for(pending, batch.keys[row], batch.group_keys[row]) != NONE:
         return True
     slot = find(pending.answered, batch.keys[row])
     while slot != NONE and not _is_named(
@@ -221,6 +268,7 @@ def _hold(pending: Pending, batch: Batch, row: int, used: bool) -> None:
     label = pending.labels[slot]
     label.value = batch.labels[row]
     label.row = pending.rows
+    label.position = batch.seen[row]
     label.calibrate = batch.calibrate[row]
     label.used = used
     _copy(batch.group_keys[row], pending.label_groups[slot])

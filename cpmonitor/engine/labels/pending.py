@@ -22,6 +22,7 @@ from cpmonitor.engine.tasks.task import Task
 
 HELD_ROWS = 1 << 15
 ANSWERED_IDS = 1 << 16
+CLEAR_DOUBT = 200  # see `join`: about ten labels that contradict others
 FATES = ("repeated", "unknown", "too_late")
 EXPIRIES = ("too_old", "table_full", "replaced", "group_dropped")
 
@@ -32,7 +33,7 @@ _PREDICTION = np.dtype(
     ],
     align=True,
 )
-_LABEL = np.dtype([("value", "f8"), ("row", "i8"), ("calibrate", "?"), ("used", "?")], align=True)
+_LABEL = np.dtype([("value", "f8"), ("row", "i8"), ("position", "i8"), ("calibrate", "?"), ("used", "?")], align=True)
 _ANSWER = np.dtype([("position", "i8"), ("group", "i4")], align=True)
 _SLOT_BYTES = _PREDICTION.itemsize + 32  # with its links and its share of the hash table
 
@@ -67,6 +68,7 @@ class Pending(Struct):
     replaced: int
     group_dropped: int
     last_too_late_at: int  # a position
+    doubt: int  # that an id means one event in all groups
 
     answering: bool  # the last row joined was a label that has another prediction to answer
     label_calibrates: bool  # that label's own `calibrate`
@@ -131,6 +133,7 @@ class Pending(Struct):
             "expired_ids": self.expired_ids.copy() if self.too_old or self.table_full or self.group_dropped else None,
             "rows": self.rows,
             "last_too_late_at": self.last_too_late_at,
+            "doubt": self.doubt,
             "fates": self.fates(),
             "expiries": self.expiries(),
         }
@@ -146,6 +149,7 @@ class Pending(Struct):
         waiting, held, answered = state["waiting"], state["held"], state["answered"]
         self.waiting = KeyedQueue(waiting["key"], waiting["slot"])
         self.predictions = _records(waiting, _PREDICTION, waiting["slot"], self.waiting.used)
+        self.doubt = state["doubt"]
         self.pages.restore(state["pages"])
         self.held = KeyedQueue(held["key"])
         self.labels = _records(held, _LABEL, slice(None), len(held["key"]))

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from cpmonitor.engine.labels.pending import EXPIRIES, FATES
+from cpmonitor.engine.labels.pending import CLEAR_DOUBT, EXPIRIES, FATES
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.reporting.export import figures_of
 from cpmonitor.engine.reporting.snapshot import Diagnostics, LabelCounts, Segments, Skew, Snapshot
@@ -41,6 +41,7 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         groups=tuple(map(figures_of, shown)),
         all_groups=totals,
         segments=Segments(),
+        without_reference=pipeline.groups.without_reference(most=3),
         evicted_groups=log.evicted_groups,
         incident_count=log.incident_count,
         incidents=tuple(sorted(log.incidents, key=lambda incident: incident.position)),
@@ -91,4 +92,5 @@ def _labels(pipeline: Pipeline) -> LabelCounts:
         delay_s=counters.delay_s.histogram(),
         room=pending.most if pending else 0,
         last_too_late_at=pending.last_too_late_at if pending else 0,
+        ids_clash=pending is not None and pending.doubt >= CLEAR_DOUBT,
     )

@@ -214,6 +214,7 @@ class LabelCounts:
     delay_s: Histogram
     room: int  # predictions that may wait, by `max_pending` and `max_bytes`
     last_too_late_at: int  # a position
+    ids_clash: bool  # labels show that one id means different events in different groups
 
 
 @dataclass(frozen=True)
@@ -277,6 +278,7 @@ class Snapshot:
     groups: tuple[Group, ...]  # all of them, or as many as were asked for: those in the worst state
     all_groups: GroupTotals
     segments: Segments
+    without_reference: tuple[str, ...]  # a few of the groups that took in no reference, although there are some
     evicted_groups: int
     incident_count: int
     incidents: tuple[Incident, ...]  # the newest 100, oldest first

@@ -4,16 +4,25 @@ from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.nonconformity import MODEL_OUTPUTS
 
-_SCORING = ("task", "nonconformity", "classes", "per_class", "stranger", "raps_penalty", "raps_free_ranks", "group_by")
+_SCORING = ("task", "nonconformity", "per_class", "stranger", "raps_penalty", "raps_free_ranks", "group_by")
 
 
 def rescored_by(old: Settings, new: Settings, reads_reference: bool = False) -> list[str]:
     """The changed keys, if any, after which old scores say nothing about new ones."""
     changed = [key for key in _SCORING if getattr(old, key) != getattr(new, key)]
+    if old.classes != new.classes and not _classes_carry_over(old, new):
+        changed.append("classes")
     changed += [f"columns.{name}" for name in (*MODEL_OUTPUTS, *new.group_by) if old.column(name) != new.column(name)]
     if reads_reference and new.score_type.needs_reference:
         changed.append("reference")
     return changed
+
+
+def _classes_carry_over(old: Settings, new: Settings) -> bool:
+    """Some were only added or removed. Another order may mend a mistake, by which scores went to the wrong class."""
+    staying = set(old.class_names) & set(new.class_names)
+    before, after = ([name for name in each.class_names if name in staying] for each in (old, new))
+    return len(staying) >= 2 and before == after and not new.score_type.needs_reference
 
 
 def must_read_reference(old: Settings, new: Settings) -> bool:
@@ -23,8 +32,8 @@ def must_read_reference(old: Settings, new: Settings) -> bool:
     return bool(rescored_by(old, new)) or new_features or keeps_more
 
 
-def losses(now: Snapshot, new: Settings, reads_reference: bool = False) -> list[str]:
-    """What a change of settings drops, in sentences."""
+def losses(now: Snapshot, new: Settings, room: int, reads_reference: bool = False) -> list[str]:
+    """What a change of settings drops, in sentences. They have `room` for so many predictions to wait."""
     old, waiting = now.settings, now.labels.pending
     if changed := rescored_by(old, new, reads_reference):
         labels = f" and {waiting:,} predictions that wait for labels" if waiting else ""
@@ -35,6 +44,13 @@ def losses(now: Snapshot, new: Settings, reads_reference: bool = False) -> list[
         said.append("the windows are filled from the reference again")
     elif longest > new.window and (new.rolling or longest <= old.window):
         said.append(f"windows keep their newest {new.window:,} scores")
+    if old.class_names != new.class_names:
+        if removed := sorted(set(old.class_names) - set(new.class_names)):
+            said.append(f"the counts and any windows of the classes {', '.join(removed)} are dropped")
+        if old.drift and new.drift:
+            said.append("classes changed, so the drift alarm begins again")
+    if new.max_groups < min(old.max_groups, now.all_groups.count):
+        said.append(f"the {now.all_groups.count - new.max_groups:,} groups that have been idle longest are dropped")
     same_features = old.partition_basis == new.partition_basis
     if old.partition and not same_features:
         said.append("the fitted partition is dropped; windows keep their scores, as one leaf")
@@ -42,6 +58,8 @@ def losses(now: Snapshot, new: Settings, reads_reference: bool = False) -> list[
         said.append("the thresholds from before the last incident are dropped")
     if waiting and not new.labels:
         said.append(f"{waiting:,} predictions stop waiting for labels")
+    elif room < min(now.labels.room, waiting):
+        said.append(f"the oldest {waiting - room:,} predictions stop waiting for labels")
     if gone := [name for name in old.paths if name not in new.paths]:
         said.append(f"the counts of the paths {', '.join(gone)} are dropped")
     return said

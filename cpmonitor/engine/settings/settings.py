@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Container
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -173,7 +174,7 @@ class Settings(Section, frozen=True):
         force_setattr(self, "alpha", self.alpha or kind.default_alpha)
         window = min(max(round(_ERRORS_IN_A_WINDOW / self.tightest_alpha), 10**4), 10**7)
         force_setattr(self, "window", self.window or window)
-        force_setattr(self, "max_groups", self.max_groups or min(max(_SCORES_IN_ALL_GROUPS // self.window, 64), 1000))
+        force_setattr(self, "max_groups", self.max_groups or _groups_that_fit(self.window))
         force_setattr(self, "nonconformity", self.nonconformity or names_for(self.task)[0])
         if self.adapt is None:
             force_setattr(self, "adapt", kind.needs_labels and self.rolling and self.assurance is None)
@@ -298,6 +299,11 @@ class Settings(Section, frozen=True):
             keys.append("labels.wait")
         return keys
 
+    def most_groups(self, copied_scores: int) -> int:
+        """`max_groups`, whose default also allows for a reference of so many scores that each group copies."""
+        is_default = self.max_groups == _groups_that_fit(self.window)
+        return _groups_that_fit(max(self.window, copied_scores)) if is_default else self.max_groups
+
     def column(self, name: str) -> str:
         """The user's name for one of our columns."""
         return self.columns.get(name, name)
@@ -305,13 +311,13 @@ class Settings(Section, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self))
 
-    def keywords(self) -> dict[str, Any]:
-        """The fewest that give these settings."""
+    def keywords(self, keep: Container[str] = ()) -> dict[str, Any]:
+        """The fewest that give these settings. Those in `keep` stay even if they follow from the others."""
         keywords = _without_defaults(self)
         for key in _DERIVED_KEYS:
             others = {name: value for name, value in keywords.items() if name != key}
             with suppress(ConfigError):
-                if key in keywords and convert(others, Settings) == self:
+                if key in keywords and key not in keep and convert(others, Settings) == self:
                     keywords = others
         return keywords
 
@@ -321,6 +327,10 @@ class Settings(Section, frozen=True):
         """
         keywords = {name: value for name, value in _without_defaults(self).items() if name != "reference"}
         return hashlib.sha256(msgspec.json.encode(keywords)).hexdigest()[:12]
+
+
+def _groups_that_fit(scores_each: int) -> int:
+    return min(max(_SCORES_IN_ALL_GROUPS // scores_each, 64), 1000)
 
 
 def _without_defaults(value: Any) -> Any:

@@ -26,18 +26,29 @@ def migrate(old: State) -> State:
         "waiting": waiting,
         "block": old["block"],
         "counts_before_block": old["counts_before_block"],
+        "given_keys": [],
     }
 
 
 def _pipeline(old: State, waits: bool) -> State:
     settings = old["settings"]
     counts = old["counts"]
-    groups = [{"name": each["name"], "last_seen": each["last_seen"], "group": _group(each)} for each in old["groups"]]
-    # A reference was not kept apart. But a sealed window is one, and so is any window of settings that still wait.
+    groups = [
+        {
+            "name": each["name"],
+            "last_seen": each["last_seen"],
+            "opened_at": 0,
+            "copied": each["name"] if old["referenced"] else None,
+            "was_reset": False,
+            "group": _group(each),
+        }
+        for each in old["groups"]
+    ]
+    # A reference was not kept apart. But some windows are one, and so is any window of settings that still wait.
     references = [
-        {"name": each["name"], "from_file": waits, "group": each["group"]}
+        {"name": each["name"], "from_file": bool(settings["reference"]), "group": each["group"]}
         for each in groups
-        if old["referenced"] and (waits or each["group"]["sealed"])
+        if old["referenced"] and (waits or _is_surely_a_reference(each["group"], settings, len(groups)))
     ]
     windows = [scores for _, scores, _ in old["fairness"]["windows"]]
     return {
@@ -67,6 +78,13 @@ def _pipeline(old: State, waits: bool) -> State:
     }
 
 
+def _is_surely_a_reference(group: State, settings: State, groups: int) -> bool:
+    """A reference sealed its window. But under a partition, so did live events that filled it."""
+    is_full = all(len(window["scores"]) >= settings["window"] for window in group["windows"])
+    may_be_live = settings["partition"] and is_full and groups > 1
+    return group["sealed"] and not may_be_live
+
+
 def _clock(now: float, offset: float) -> State:
     zeros = "usual_leap doubted_to further_leaps strays rival rival_progress rival_leaps rival_silent"
     return {
@@ -76,7 +94,7 @@ def _clock(now: float, offset: float) -> State:
         "offset": offset,
         "void": offset,  # waiting predictions have their events' own times
         "doubted_from": math.nan,
-        "wary": False,
+        **dict.fromkeys(("shortest_void", "longest_void", "doubted_s"), 0.0),
     }
 
 
@@ -166,6 +184,7 @@ def _pending(old: State, settings: State, groups: int) -> State:
         "held": {
             "key": slots["key"][early],
             "row": slots["position"][early] - 1,
+            "position": np.zeros(len(early), np.int64),
             "value": numbers[early, 0],
             "calibrate": slots["mark"][early],
             "used": np.zeros(len(early), bool),
@@ -179,6 +198,7 @@ def _pending(old: State, settings: State, groups: int) -> State:
         "expired_ids": expired_ids if too_old or table_full else None,
         "rows": joined_rows,
         "last_too_late_at": 0,
+        "doubt": 0,
         "fates": {"repeated": repeated, "unknown": unknown, "too_late": too_late},
         "expiries": {"too_old": too_old, "table_full": table_full, "replaced": replaced, "group_dropped": 0},
     }

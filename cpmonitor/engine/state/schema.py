@@ -176,14 +176,14 @@ PENDING = Where(
         },
         "pages": [{"numbers": Array("f8", "rows", "outputs and features"), "issued": Array("u1", "rows", "issued")}],
         "held": {
-            **_columns("i8", "key row", "held"),
+            **_columns("i8", "key row position", "held"),
             **_columns("f8", "value", "held"),
             **_columns("?", "calibrate used", "held"),
             "group_keys": Array("i8", "held", "group columns"),
         },
         "answered": {**_columns("i8", "key position", "answered"), **_columns("i4", "group", "answered")},
         "expired_ids": Maybe(Array("u4", None, 8)),
-        **_numbers(int, "rows last_too_late_at"),
+        **_numbers(int, "rows last_too_late_at doubt"),
         "fates": _numbers(int, "repeated unknown too_late"),
         "expiries": _numbers(int, "too_old table_full replaced group_dropped"),
     },
@@ -192,7 +192,7 @@ PENDING = Where(
 CLOCK = {
     **_numbers(float, "now followed offset void usual_leap doubted_from doubted_to rival rival_progress last_skew_s"),
     **_numbers(int, "further_leaps strays rival_leaps rival_silent skewed last_skewed_at"),
-    "wary": bool,
+    **_numbers(float, "shortest_void longest_void doubted_s"),
 }
 TRIGGER = {
     "paths": {
@@ -240,7 +240,9 @@ PIPELINE = {
     ),
     "categories": ByName([str]),
     "vetoes": [ByName([Maybe(float)])],
-    "groups": [{"name": str, "last_seen": int, "group": GROUP}],
+    "groups": [
+        {"name": str, **_numbers(int, "last_seen opened_at"), "copied": Maybe(str), "was_reset": bool, "group": GROUP}
+    ],
     "references": [{"name": str, "from_file": bool, "group": GROUP}],
     "reference_fingerprint": Maybe(str),
     "pending": Maybe(PENDING),
@@ -258,6 +260,7 @@ MONITOR = {
     "waiting": Maybe(dict),
     "block": Maybe([str]),
     "counts_before_block": dict,
+    "given_keys": [str],
 }
 
 

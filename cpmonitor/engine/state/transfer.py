@@ -7,12 +7,13 @@ are tuned.
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from cpmonitor.engine.labels.pending import room_for_predictions
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import rescored_by
 from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.state.reshape import newest_predictions, with_classes, without_features
+from cpmonitor.engine.tasks.choice import new_task
 
 
 def state_of(pipeline: Pipeline) -> dict[str, Any]:
@@ -50,11 +51,17 @@ def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
         pipeline.log.borrowed += sum(saved["group"]["borrowed"] for saved in state["groups"])
     else:
         same_features = old.partition_basis == new.partition_basis
+        if old.class_names != new.class_names:
+            state = with_classes(state, old, pipeline)
         _carry_calibration(pipeline, state, old, same_features)
         if read.fingerprint is not None:
-            # Format 1 kept no fingerprint, so the same file is read once more. That changes no window.
-            read_before = state["reference_fingerprint"] is None and old.reference == new.reference and same_features
-            pipeline.groups.adopt(read, pipeline.position, replaces_windows=not (new.rolling or read_before))
+            # Format 1 kept no fingerprint, so the file that filled its windows is read once more. They stay.
+            is_from_format_1 = state["reference_fingerprint"] is None
+            windows_hold_this_file = is_from_format_1 and old.reference == new.reference and same_features
+            replaces_windows = not new.rolling and not windows_hold_this_file
+            pipeline.groups.adopt(read, pipeline.position, replaces_windows)
+        if new.max_groups < old.max_groups:
+            pipeline.groups.shrink(pipeline.position)
     going_on = [group.alarm.incident for group in pipeline.groups if group.alarm and group.alarm.incident]
     for incident in [each for each in pipeline.log.incidents if each.ended is None and each not in going_on]:
         pipeline.log.report(replace(incident, ended=pipeline.position), incident, "its group is no longer watched")
@@ -83,12 +90,10 @@ def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings,
     pipeline.selection_bias.restore(state["selection_bias"])
     pipeline.groups.restore(state, old)
     if pipeline.pending and (pending := state["pending"]):
+        assert pipeline.settings.labels is not None
+        if pipeline.pending.most < room_for_predictions(old, new_task(old))[0]:
+            pending = newest_predictions(pending, pipeline.pending.most, pipeline.settings.labels.max_pending)
+            pipeline.pending.restore_counts(pending)
         if not same_features:
-            pending = {**pending, "pages": [_without_features(page, pipeline) for page in pending["pages"]]}
+            pending = without_features(pending, pipeline)
         pipeline.pending.restore(pending, pipeline.groups.slots)
-
-
-def _without_features(page: dict[str, np.ndarray], pipeline: Pipeline) -> dict[str, np.ndarray]:
-    outputs = page["numbers"][:, : pipeline.task.output_width]
-    missing = np.full((len(outputs), len(pipeline.settings.features)), np.nan)
-    return {**page, "numbers": np.hstack([outputs, missing])}

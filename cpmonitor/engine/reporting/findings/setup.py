@@ -24,6 +24,24 @@ def of_setup(snapshot: Snapshot, recent: Totals) -> Iterator[Finding]:
             f"and {refused:,} events found no room. If that column is an id, take it out of group_by; otherwise raise "
             "max_groups, or retire a group with `cpmonitor ctl CONFIG drop`.",
         )
+    if snapshot.without_reference:
+        names = ", ".join(f"“{name}”" for name in snapshot.without_reference)
+        reason = (
+            f"A reference was given, but these groups calibrate on the stream alone: {names}. Give them one, or take "
+            f"{list(settings.group_by)} out of the reference so that it serves all; then `cpmonitor ctl CONFIG reset`."
+        )
+        if settings.rolling:
+            yield "ok", "The guarantee holds", reason
+        else:
+            yield "warning", "A group has no reference", reason
+    if labels.ids_clash:
+        yield (
+            "warning",
+            "Labels do not say which group they are for",
+            "Labels with one id differ, so an id seems to mean different events in different groups, and a label that "
+            f"fits several predictions is not used. Send {list(settings.group_by)} with each label. Earlier ones may "
+            "have joined wrongly: `cpmonitor ctl CONFIG reset` clears the windows.",
+        )
     too_late = labels.fates.get("too_late", 0)
     if (
         settings.labels

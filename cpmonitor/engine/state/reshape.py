@@ -1,0 +1,111 @@
+"""A pipeline's state, made to suit other settings: other classes, other features, or less room for predictions."""
+
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.keyed_queue import NONE
+from cpmonitor.engine.labels.expired import new_buckets, remember_id
+from cpmonitor.engine.pipeline import Pipeline
+from cpmonitor.engine.settings.settings import Settings
+
+State = dict[str, Any]
+
+_SCORE_OF_THE_IMPOSSIBLE = 1.0  # at least: of a class to which the model gave no probability
+
+
+def with_classes(state: State, old: Settings, pipeline: Pipeline) -> State:
+    """A class keeps what it has by name. Alarms begin again, since the model's outputs are not what they were."""
+    names = pipeline.settings.class_names
+    places = {name: place for place, name in enumerate(old.class_names)}
+    sources = np.array([places.get(name, NONE) for name in names])  # by new class: its old place
+    blank = Group(pipeline.context, "").state()
+
+    def reshaped(entry: State) -> State:
+        group = _with_rings(entry["group"], sources, blank) if old.per_class else entry["group"]
+        return {**entry, "group": {**group, "alarm": None, "baseline": None}}
+
+    return {
+        **state,
+        "groups": list(map(reshaped, state["groups"])),
+        "references": list(map(reshaped, state["references"])),
+        "pending": _pending_with_classes(state["pending"], sources, len(places)),
+    }
+
+
+def _with_rings(group: State, sources: np.ndarray, blank: State) -> State:
+    is_new = sources == NONE
+    by_cell = group["recent_by_cell"].reshape(len(group["windows"]), -1)
+    empty = {name: values[:0] for name, values in group["windows"][0].items()}
+    return {
+        **group,
+        "windows": [empty if source == NONE else group["windows"][source] for source in sources.tolist()],
+        "steering": {
+            name: np.where(is_new, blank["steering"][name], values[sources])
+            for name, values in group["steering"].items()
+        },
+        "recent_by_class": np.where(is_new[:, None], 0, group["recent_by_class"][sources]),
+        "recent_by_cell": np.where(is_new[:, None], 0, by_cell[sources]).reshape(-1, 2),
+    }
+
+
+def _pending_with_classes(pending: State, sources: np.ndarray, old_classes: int) -> State:
+    """A new class was in no set that has been issued."""
+    is_new = sources == NONE
+    pages = []
+    for page in pending["pages"]:
+        scores, features = np.hsplit(page["numbers"], [old_classes])
+        worst = scores.max(axis=1, initial=_SCORE_OF_THE_IMPOSSIBLE, keepdims=True)
+        numbers = np.hstack([np.where(is_new, worst, scores[:, sources]), features])
+        issued = np.where(is_new, 0, page["issued"][:, sources])
+        pages.append({"numbers": np.ascontiguousarray(numbers), "issued": np.ascontiguousarray(issued)})
+    targets = np.full(old_classes, np.nan)
+    targets[sources[~is_new]] = np.flatnonzero(~is_new)
+    labels = targets[pending["held"]["value"].astype(int)]
+    held = {name: column[~np.isnan(labels)] for name, column in {**pending["held"], "value": labels}.items()}
+    return {**pending, "pages": pages, "held": held}
+
+
+def without_features(pending: State, pipeline: Pipeline) -> State:
+    pages = []
+    for page in pending["pages"]:
+        outputs = page["numbers"][:, : pipeline.task.output_width]
+        missing = np.full((len(outputs), len(pipeline.settings.features)), np.nan)
+        pages.append({**page, "numbers": np.hstack([outputs, missing])})
+    return {**pending, "pages": pages}
+
+
+def newest_predictions(pending: State, room: int, max_pending: int) -> State:
+    """Those that fit the room, on no more pages than they need. The others expire."""
+    waiting = pending["waiting"]
+    excess = max(len(waiting["key"]) - room, 0)
+    expired_ids = new_buckets(max_pending) if pending["expired_ids"] is None else np.array(pending["expired_ids"])
+    for key in waiting["key"][:excess].tolist():
+        remember_id(expired_ids, key)
+    table_full = pending["expiries"]["table_full"] + int(np.count_nonzero(waiting["group"][:excess] != NONE))
+    kept = {name: column[excess:] for name, column in waiting.items()}
+    return {
+        **pending,
+        "waiting": {**kept, "slot": np.arange(len(kept["slot"]))},
+        "pages": _packed(pending["pages"], kept["slot"]),
+        "expired_ids": expired_ids,
+        "expiries": {**pending["expiries"], "table_full": table_full},
+    }
+
+
+def _packed(pages: list[State], slots: np.ndarray) -> list[State]:
+    """Pages with the rows of these slots, in order."""
+    if not len(slots):
+        return []
+    rows = len(pages[0]["numbers"])
+    packed = []
+    for first in range(0, len(slots), rows):
+        page_numbers, places = np.divmod(slots[first : first + rows], rows)
+        page = {name: np.empty_like(values[: len(places)]) for name, values in pages[0].items()}
+        for number in np.unique(page_numbers).tolist():
+            is_here = page_numbers == number
+            for name, values in page.items():
+                values[is_here] = pages[number][name][places[is_here]]
+        packed.append(page)
+    return packed
