@@ -23,7 +23,7 @@ def groups(options: Options) -> None:
         f"An anomaly monitor with {SCORES_EACH:,} scores in each group. Memory is that of the whole daemon, and its "
         f"peak includes a checkpoint. A scrape is the median of {SCRAPES}."
     )
-    header = ("Groups", "Running, MB", "Peak, MB", "Scrape, s", "Fastest, s", "Restart's peak, MB", "Restart, s")
+    header = ("Groups", "Running, MB", "Peak, MB", "Scrape, s", "Its CPU, s", "Restart's peak, MB", "Restart, s")
     table("Many groups", note, *header)
     count = options.size(10_000, 20)
     rng = options.rng()
@@ -32,11 +32,13 @@ def groups(options: Options) -> None:
         sites = np.tile(np.arange(count), 5)
         for _ in range(SCORES_EACH // 5):
             client.decide({"score": rng.normal(size=len(sites)), "site": sites})
+        before_s = daemon.metric("process_cpu_seconds_total")
         scrapes = [scrape_seconds(daemon) for _ in range(SCRAPES)]
+        processor_s = (daemon.metric("process_cpu_seconds_total") - before_s) / (SCRAPES + 1)
         running_mb = memory_mb(daemon)
         peak_mb, restart_mb, restart_s = restart(daemon, killed=False)
         kept = int(daemon.metric("cpmonitor_groups"))
-        row(kept, running_mb, peak_mb, statistics.median(scrapes), min(scrapes), restart_mb, restart_s)
+        row(kept, running_mb, peak_mb, statistics.median(scrapes), processor_s, restart_mb, restart_s)
 
 
 def pending(options: Options) -> None:
@@ -48,15 +50,16 @@ def pending(options: Options) -> None:
     header = ("Stopped by", "Pending", "Empty, MB", "Running, MB", "Peak, MB", "Restart's peak, MB", "x running")
     table("Pending predictions of many classes", note, *header)
     probs = options.rng().dirichlet(np.ones(CLASSES), 500).astype(np.float32)
-    for signal in ("SIGTERM", "SIGKILL"):
-        with connected({"task": "classification", "classes": list(range(CLASSES))}) as (daemon, client):
-            empty_mb = memory_mb(daemon)
-            for ids in np.arange(sent).reshape(-1, len(probs)):
-                client.decide({"id": ids, "probs": probs})
-            running_mb = memory_mb(daemon)
+    with connected({"task": "classification", "classes": list(range(CLASSES))}) as (daemon, client):
+        empty_mb = memory_mb(daemon)
+        for ids in np.arange(sent).reshape(-1, len(probs)):
+            client.send({"id": ids, "probs": probs})
+        client.flush()
+        running_mb = memory_mb(daemon)
+        for signal in ("SIGKILL", "SIGTERM"):
             peak_mb, restart_mb, _ = restart(daemon, killed=signal == "SIGKILL")
             waiting = int(daemon.metric("cpmonitor_pending_predictions"))
-        row(signal, waiting, empty_mb, running_mb, peak_mb, restart_mb, restart_mb / running_mb)
+            row(signal, waiting, empty_mb, running_mb, peak_mb, restart_mb, restart_mb / running_mb)
 
 
 @contextmanager

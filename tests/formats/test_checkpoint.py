@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import subprocess
 import sys
@@ -133,3 +134,12 @@ def test_failures_name_the_file_and_the_cause(tmp_path):
     assert not disk.files
     with pytest.raises(StateError, match="missing: No such file"):
         checkpoint.read_checkpoint(tmp_path / "missing")
+
+
+def test_a_file_reaches_the_disk_before_it_gets_its_name_and_then_its_folder_does(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file), (tmp_path / "state").exists())))
+    checkpoint.write_checkpoint(tmp_path / "state", {"n": 1})
+    (file, was_named), (folder, is_named) = synced
+    assert (file.st_size, was_named) == ((tmp_path / "state").stat().st_size, False)
+    assert (folder.st_ino, is_named) == (tmp_path.stat().st_ino, True)

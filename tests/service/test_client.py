@@ -329,3 +329,14 @@ def test_late_labels_among_events_find_their_shard_and_leave_the_decisions_in_or
     with Client([shard.inputs[0] for shard in shards], "mixed", group_by=["region"]) as client:
         assert [decision["id"] for decision in client.decide(rows)] == list(range(40))
     assert sum(shard.metric("cpmonitor_labels_total", monitor="mixed") for shard in shards) == 40
+
+
+def test_a_label_may_have_a_binary_id_and_name_its_group_as_the_settings_do(tmp_path):
+    settings = {"task": "regression", "group_by": ["site"], "columns": {"site": "shop"}}
+    with (
+        Daemon(tmp_path, {"m": settings}, inputs=[{"socket": "router", "format": "msgpack"}]) as daemon,
+        Client(daemon.inputs[0], format="msgpack", columns=settings["columns"]) as client,
+    ):
+        client.decide([{"id": b"\xff\x01", "prediction": 0, "shop": shop} for shop in "ab"])
+        client.label(b"\xff\x01", 1.0, group={"site": "a"})
+        assert daemon.metric("cpmonitor_labels_total") == daemon.metric("cpmonitor_pending_predictions") == 1

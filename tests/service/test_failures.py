@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from fake_daemon import ROUTE, Allocations, Background, FakeDaemon, as_payload, rows_of
 
+from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.engine import Engine
 from cpmonitor.errors import StateError
 from cpmonitor.formats.storage import archive, checkpoint
@@ -233,3 +234,42 @@ def test_recovery_keeps_nothing_of_a_checkpoint_that_monitors_have_not_taken(mon
 
 def _remembering(real, results):
     return lambda self: results.append(real(self)) or results[-1]
+
+
+def test_a_batch_that_runs_out_of_memory_half_way_is_decided_again_whole(monkeypatch):
+    daemon, twin = started(), started()
+    allocations = Allocations(monkeypatch, (Groups, "_fresh"))
+    allocations.fails = lambda _, arguments: arguments[1] == "second" and not allocations.failed
+    events = [*scores(20), {"score": 1, "model_version": "second"}]
+    assert daemon.ask(events) == twin.ask(events)
+    assert allocations.failed == 1
+    assert daemon.restart().ask(scores(50, 1)) == twin.ask(scores(50, 1))
+
+
+def test_acknowledging_one_group_leaves_a_loss_of_state_standing():
+    daemon = started()
+    next(data for name, data in daemon.disk.files.items() if name.startswith("checkpoint"))[40] ^= 1
+    daemon.restart().ask({"score": 1, "model_version": "a"})
+    assert daemon.order("acknowledge", group="a").error is None
+    assert "Stored state was lost" in daemon.status()
+
+
+def test_a_power_cut_loses_nothing_older_than_sync_every():
+    daemon = started(journal={"sync_every": "1s", "checkpoint_every": "1h"})
+    for seed in range(5):
+        daemon.ask(scores(50, seed))
+        daemon.clock.now += 1
+        daemon.run()
+        assert sum(daemon.restart(power_cut=True).snapshot().events.values()) == 50 * (seed + 1)
+
+
+def test_an_archive_reaches_the_disk_before_the_checkpoint_after_which_recovery_skips_its_rows(tmp_path, monkeypatch):
+    daemon = started(outputs=[{"file": str(tmp_path), "send": "all"}])
+    daemon.ask(scores(10))
+    steps = []
+    monkeypatch.setattr(Archive, "sync", lambda _: steps.append("archive"))
+    monkeypatch.setattr(checkpoint, "save", lambda *given, real=checkpoint.save: steps.append("state") or real(*given))
+    daemon.loop.checkpoint()
+    daemon.run()
+    assert steps == ["archive", "state"]
+    daemon.stop()

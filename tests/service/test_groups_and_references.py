@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.wire import codecs
-from cpmonitor.service.daemon import PAGE_GROUPS
+from cpmonitor.service.daemon import PAGE_GROUPS, Daemon
 from cpmonitor.service.recovery import replay_journal
 from cpmonitor.service.telemetry.metrics import MAX_SERIES, Exporter
 
@@ -145,3 +145,14 @@ def test_a_view_describes_fewer_groups_of_many_classes():
     daemon = FakeDaemon({"m": {"task": "classification", "classes": list(range(128)), "group_by": ["site"]}}).start()
     daemon.ask([{"id": number, "probs": [1 / 128] * 128, "site": number} for number in range(10)])
     assert [len(daemon.loop.view(most).monitors["m"].groups) for most in (0, 1, 32, 1024)] == [0, 1, 4, 10]
+
+
+def test_the_status_page_asks_for_few_groups(tmp_path, monkeypatch):
+    fake = FakeDaemon({"m": SITES}).start()
+    fake.ask([{"id": number, "prediction": 0, "site": number} for number in range(100)])
+    (tmp_path / "config.yaml").write_text("monitors: {m: {task: anomaly}}")
+    daemon = Daemon(tmp_path / "config.yaml")
+    monkeypatch.setattr(daemon, "_ready", True)
+    monkeypatch.setattr(daemon, "_wake", lambda: daemon._show(fake.loop))
+    seen = daemon.snapshots()["m"]
+    assert (len(seen.groups), seen.all_groups.count) == (PAGE_GROUPS, 100)

@@ -199,3 +199,11 @@ def test_a_daemon_without_a_state_dir_sets_aside_in_memory():
     reload(daemon, typo=RIGHT)
     reload(daemon, m=RIGHT)
     assert_alike(daemon, twin, 8)
+
+
+def test_a_reset_during_a_mistake_spares_the_state_that_was_set_aside():
+    daemon, twin = warmed(), warmed()
+    reload(daemon, m={**RIGHT, **WRONG["prediction"]})
+    assert daemon.order("reset").error is None
+    reload(daemon, m=RIGHT)
+    assert_alike(daemon, twin, 8)

@@ -2,8 +2,10 @@
 
 `fixtures/make.py` makes a `whole-N` for each format. `format-1` holds a state directory after `kill -9` whose three
 monitors have partitions, groups, a trigger, an incident and pending labels. Its `next.json` has further events, and
-what that daemon decided for them. `waiting-1` is a file of `Monitor.save`: a knn classifier in an incident and in block
-4 of run 1, whose shorter window waits for the next block.
+what that daemon decided for them.
+
+`saved-1` holds two files of `Monitor.save`. `knn` is a classifier in an incident and in block 4 of run 1, whose shorter
+window waits for the next block. `trigger` has a cap of 40 Hz. The figures below are what 0.1.0 gave for them.
 """
 
 import json
@@ -118,8 +120,8 @@ def test_rich_monitors_of_format_1_go_on_as_they_would_have(tmp_path):
 
 
 def test_settings_that_waited_in_format_1_take_over_at_the_next_block(tmp_path):
-    unpack("waiting-1.tar.xz", tmp_path)
-    monitor = Monitor.load(tmp_path / "saved")
+    unpack("saved-1.tar.xz", tmp_path)
+    monitor = Monitor.load(tmp_path / "knn")
     found = monitor.snapshot()
     assert (sum(found.events.values()), found.labels.pending, found.alarm, len(found.vetoes)) == (4700, 829, True, 1)
     for block, window in ((4, 500), (5, 450)):
@@ -138,3 +140,18 @@ def test_a_window_of_format_1_that_live_events_may_have_sealed_is_no_reference(t
     old["settings"] |= {"rolling": False, "window": 200}
     old["groups"] = [{**old["groups"][0], "name": name, "sealed": True} for name in names]
     assert [each["name"] for each in Engine.from_state(old).state()["in_force"]["references"]] == references
+
+
+def test_format_1_remembers_which_ids_were_answered(tmp_path):
+    unpack("saved-1.tar.xz", tmp_path)
+    monitor = Monitor.load(tmp_path / "knn")
+    monitor.label([4400, "e4400"], ["a", "a"])
+    assert monitor.snapshot().labels.fates["repeated"] == 75 + 1
+
+
+def test_format_1_keeps_its_evidence_of_drift_and_what_the_cap_has_let_through(tmp_path):
+    unpack("saved-1.tar.xz", tmp_path)
+    monitor = Monitor.load(tmp_path / "trigger")
+    assert monitor.snapshot().groups[0].evidence == pytest.approx(0.0154423)
+    burst = {"score": range(1000, 1060), "time": [1.7e9 + 32] * 60, "phi": [0.5] * 60}
+    assert monitor.process(burst)["accept"].sum() == 22

@@ -119,8 +119,10 @@ class Window(Struct):
         rolling: bool = True,
         ties_key: int = 0,
         contents: Sequence[Content] = (),
+        compact: bool = False,
     ) -> None:
-        """Each ring begins with the newest of its `contents`."""
+        """Each ring begins with the newest of its `contents`. A `compact` index is half the size, and a bit slower."""
+        self._compact = compact
         self.capacity = capacity
         self.ancestors = ancestors
         self.leaves = len(ancestors)
@@ -200,9 +202,8 @@ class Window(Struct):
         self.cramped = False
 
     def _wanted_buckets(self) -> int:
-        is_short = len(self.held) <= 2048  # such windows come in thousands, and their index is quickly built again
-        slots_for_a_score = 2.5 if is_short else _SLOTS_FOR_A_SCORE
-        return int(slots_for_a_score * len(self.held)) // BUCKET + 4
+        slots_for_a_score = _SLOTS_FOR_A_SCORE // 2 if self._compact else _SLOTS_FOR_A_SCORE
+        return slots_for_a_score * len(self.held) // BUCKET + 4
 
     def _build_index(self) -> None:
         """With a quarter of its buckets or more to spare."""

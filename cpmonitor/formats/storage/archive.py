@@ -87,7 +87,8 @@ class Archive:
         """Take the frames that were waiting at a checkpoint, apart from those that have been written since."""
         for frame in frames:
             begins_again = not frame.rows
-            if self.waiting or begins_again or frame.end > self._reached:
+            is_unwritten = bool(self.waiting) or frame.end > self._reached
+            if begins_again or is_unwritten:
                 self._enqueue(frame)
 
     def write(
@@ -191,7 +192,7 @@ class Archive:
         if self._spool:
             self._spool.close()
         self._spool = spool
-        self._number = self._number + 1
+        self._number += 1
         self._bytes = 0
         self._rows = 0
         self._sealing = self._thread.submit(self._seal, self._number)

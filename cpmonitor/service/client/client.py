@@ -102,6 +102,7 @@ class Client:
             raise ConfigError("shards are chosen by the monitor's name and the group; give `monitor` as well")
         self.timeouts = 0
         names = dict(columns or {})
+        self._names = names
         self._id = names.get("id", "id")
         self._label = names.get("label", "label")
         self._beside_label = [names.get(name, name) for name in ("id", "time", "calibrate")]
@@ -161,12 +162,12 @@ class Client:
         Where shards are routed by group, `group` gives the predictions' `group_by` columns, as one value or one for
         each id. Without it every shard gets the labels, and those that lack the prediction count them as unknown.
         """
-        if isinstance(ids, str) or not hasattr(ids, "__len__"):
+        if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
             ids = [ids]
             labels = [labels]
         events = {self._id: ids, self._label: labels}
         for name, value in (group or {}).items():
-            events[name] = value if np.ndim(value) else [value] * len(ids)
+            events[self._names.get(name, name)] = value if np.ndim(value) else [value] * len(ids)
         self._finish(self._submit(events))
 
     def flush(self) -> None:

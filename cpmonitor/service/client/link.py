@@ -63,7 +63,8 @@ class Link:
             return  # no daemon answers a tagged request so
         tag, payload, refusal = envelope.parse_reply(frames[1:])
         place = tag.number - self._settled
-        if tag.sender == self._sender and 0 <= place < len(self.open) and not self.open[place].done:
+        is_open = tag.sender == self._sender and 0 <= place < len(self.open)
+        if is_open and not self.open[place].done:
             request = self.open[place]
             request.refusal = refusal
             request.reply = payload if refusal is None else None

@@ -151,7 +151,9 @@ class _Router(_Inlet):
         peer = bytes(frames[0])
         unread = [reply for reply in self._unread.get(peer, ()) if not reply[0].done]
         self._unread[peer] = unread
-        if sum(size for _, size in unread) >= self._budget or not (tracker := self._send_tracked(frames)):
+        if sum(size for _, size in unread) >= self._budget:
+            return False
+        if not (tracker := self._send_tracked(frames)):
             return False
         unread.append((tracker, size))
         return True
