@@ -40,6 +40,7 @@ from cpmonitor.service.telemetry.service_counts import AsideFigures, ServiceFigu
 
 TICK_S = 0.25
 MAX_PAUSE_SHARE = 0.05  # of the work between checkpoints: a state that takes long to copy is copied less often
+MAX_CHECKPOINT_RATE = 50e6  # bytes for each second of work: a large state is written less often
 DRAIN_S = 2.0
 MAX_FAILURES = 16  # in one batch: enough halvings to find the one message to blame among thousands
 RELOAD_TRIES = 3
@@ -371,7 +372,9 @@ class Loop:
             self.figures.journal_bytes += store.disk_bytes - before
 
     def _keep(self, store: Store, now: float) -> None:
-        overdue = self._unsaved_s > max(self._work_s, self.figures.checkpoint_pause_s / MAX_PAUSE_SHARE)
+        worth_copying_s = self.figures.checkpoint_pause_s / MAX_PAUSE_SHARE
+        worth_writing_s = store.checkpoint_bytes / MAX_CHECKPOINT_RATE
+        overdue = self._unsaved_s > max(self._work_s, worth_copying_s, worth_writing_s)
         if store.checkpoint_due(now, overdue):
             self.checkpoint()
         if now >= self._sync_at:

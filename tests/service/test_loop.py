@@ -317,3 +317,18 @@ def test_a_bad_command_is_refused_and_not_journalled(command, details):
     daemon = started()
     error = daemon.order(command, **details).error
     assert error and "cpmonitor failed" not in error and daemon.store.position == 0
+
+
+@pytest.mark.parametrize(("state_bytes", "checkpoints"), [(10**6, 1), (10**9, 0)])
+def test_a_large_state_is_written_less_often(monkeypatch, state_bytes, checkpoints):
+    def slowly(self, *arguments, real=Engine.decide, **options):
+        daemon.clock.now += 2
+        return real(self, *arguments, **options)
+
+    daemon = started()
+    before = daemon.store.checkpoints
+    daemon.store.checkpoint_bytes = state_bytes
+    monkeypatch.setattr(Engine, "decide", slowly)
+    daemon.ask({"score": 1})
+    daemon.run()
+    assert daemon.store.checkpoints - before == checkpoints

@@ -79,7 +79,7 @@ class Store:
         self._marked = False  # the file `lost` is there
         self._bridging = False  # the newest checkpoint follows a gap
         self._bytes = 0  # since the last checkpoint
-        self._checkpoint_bytes = 0
+        self.checkpoint_bytes = 0  # of the newest
         self._checkpoint_time: float | None = None
         self._unsynced: set[str] = set()
         self._syncing: Future[None] | None = None
@@ -166,7 +166,7 @@ class Store:
         """Ask after each batch, and now and then while idle. `wanted` asks for one as soon as one can be written."""
         # A disk slower than the input must hold the input back, or the journal would outgrow its bound.
         if self._writing:
-            lags = self._bytes > max(self._max_bytes // 2, self._checkpoint_bytes)
+            lags = self._bytes > max(self._max_bytes // 2, self.checkpoint_bytes)
             if not self._finish(wait=lags):
                 return False
         if self._checkpoint_time is None:
@@ -174,7 +174,7 @@ class Store:
         age = abs(now - self._checkpoint_time)
         if self.failure:
             return age >= RETRY_S
-        full = self._bytes >= max(self._max_bytes // 8, self._checkpoint_bytes)
+        full = self._bytes >= max(self._max_bytes // 8, self.checkpoint_bytes)
         stale = self._bytes > 0 and age >= self._every_s
         return wanted or full or stale
 
@@ -190,7 +190,7 @@ class Store:
         self._skipping = False
         self._bridging = self._journal_failure is not None
         self._writing = self.position, self._background.submit(self._save, tree, self.position, aside)
-        self._finish(wait=not self._checkpoint_bytes)  # without a first checkpoint the journal is of no use
+        self._finish(wait=not self.checkpoint_bytes)  # without a first checkpoint the journal is of no use
 
     def miss_checkpoint(self, cause: str, now: float) -> None:
         """The state could not be collected. Another checkpoint is due in `RETRY_S`."""
@@ -249,7 +249,7 @@ class Store:
             return False
         self._writing = None
         try:
-            self._checkpoint_bytes, self.disk_bytes = future.result()
+            self.checkpoint_bytes, self.disk_bytes = future.result()
         except (StateError, MemoryError) as error:
             self._checkpoint_failure = str(error) if isinstance(error, StateError) else NO_MEMORY
             self.errors += 1
@@ -319,7 +319,7 @@ class Store:
                 unusable[name] = str(error)
             else:
                 self.position = position
-                self._checkpoint_bytes = sizes[name]
+                self.checkpoint_bytes = sizes[name]
                 self._journal_failure = None
                 break
         start = self.position
