@@ -3,8 +3,9 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
-from streams import assert_same, classification, engine, in_pieces, jets, regression, rows, window_sizes
+from streams import assert_same, classification, engine, in_pieces, jets, regression, rows, spread, window_sizes
 
 from cpmonitor import InputError, Monitor
 
@@ -226,3 +227,46 @@ def test_a_reload_keeps_the_predictions_that_wait_and_the_vetoes():
     assert monitor.reconfigure(alpha=0.2, partition={"features": ["x"], "method": "conformal_tree"}) == []
     monitor.label(2, 1.0)
     assert (window_sizes(monitor), monitor.snapshot().vetoes) == ({"a": 0, "b": 1}, ({"x": (0, 1)},))
+
+
+def test_a_group_that_an_operator_froze_stays_frozen_after_a_reset():
+    monitor = Monitor(task="anomaly")
+    monitor.calibrate({"score": range(200)})
+    monitor.freeze(), monitor.reset(), monitor.process({"score": range(50)})
+    assert (window_sizes(monitor), monitor.snapshot().groups[0].frozen) == ({"": 200}, True)
+
+
+@pytest.mark.parametrize(("change", "level"), [({"alpha": 0.3}, 0.3), ({"adapt": False}, 0.1)])
+def test_a_steered_level_does_not_outlive_its_settings(change, level):
+    monitor = Monitor(task="regression")
+    monitor.process({"prediction": np.zeros(200), "label": np.arange(200.0)})
+    assert monitor.snapshot().groups[0].windows[0].level < 0.05
+    monitor.reconfigure(**change)
+    assert monitor.snapshot().groups[0].windows[0].level == level
+
+
+def test_a_path_keeps_its_counts_and_takes_its_new_level(rng):
+    monitor = Monitor(task="anomaly", trigger={"paths": {"a": {"alpha": 0.5}}})
+    accepted = monitor.process({"score": rng.normal(size=1000)})["accept"].sum()
+    monitor.reconfigure(trigger={"paths": {"new": {"alpha": 0.01}, "a": {"alpha": 0.1}}})
+    assert monitor.snapshot().trigger.paths["a"].accepted == accepted
+    out = monitor.process({"score": rng.normal(size=1000)})
+    np.testing.assert_array_equal(out["accept"], out["p_value"] <= 0.1)
+
+
+@pytest.mark.parametrize("how", ["restart", "reload", "reload with a new reference"])
+def test_categories_keep_their_meaning(rng, how, tmp_path):
+    def stream(first):
+        shop = np.r_[[first], rng.choice(["large", "small"], 5000)]
+        return {"shop": shop, "score": rng.normal(size=5001) + 10 * (shop == "large")}
+
+    monitor = Monitor(task="anomaly", alpha=0.1, rolling=False, partition={"features": ["shop"]})
+    monitor.calibrate(stream("large"))
+    if how == "restart":
+        monitor = copy.deepcopy(monitor)
+    elif how == "reload":
+        monitor.reconfigure(max_groups=5)
+    else:
+        pd.DataFrame(stream("small")).to_csv(tmp_path / "a.csv")
+        monitor.reconfigure(reference=tmp_path / "a.csv")
+    assert abs(monitor.process(stream("small"))["flag"].mean() - 0.1) < spread(0.1, 5000, 2500)

@@ -168,3 +168,16 @@ def test_a_label_is_judged_in_each_group_against_that_groups_own_interval():
     monitor.label(1, 0.0)
     errors = {group.name: group.windows[0].errors for group in monitor.snapshot().groups if group.name}
     assert errors == {"a": 0, "b": 1, "c": 0}
+
+
+def test_drop_makes_room_at_once():
+    monitor = Monitor(task="anomaly", max_groups=1)
+    assert monitor.process({"score": [1.0] * 2, "model_version": list("ab")})["status"][1] == "invalid"
+    monitor.drop("a")
+    assert monitor.process({"score": [1.0], "model_version": ["b"]})["status"][0] == "warming"
+
+
+def test_the_same_values_in_other_columns_are_another_group():
+    monitor = Monitor(task="anomaly", group_by=["a", "b"])
+    monitor.process({"score": [1.0] * 4, "a": [1, 2, 1, None], "b": [2, 1, None, 1]})
+    assert window_sizes(monitor) == {"1/2": 1, "2/1": 1, "1/": 1, "/1": 1}

@@ -212,3 +212,12 @@ def test_the_raps_penalty_cuts_the_long_sets_of_aps(rng):
     np.testing.assert_array_equal(sizes(nonconformity="raps", raps_penalty=0), plain)
     np.testing.assert_array_equal(sizes(nonconformity="raps", raps_penalty=1, raps_free_ranks=30), plain)
     assert np.ptp(sizes(nonconformity="raps", raps_penalty=1)) <= 1 < 8 < np.ptp(plain)  # only the rank counts then
+
+
+def test_a_long_healthy_stream_has_recent_counts_at_alpha_and_reads_healthy(rng):
+    monitor = Monitor(task="anomaly", alpha=0.1)
+    monitor.process({"score": rng.normal(size=50_000)})
+    (window,) = monitor.snapshot().groups[0].windows
+    assert 1000 < window.judged < 10_000
+    assert abs(window.errors / window.judged - 0.1) < spread(0.1, window.judged)
+    assert monitor.verdict().level == "ok"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from streams import classification, covered, engine, seeded, spread, window_sizes
+from streams import classification, covered, engine, regression, seeded, spread, window_sizes
 
 from cpmonitor import Monitor
 from cpmonitor.engine.labels.pending import ANSWERED_IDS, HELD_ROWS
@@ -174,3 +174,13 @@ def test_a_late_or_early_label_calibrates_only_if_its_event_does_too(order, opts
     for half in halves[::order]:
         monitor.process(half)
     assert (window_sizes(monitor), monitor.snapshot().labels.fates["unaudited"]) == ({"": 0}, 1)
+
+
+def test_a_late_label_is_scored_with_the_features_of_its_own_event():
+    events = regression(np.random.default_rng(0), 3000)
+    at_once, late = (Monitor(task="regression", adapt=False, partition={"features": ["x"]}) for _ in range(2))
+    at_once.process(events)
+    late.process({"id": np.arange(3000), "x": events["x"], "prediction": events["prediction"]})
+    late.label(np.arange(3000), events["label"])
+    assert late.snapshot().groups[0].trend
+    assert late.thresholds() == at_once.thresholds()

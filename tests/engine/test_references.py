@@ -165,3 +165,44 @@ def test_known_signal_does_not_calibrate(rng, as_reference):
     monitor.calibrate(events) if as_reference else monitor.process(events)
     assert window_sizes(monitor) == {"": np.sum(~signal)}
     assert monitor.thresholds()["threshold"][0] < 2.6  # 2.33 for the background alone, and 4.3 with the signal
+
+
+def test_a_reference_in_two_parts_serves_a_new_group_whole():
+    monitor = Monitor(task="anomaly")
+    monitor.calibrate({"score": np.arange(100.0)}), monitor.calibrate({"score": np.arange(99.0)})
+    assert p_value(monitor, 1e6) == p_value(monitor, 1e6, model_version="new") == 1 / 200
+
+
+def test_a_new_file_serves_a_rolling_group_that_is_still_warming(tmp_path):
+    monitor = Monitor(task="anomaly")
+    monitor.process({"score": np.zeros(155), "model_version": ["warming"] * 5 + ["warm"] * 150})
+    monitor.reconfigure(reference=written(tmp_path / "a.csv", score=range(199)))
+    assert window_sizes(monitor) == {"warming": 199, "warm": 150}
+
+
+def test_a_window_that_stops_rolling_takes_the_whole_file_and_one_that_starts_rolls(tmp_path):
+    monitor = Monitor(task="anomaly", window=200, reference=written(tmp_path / "a.csv", score=range(999)))
+    monitor.reconfigure(rolling=False)
+    assert p_value(monitor, 1e6) == 1 / 1000
+    assert monitor.reconfigure(rolling=True) == ["windows keep their newest 200 scores"]
+    monitor.process({"score": np.full(200, 2e6)})
+    assert (p_value(monitor, 1e6), window_sizes(monitor)) == (1, {"": 200})
+
+
+def test_references_are_bounded_by_max_groups():
+    monitor = Monitor(task="anomaly", max_groups=2)
+    with pytest.raises(InputError, match="3 groups, and max_groups is 2"):
+        monitor.calibrate({"score": [1.0] * 3, "model_version": list("abc")})
+    for version in "abcdef":
+        monitor.calibrate({"score": np.arange(199.0)}, group=version)
+    assert [notice["type"] for notice in monitor.take_notices()] == ["reference_dropped"] * 2
+    monitor.drop("a"), monitor.drop("b")
+    assert (p_value(monitor, 1e6, model_version="c"), p_value(monitor, 1e6, model_version="f")) == (1, 1 / 200)
+
+
+def test_neighbours_survive_a_restart_and_a_reload(rng):
+    monitor, events = Monitor(task="classification", classes=[0, 1, 2], nonconformity="knn"), classification(rng, 200)
+    monitor.calibrate(classification(rng, 600))
+    twin = copy.deepcopy(monitor)
+    twin.reconfigure(max_groups=5)
+    assert_same(twin.process(events), monitor.process(events))

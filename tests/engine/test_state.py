@@ -97,10 +97,11 @@ def test_a_state_comes_back_the_same_and_nothing_changes_it_afterwards(state, rn
     kept = copy.deepcopy(state)
     restored = Engine.from_state(state)
     np.testing.assert_equal(restored.state(), kept)
-    again = restored.state()
-    restored.decide(with_late_labels(regression(rng, 2000), 40, ["prediction"]))
-    np.testing.assert_equal(state, kept)
-    np.testing.assert_equal(again, kept)
+    for _ in range(2):
+        restored.decide(with_late_labels(regression(rng, 2000), 40, ["prediction"]))
+        np.testing.assert_equal(state, kept)
+        state = restored.state()
+        kept = copy.deepcopy(state)
 
 
 def test_waiting_predictions_are_bounded_in_bytes_and_the_oldest_give_way(rng):
@@ -171,6 +172,7 @@ def test_a_failed_allocation_changes_nothing_or_refuses_the_rows_that_are_left(r
         snapshot, labels = monitor.snapshot(), monitor.snapshot().labels
         assert (list(snapshot.refused), snapshot.events["invalid"]) == (["out_of_memory"], len(out["id"]) - decided)
         assert labels.pending == len(monitor.state()["in_force"]["pending"]["waiting"]["key"])
+        assert labels.pending + labels.judged <= snapshot.events["ok"] + snapshot.events["warming"]
         restarted, after = Engine.from_state(monitor.state()), monitor.decide(events).to_dict()
         assert "invalid" not in after["status"]
         assert_same(after, restarted.decide(events).to_dict())

@@ -125,3 +125,10 @@ def test_a_rate_holds_when_time_moves_in_long_steps(rng, resolution_s):
 def test_a_rate_finer_than_the_window_holds_from_the_start(rng):
     monitor = Monitor(task="anomaly", window=200, trigger={"paths": {"rare": {"rate_hz": 1}}})
     assert monitor.process(stream(rng, 60, 10_000))["accept"].sum() == pytest.approx(60, abs=8)
+
+
+def test_a_veto_holds_for_invalid_and_warming_events_too():
+    monitor = menu({"a": {"alpha": 0.01}}, invalid_hz=10, warming_hz=10)
+    monitor.veto({"x": (0.5, None)})
+    out = monitor.process({"time": np.arange(4) / 10, "score": [np.nan, np.nan, 1.0, 1.0], "x": [0, 1, 0, 1]})
+    assert out["accept"].tolist() == [True, False, True, False]
