@@ -11,6 +11,7 @@ from cpmonitor.engine.reporting.snapshot import (
     Group,
     GroupTotals,
     Histogram,
+    InputRate,
     LabelCounts,
     Leaf,
     Segments,
@@ -19,6 +20,7 @@ from cpmonitor.engine.reporting.snapshot import (
 )
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.vitals.lately import NAMES as LATELY
 
 
 def histogram(edges, counts, total=0.0):
@@ -37,6 +39,10 @@ def labels(**changes):
     delays = histogram([0, 100, np.inf], [0, 0, 0])
     none = LabelCounts(0, 0, {}, {}, 0, 0, {}, delays, delays, room=1_000_000, last_too_late_at=0, ids_clash=False)
     return replace(none, **changes)
+
+
+def lately(**changes):
+    return dict.fromkeys(LATELY, 0) | {"events": 1000} | changes
 
 
 def class_window(errors, judged=10_000, size=10_000, name="", level=0.01):
@@ -83,6 +89,7 @@ def totals_of(groups):
         judged=judged,
         scores=scores,
         borrowed=0,
+        idle=sum(each.idle for each in groups),
         effective_scores=judged**2 / spread if spread else scores,
     )
 
@@ -122,5 +129,8 @@ def snapshot(keys=None, **changes):
         failed_refits=0,
         refit_s=0.0,
         diagnostics=diagnostics(),
+        quality=None,
+        input_rate=InputRate(),
+        lately=lately(),
     )
     return replace(healthy, **changes)

@@ -13,14 +13,12 @@ if TYPE_CHECKING:
 
 
 def describe(view: "View") -> dict[str, Any]:
-    from cpmonitor.engine.reporting.verdict import judge
-
     monitors = {
         name: {
             "task": snapshot.settings.task,
             "config_hash": snapshot.config_hash,
             "waiting_config": snapshot.waiting_config,
-            "verdict": asdict(judge(snapshot, loss=view.service.losses.get(name))),
+            "verdict": asdict(view.verdict(name)),
             "events": snapshot.events,
             "flags": snapshot.flags,
             "expected_flags": snapshot.expected_flags,

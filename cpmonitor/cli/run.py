@@ -16,5 +16,5 @@ def run(config: Annotated[Path, typer.Argument(help="The YAML config.")]) -> Non
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("cpmonitor").setLevel(logging.INFO)
     daemon = Daemon(config)
-    page = StatusPage(daemon.snapshots, daemon.warnings, losses=daemon.losses)
+    page = StatusPage(daemon.snapshots, daemon.warnings, surroundings=daemon.surroundings)
     daemon.run(describe, page, page.observe)

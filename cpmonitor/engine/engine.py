@@ -178,6 +178,10 @@ class Engine:
     def acknowledge(self, group: str | None = None) -> None:
         for chosen in self._pipeline.groups.named(group):
             chosen.acknowledge()
+            if chosen.quality:
+                chosen.quality.accept()
+        if group is None:
+            self._pipeline.vitals.inflow.accept()
 
     def veto(self, region: Mapping[str, Cut]) -> None:
         vetoes = self._pipeline.reader.features.vetoes
@@ -237,7 +241,8 @@ class Engine:
             counts = growth(counts_of(pipeline), self._counts_before_block)
             summary = f"run {run} block {block}: {sum(counts['events'].values()):,} events"
             most = _GROUPS_IN_A_SUMMARY if len(pipeline.log.notices) < _UNTAKEN_NOTICES else 1
-            outlines = [export.outline(group) for group in survey(pipeline.groups, most)[1]]
+            _, worst = survey(pipeline.groups, most, pipeline.position, pipeline.vitals.inflow.time)
+            outlines = [export.outline(each.group) for each in worst]
             details = {**counts, "config_hash": pipeline.digest, "groups": outlines}
             pipeline.log.notify("block", summary, pipeline.position, run=run, block=block, **details)
             self._block = None

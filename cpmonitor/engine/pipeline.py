@@ -9,10 +9,10 @@ from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.ingest.batch import Batch, Head
-from cpmonitor.engine.ingest.coerce import Table, passed_through
+from cpmonitor.engine.ingest.coerce import Table, distinct, passed_through
 from cpmonitor.engine.ingest.event_time import EventClock
 from cpmonitor.engine.ingest.reader import Reader
-from cpmonitor.engine.ingest.refusals import CODES
+from cpmonitor.engine.ingest.refusals import CODES, UNDECLARED_LABEL
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.labels.join import withdraw
 from cpmonitor.engine.labels.pending import Pending
@@ -24,6 +24,7 @@ from cpmonitor.engine.tasks.anomaly import significance_of
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Columns
 from cpmonitor.engine.trigger import Menu
+from cpmonitor.engine.vitals.vitals import Vitals
 
 Observer = Callable[[Batch], None]  # it sees each batch once that is decided, and must copy what it keeps
 
@@ -47,6 +48,7 @@ class Pipeline:
             self.task.nonconformity.summary_names, settings.seed
         )
         self.counters = stages.counters = Counters(settings)
+        self.vitals = stages.vitals = Vitals()
         self.menu = stages.menu = Menu(settings) if settings.trigger else None
         stages.per_class = settings.class_windows > 1
         self._has_extras = bool(settings.significance or settings.pass_through)
@@ -87,6 +89,9 @@ class Pipeline:
     def count_refusals(self, table: Table, faults: np.ndarray) -> None:
         by_cause, self.counters.last_refusal = self.reader.refusals(table, faults)
         self.counters.refused.update(by_cause)
+        if by_cause["undeclared_label"]:
+            names, which = distinct(table["label"])
+            self.vitals.name_undeclared(names[index] for index in which[faults == UNDECLARED_LABEL].tolist())
 
     def _results(self, head: Head) -> list[tuple[str, np.ndarray]]:
         batch = self.batch

@@ -11,7 +11,7 @@ from cpmonitor.conformal.compiled.structs import Struct, expect, expect_fields
 from cpmonitor.engine.calibration.decide import decide_run, score_labels
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.calibration.slots import assign
-from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.batch import SIGNAL, Batch
 from cpmonitor.engine.ingest.event_time import EventClock, advance
 from cpmonitor.engine.keyed_queue import NONE
 from cpmonitor.engine.labels.join import join, remember
@@ -20,6 +20,9 @@ from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled,
 from cpmonitor.engine.reporting.counters import Counters, count
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
 from cpmonitor.engine.trigger import Menu, run_menu
+from cpmonitor.engine.vitals.lately import look, until_next_look
+from cpmonitor.engine.vitals.presence import note_events
+from cpmonitor.engine.vitals.vitals import Vitals, take_back_flag, take_vitals
 
 # What the pass asks for.
 DONE = 0
@@ -39,6 +42,7 @@ class Stages(Struct):
     pending: Pending | None
     selection_bias: SelectionBias
     counters: Counters
+    vitals: Vitals
     menu: Menu | None
     per_class: bool
 
@@ -64,7 +68,11 @@ def go_on(stages: Stages) -> int:
 @inline
 def _admit(stages: Stages, batch: Batch) -> int:
     start = batch.admitted
-    stop = batch.admitted = assign(stages.groups.slots, batch, start, min(start + _PIECE, batch.size))
+    lately = stages.vitals.lately
+    if batch.seen[start] >= lately.next_look:
+        look(lately, stages.vitals.inflow.time)
+    stop = until_next_look(lately, batch, start, min(start + _PIECE, batch.size))
+    stop = batch.admitted = assign(stages.groups.slots, batch, start, stop)
     advance(stages.clock, batch, start, stop)
     if batch.emits != FLAGS:
         rank_predictions(stages.selection_bias, batch, start, stop)
@@ -93,6 +101,8 @@ def _decide(groups: Groups, batch: Batch) -> int:
     if not (batch.predicts[start] or batch.learns[start]):
         if batch.is_event[start]:
             _leave_blank(batch, start)
+        elif batch.emits == FLAGS and batch.labels[start] == SIGNAL and not batch.warming[start]:
+            take_back_flag(groups.by_slot[batch.groups[start]], batch, start)
         batch.decided += 1
         return DONE
     slot, stop = batch.groups[start], start + 1
@@ -106,6 +116,7 @@ def _decide(groups: Groups, batch: Batch) -> int:
     if stop == start:
         return TEND_NEXT
     groups.slots.rows[slot].last_seen = batch.seen[stop - 1]
+    note_events(groups.slots.rows[slot]["presence"], batch, start, stop)
     batch.decided = stop
     return TEND_LAST if must_tend else DONE
 
@@ -148,6 +159,7 @@ def _count(stages: Stages, batch: Batch) -> int:
         note_labelled(stages.selection_bias, batch, start, stop)
     if stages.menu:
         run_menu(stages.menu, batch, start, stop)
+    take_vitals(stages.vitals, stages.groups, stages.counters, stages.menu, batch, start, stop)
     batch.counted = stop
     if stages.pending:
         remember(stages.pending, batch, start, stop)

@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from cpmonitor.engine.reporting.findings.flow import Surroundings
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.convert import seconds
 from cpmonitor.errors import StateError
@@ -36,7 +37,7 @@ _SWITCH_S = 5e-5  # the longest that a scrape or a checkpoint keeps the interpre
 
 
 class Daemon:
-    """Call `run` in the main thread. Other threads may call `view`, `snapshots`, `warnings` and `losses`."""
+    """Call `run` in the main thread. Other threads may call `view`, `snapshots`, `warnings` and `surroundings`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -64,8 +65,11 @@ class Daemon:
     def warnings(self) -> list[str]:
         return self.view(most_groups=0).service.warnings if self._ready else []
 
-    def losses(self) -> dict[str, str]:
-        return self.view(most_groups=0).service.losses if self._ready else {}
+    def surroundings(self) -> dict[str, Surroundings]:
+        if not self._ready:
+            return {}
+        view = self.view(most_groups=0)
+        return {name: view.service.surroundings(name) for name in view.monitors}
 
     def run(self, describe: Callable[[View], Any], page: Page, tick: Callable[[], None]) -> None:
         """Until SIGTERM or SIGINT. `describe` answers `ctl status`; `page` and `tick` are the `HttpServer`'s."""

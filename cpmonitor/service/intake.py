@@ -14,6 +14,9 @@ from cpmonitor.service.state_machine import StateMachine, input_name
 from cpmonitor.service.telemetry.logs import LimitedLog
 from cpmonitor.service.telemetry.service_counts import InputFigures
 
+_LATELY = 100  # messages, at least
+_MAX_UNDECODABLE = 0.05
+
 
 @dataclass(slots=True)
 class Asker:
@@ -35,11 +38,26 @@ class Intake:
         self._name = input_name(end)
         self._waiting: list[Asker] = []
         self._answered = 0
+        self._marks = [(0, 0), (0, 0)]  # the messages and the undecodable ones, as the last two stretches began
+        self._last_cause = ""
+
+    @property
+    def trouble(self) -> str | None:
+        """What to tell the user, if many of the recent messages were refused whole."""
+        messages = self.figures.messages - self._marks[0][0]
+        undecodable = self.figures.undecodable - self._marks[0][1]
+        if undecodable <= _MAX_UNDECODABLE * messages:
+            return None
+        return (
+            f"{undecodable:,} of the last {messages:,} messages to {self.end.address} were refused: {self._last_cause}"
+        )
 
     def sort(self, messages: list[Frames], stamp: float) -> list[tuple[Messages, list[Asker]]]:
         """An entry for each monitor, and on a router the asker of each payload. The rest is refused or answered."""
         end = self.end
         figures = self.figures
+        if figures.messages - self._marks[1][0] >= _LATELY:
+            self._marks = [self._marks[1], (figures.messages, figures.undecodable)]
         figures.messages += len(messages)
         by_monitor: dict[str, tuple[Messages, list[Asker]]] = {}
         admitted: dict[tuple[int, int], Asker] = {}
@@ -85,6 +103,7 @@ class Intake:
 
     def refuse(self, asker: Asker | None, cause: str) -> None:
         self.figures.undecodable += 1
+        self._last_cause = cause
         self._log.say(f"input {self.end.address}", f"refused a message: {cause}")
         if asker:
             asker.reply = envelope.refusal([], asker.tag, cause, self.end.format)

@@ -238,6 +238,14 @@ class Loop:
             self.figures.checkpoints = self._store.checkpoints
             self.figures.journal_errors = self._store.errors
         self.figures.losses = {name: stream.loss for name, stream in self.machine.streams.items() if stream.loss}
+        now, names = self._clock.time(), self.machine.streams
+        self.figures.silent_s = {name: now - self.figures.last_input.get(name, self.figures.started) for name in names}
+        self.figures.unreadable = {
+            name: intake.trouble
+            for intake in self._intakes.values()
+            for name in names
+            if intake.trouble and intake.end.monitor in (None, "", name)
+        }
         self.figures.set_aside = [
             *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.machine.aside),
             *(AsideFigures(*described(each), (each.unused_since or 0) + ASIDE_S) for each in self._outputs.unused),

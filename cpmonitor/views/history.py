@@ -45,11 +45,6 @@ class History:
     def __getitem__(self, name: str) -> np.ndarray:
         return np.array([point.get(name, math.nan) for point in self.points], dtype=float)
 
-    def since(self, x: float) -> Point | None:
-        """How much each count has grown from the last point at or before `x`, if there is one."""
-        then = next((point for point in reversed(self.points) if point["x"] <= x), None)
-        return then and {name: count - then.get(name, 0) for name, count in self.points[-1].items()}
-
 
 def _merged(earlier: Point, later: Point) -> Point:
     return later | {"evidence": max(earlier["evidence"], later["evidence"])}

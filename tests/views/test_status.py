@@ -12,10 +12,10 @@ from daemons import Daemon, eventually
 from programs import require
 from snapshots import class_window, group, leaf, snapshot
 
+from cpmonitor.engine.reporting.findings.flow import Surroundings
 from cpmonitor.engine.reporting.snapshot import Incident, PathCounts, TriggerCounts
 from cpmonitor.service.telemetry.http import HttpServer
 from cpmonitor.views import history
-from cpmonitor.views.page import status
 from cpmonitor.views.page.status import StatusPage
 
 
@@ -68,9 +68,11 @@ def test_the_plotted_rate_is_that_of_each_stretch_and_not_the_total():
 
 
 def test_a_minute_without_events_shows_in_the_verdict():
-    quiet = [{"m": snapshot()}] * (status.RECENT_S + 1)
-    assert data(watched(quiet[:-1]))["view"]["verdict"]["level"] == "ok"
-    assert data(watched(quiet))["view"]["verdict"]["headline"] == "No input"
+    def after_silence(seconds):
+        return data(watched([{"m": snapshot()}], surroundings=lambda: {"m": Surroundings(seconds)}))["view"]["verdict"]
+
+    assert after_silence(59)["level"] == "ok"
+    assert after_silence(61)["headline"] == "No input"
 
 
 def test_every_monitor_has_a_verdict_and_the_one_asked_for_has_plots():

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from scipy import stats
-from snapshots import class_window, diagnostics, group, labels, leaf, snapshot
+from snapshots import class_window, diagnostics, group, labels, lately, leaf, snapshot
 
 from cpmonitor import Monitor
 from cpmonitor.engine.reporting import chance
-from cpmonitor.engine.reporting.snapshot import Incident, TriggerCounts
+from cpmonitor.engine.reporting.snapshot import Incident
 from cpmonitor.engine.reporting.verdict import judge
 
 PETS = {"task": "classification", "classes": ["cat", "dog"]}
@@ -110,8 +110,8 @@ def test_the_same_excess_is_chance_in_a_small_window_and_an_alarm_in_a_large_one
         (PETS, {"groups": (group(windows=(class_window(0, 0),)),)}, "waiting", "Coverage is unknown"),
         (PETS, {"groups": (group(windows=(class_window(0, 5),)),)}, "waiting", "Too few labels to tell"),
         (PETS, {"diagnostics": diagnostics(unverified="unfair")}, "warning", "Coverage is unverified"),
-        ({}, {"events": {"ok": 10, "warming": 0, "invalid": 10}}, "warning", "Events are being refused"),
-        ({}, {"trigger": TriggerCounts(1, 1, 1, 0, 2.0, 10.0, {})}, "warning", "The trigger is at its cap"),
+        ({}, {"lately": lately(invalid=100)}, "warning", "Events are being refused"),
+        ({}, {"lately": lately(dead_s=2.0, elapsed_s=10.0)}, "warning", "The trigger is at its cap"),
         ({}, {"groups": (group(alarm=True),), "incidents": (UP,)}, "alarm", "The stream has changed"),
         ({}, {"groups": (group(degraded=True, baseline_rate=0.06),)}, "alarm", "Degraded since an incident"),
     ],

@@ -28,10 +28,12 @@ def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
     if batch.emits == FLAGS:
         for row in range(unsigned(start), unsigned(stop)):
             batch.learns[row] = batch.watched[row] & (batch.labels[row] != SIGNAL)
+            batch.exempt[row] = batch.vetoed[row] | (batch.labels[row] == SIGNAL)
         return
     for row in range(unsigned(start), unsigned(stop)):
         label = batch.labels[row]
-        learns = batch.learns[row] = batch.calibrate[row] and not np.isnan(label)
+        is_usable = label >= 0 if batch.emits == SETS else not np.isnan(label)
+        learns = batch.learns[row] = batch.calibrate[row] and is_usable
         if batch.emits == SETS:
             its_class = int(label) if learns else 0
             batch.raw[row, 0] = batch.outputs[row, its_class]
@@ -84,7 +86,7 @@ def decide_run(group: Group, batch: Batch, start: int, stop: int) -> tuple[int, 
 def is_judged(batch: Batch, row: int) -> bool:
     """Whether a decided row counts towards the flag rate or the coverage."""
     if batch.emits == FLAGS:
-        return batch.predicts[row] & ~batch.warming[row] & ~batch.vetoed[row]
+        return batch.predicts[row] & ~batch.warming[row] & ~batch.exempt[row]
     return batch.learns[row]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.compiled.structs import Struct, Structs
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.group import Group
@@ -20,6 +21,7 @@ from cpmonitor.engine.ingest.group_names import key_of, name_from, values_in
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Settings, text_of
+from cpmonitor.engine.vitals.presence import PRESENCE, is_idle
 from cpmonitor.errors import InputError, suggestion
 
 IDLE_ROUNDS = 10
@@ -59,6 +61,10 @@ class Groups(Struct):
             return ()
         return tuple(islice((name for name in self._slot_of if name not in self._copied), most))
 
+    def is_idle(self, group: Group, position: int, time: float) -> bool:
+        """Whether it no longer gets events. `time` is as `Batch.surely_elapsed`."""
+        return _is_idle(self.slots, self._slot_of[group.name], position, time)
+
     def spelled(self, name: Any) -> str:
         """A name that a user gave, as events would spell it."""
         values = values_in(text_of(name), self._columns)
@@ -83,6 +89,7 @@ class Groups(Struct):
                 self.slots.full_until = last_seen + IDLE_ROUNDS * most
                 return False
         group = self._fresh(name)
+        self._inherit_quality(group)
         if idlest:
             self.drop(idlest, position, "it was idle longest, and max_groups were in use")
             self._context.log.evicted_groups += 1
@@ -157,6 +164,7 @@ class Groups(Struct):
                     "name": name,
                     "last_seen": int(rows["last_seen"][slot]),
                     "opened_at": int(rows["opened_at"][slot]),
+                    "presence": rows["presence"][[slot]].view(float),
                     "copied": self._copied.get(name),
                     "was_reset": name in self._were_reset,
                     "group": self.by_slot[slot].state(),
@@ -177,6 +185,8 @@ class Groups(Struct):
         for saved in state["groups"]:
             name = saved["name"]
             self._enter(Group(context, name, saved["group"], old), saved["last_seen"], saved["opened_at"])
+            if saved["presence"] is not None:
+                self.slots.rows["presence"][self._slot_of[name]] = saved["presence"].view(PRESENCE)[0]
             if saved["copied"] is not None:
                 self._copied[name] = saved["copied"]
             if saved["was_reset"]:
@@ -222,6 +232,7 @@ class Groups(Struct):
         fresh.succeed(group)
         group.close(position, "its group was reset")
         self.by_slot[self._slot_of[group.name]] = fresh
+        self.slots.rows["presence"]["began"][self._slot_of[group.name]] = position
         self._note_copy(group.name)
 
     def _note_copy(self, name: str) -> None:
@@ -234,6 +245,11 @@ class Groups(Struct):
     def _fresh(self, name: str) -> Group:
         served_by = self.references.serving(name)
         return Group(self._context, name, None if served_by is None else self.references.by_name[served_by].group)
+
+    def _inherit_quality(self, group: Group) -> None:
+        """A new version of a model is held against what was usual for the version before it."""
+        if group.quality and self._context.settings.group_by == ("model_version",) and self._slot_of:
+            group.quality.succeed(self.by_slot[next(reversed(self._slot_of.values()))].quality)
 
     def _enter(self, group: Group, last_seen: int, opened_at: int) -> None:
         keys = [key_of(value) for value in values_in(group.name, self._columns)[: self._columns]]
@@ -249,3 +265,8 @@ class Groups(Struct):
         oldest = int(last_seen.min())
         tied = (self.by_slot[slot] for slot in np.flatnonzero(last_seen == oldest).tolist())
         return min(tied, key=lambda group: group.name), oldest
+
+
+@kernel
+def _is_idle(slots: Slots, slot: int, position: int, time: float) -> bool:
+    return is_idle(slots.rows[slot]["presence"], slots.queue.count, position, time)

@@ -12,16 +12,17 @@ from cpmonitor.conformal.window.ring import lengthened
 from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
 from cpmonitor.engine.ingest.refusals import CODES, refuse
 from cpmonitor.engine.keyed_queue import NONE, KeyedQueue, add, find, remove
+from cpmonitor.engine.vitals.presence import PRESENCE, new_presence
 from cpmonitor.limits import MAX_GROUPS
 
-_ROW = np.dtype([("last_seen", "i8"), ("opened_at", "i8"), ("waiting", "i8")])
+_ROW = np.dtype([("last_seen", "i8"), ("opened_at", "i8"), ("waiting", "i8"), ("presence", PRESENCE)])
 _NEVER = 2**62
 _TOO_MANY_GROUPS = CODES["too_many_groups"]
 
 
 class Slots(Struct):
     queue: KeyedQueue
-    rows: Annotated[np.ndarray, _ROW, 1]  # by slot: two positions, and how many predictions wait for labels
+    rows: Annotated[np.ndarray, _ROW, 1]  # by slot: `waiting` counts the predictions that wait for labels
     keys: IntRows  # by slot and column of `group_by`
     full_until: int  # the position before which no further group can be made
 
@@ -38,13 +39,13 @@ class Slots(Struct):
 
     def take(self, keys: list[int], last_seen: int, opened_at: int) -> int:
         slot = add(self.queue, _combined(np.array(keys, np.int64)))
-        self.rows[slot] = last_seen, opened_at, 0
+        self.rows[slot] = last_seen, opened_at, 0, new_presence(last_seen)
         self.keys[slot] = keys
         return slot
 
     def release(self, slot: int) -> None:
         remove(self.queue, slot)
-        self.rows[slot] = _NEVER, _NEVER, 0
+        self.rows[slot] = _NEVER, _NEVER, 0, new_presence(_NEVER)
         self.full_until = 0
 
     def are_held_since(self, slots: np.ndarray, positions: np.ndarray) -> np.ndarray:

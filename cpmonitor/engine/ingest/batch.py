@@ -16,6 +16,7 @@ from cpmonitor.engine.tasks.nonconformity import Scoring
 NO_VALUE = -(2**63) + 1  # in `group_keys`, where that column was not sent
 EVERY_PATH = 2**63 - 1
 SIGNAL = 1  # the label of an anomaly that was one
+UNDECLARED = -1  # the label of a class that is not among `classes`: a miss, from which nothing is learned
 
 _MOST_ROWS = 1 << 13  # a larger batch gains nothing, and its columns fall out of the processor's cache
 _MOST_NUMBERS = 1 << 20  # in one array, however many classes there are
@@ -59,6 +60,7 @@ class Batch(Struct):
 
     # Once joined.
     learns: Bools  # the row has a score for the window
+    exempt: Bools  # from the flag rate: the event is vetoed, or is known to be signal
     pending_slots: _Shorts  # where the prediction waits for its label, or -1
     delays_s: Floats
 
@@ -172,7 +174,7 @@ _AS_READ = (
 _VECTORS = {
     np.bool_: (
         *("named", "calibrate", "is_event", "predicts", "vetoed"),
-        *("learns", "joins", "watched", "warming", "drift", "accept"),
+        *("learns", "exempt", "joins", "watched", "warming", "drift", "accept"),
     ),
     np.int8: ("statuses",),
     np.int32: ("faults", "groups", "pending_slots", "set_sizes", "among", "leaves"),

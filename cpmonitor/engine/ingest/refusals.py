@@ -10,7 +10,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
 from cpmonitor.conformal.compiled.simd import fill, rarely
 from cpmonitor.conformal.compiled.structs import Struct
-from cpmonitor.engine.ingest.batch import EVERY_PATH, Batch
+from cpmonitor.engine.ingest.batch import EVERY_PATH, UNDECLARED, Batch
 from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, MISSHAPEN
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
@@ -39,6 +39,7 @@ IDS, TIMES, LABELS, CALIBRATE, GROUPS, FAULTS = (1 << bit for bit in range(6))  
 _LATEST_TIME = 1e11  # the year 5138; a larger number is in milliseconds or finer
 _MISSING_OUTPUT, _WRONG_LENGTH = CODES["missing_output"], CODES["wrong_length"]
 _BAD_TIME = CODES["bad_time"] | COMMON_COLUMNS.index("time") << COLUMN_SHIFT
+UNDECLARED_LABEL = CODES["undeclared_label"] | COMMON_COLUMNS.index("label") << COLUMN_SHIFT
 _FIRST_GROUP_COLUMN = len(COMMON_COLUMNS)
 
 
@@ -113,8 +114,11 @@ def _sort_rows(checker: Checker, size: int, written: int, position: int, stamp: 
             if not fault and (not np.isnan(time) or _is(time, GARBLED)):
                 fault = _BAD_TIME
             batch.times[row] = stamp
+        is_a_miss = fault == UNDECLARED_LABEL and not batch.faults[row]
         fault = batch.faults[row] = fault or batch.faults[row]
-        if rarely(bad_label or (has_label and fault != 0)):
+        if rarely(is_a_miss):
+            batch.labels[row] = UNDECLARED
+        elif rarely(bad_label or (has_label and fault != 0)):
             checker.refused_labels += 1
             batch.labels[row] = np.nan
         batch.is_event[row] = not is_late_label

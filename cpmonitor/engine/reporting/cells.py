@@ -1,6 +1,7 @@
 """Every window, class and leaf of a snapshot, and whether its error rate is off.
 
-A cell is off only beyond what chance gives the worst of so many cells, and only by more than `TOLERANCE`.
+A cell is off only beyond what chance gives the worst of so many cells, and only by more than `TOLERANCE`. Chance
+includes the stream's ordinary bursts: see `burstiness`.
 """
 
 import math
@@ -12,11 +13,16 @@ from typing import Literal
 import numpy as np
 
 from cpmonitor.engine.reporting import chance
-from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Diagnostics, Snapshot
 
 FALSE_VERDICTS = 1e-5  # the chance that one look at a healthy monitor finds a cell off; a page looks all day
 TOLERANCE = 1.1  # of alpha
 POOLED_TOLERANCE = 2.0  # classes that share a window are promised nothing each, and always differ a little
+TOO_FEW = 0.5  # of the level in force
+
+_SPANS = (1, 4, 16)  # blocks
+_LEAST_SPANS = 8
+_STEPS_OF_A_FAULT = 2  # up, and down again
 
 
 @dataclass
@@ -31,8 +37,11 @@ class Cell:
     scores: float
     thresholds: tuple[float, ...] = ()
     number: int = 0  # of a leaf
+    idle: bool = False  # its group is
+    fixed_level: float = 0.0  # at which a window that does not roll flags events; 0 for any other cell
     sigmas: float = 0.0
     off: bool = False
+    scarce: bool = False  # it flags far too few
 
     @property
     def rate(self) -> float:
@@ -53,20 +62,58 @@ def cells(snapshot: Snapshot) -> list[Cell]:
     if judged := [cell for cell in found if cell.judged]:
         rates, counts, scores = np.array([(cell.rate, cell.judged, cell.scores) for cell in judged]).T
         beyond_chance = -NormalDist().inv_cdf(FALSE_VERDICTS / max(len(judged), snapshot.all_groups.cells))
-        for cell, sigmas in zip(judged, chance.sigmas(rates, counts, alpha, scores).tolist(), strict=True):
-            cell.sigmas, cell.off = sigmas, sigmas > beyond_chance and cell.rate > cell.tolerance * alpha
+        significances = chance.sigmas(rates, counts, alpha, scores) / burstiness(snapshot.diagnostics)
+        for cell, sigmas in zip(judged, significances.tolist(), strict=True):
+            cell.sigmas = sigmas
+            cell.off = sigmas > beyond_chance and cell.rate > cell.tolerance * alpha
+            cell.scarce = sigmas < -beyond_chance and cell.rate < TOO_FEW * cell.fixed_level
     return found
+
+
+def burstiness(diagnostics: Diagnostics) -> float:
+    """How many times as far as those of independent events this stream's error counts ordinarily stray; at least 1.
+
+    It compares neighbouring spans and leaves out the largest steps, so neither a lasting change nor one fault counts.
+    """
+    errors, largest = diagnostics.block_errors, 1.0
+    for width in _SPANS:
+        if len(errors) >= _LEAST_SPANS * width:
+            spans = errors[len(errors) % width :].reshape(-1, width).sum(axis=1)
+            steps = np.sort(np.diff(2 * np.sqrt(spans + 0.375)) ** 2)  # this root gives a Poisson count variance 1
+            largest = max(largest, float(steps[:-_STEPS_OF_A_FAULT].mean()) / 2)
+    return math.sqrt(largest)
 
 
 def _cells(snapshot: Snapshot) -> Iterator[Cell]:
     settings = snapshot.settings
     for group in snapshot.groups:
+        is_fixed = not settings.kind.needs_labels and (group.frozen or not settings.rolling)
         for window in group.windows:
             kind: Literal["class", "window"] = "class" if settings.class_windows > 1 else "window"
-            yield Cell(kind, group.name, window.name, window.errors, window.judged, window.size, (window.threshold,))
+            yield Cell(
+                kind,
+                group.name,
+                window.name,
+                window.errors,
+                window.judged,
+                window.size,
+                (window.threshold,),
+                idle=group.idle,
+                fixed_level=window.level if is_fixed else 0.0,
+            )
         if settings.partition:
             for number, leaf in enumerate(group.leaves):
-                yield Cell("leaf", group.name, leaf.rule, leaf.errors, leaf.judged, leaf.size, leaf.thresholds, number)
+                yield Cell(
+                    "leaf",
+                    group.name,
+                    leaf.rule,
+                    leaf.errors,
+                    leaf.judged,
+                    leaf.size,
+                    leaf.thresholds,
+                    number,
+                    group.idle,
+                )
     if settings.classes and not settings.per_class:
         scores = snapshot.all_groups.effective_scores
         for name, (judged, covered) in snapshot.labels.by_class.items():

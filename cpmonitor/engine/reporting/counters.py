@@ -10,7 +10,7 @@ from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
 from cpmonitor.conformal.compiled.structs import Floats, IntRows, Ints, Struct
 from cpmonitor.conformal.window.ring import in_order
 from cpmonitor.engine.calibration.decide import is_judged
-from cpmonitor.engine.ingest.batch import SIGNAL, Batch
+from cpmonitor.engine.ingest.batch import SIGNAL, UNDECLARED, Batch
 from cpmonitor.engine.outputs import INVALID
 from cpmonitor.engine.reporting.snapshot import Histogram
 from cpmonitor.engine.settings.settings import Settings
@@ -207,7 +207,10 @@ def _count_result(counters: Counters, batch: Batch, row: int) -> None:
 @inline
 def _count_label(counters: Counters, batch: Batch, row: int) -> None:
     label = batch.labels[row]
-    if batch.emits == FLAGS:  # the label only says whether the flag was right
+    is_undeclared = batch.emits == SETS and label == UNDECLARED
+    if is_undeclared:
+        judged, covered = batch.calibrate[row], False
+    elif batch.emits == FLAGS:  # the label only says whether the flag was right
         judged, covered = True, batch.missed[row] == (label == SIGNAL)
     else:
         judged, covered = batch.learns[row], not batch.missed[row]
@@ -215,7 +218,7 @@ def _count_label(counters: Counters, batch: Batch, row: int) -> None:
     if judged:
         counters.judged += 1
         counters.covered += covered
-        if len(counters.by_class):
+        if len(counters.by_class) and not is_undeclared:
             counters.by_class[int(label), 0] += 1
             counters.by_class[int(label), 1] += covered
     _observe(counters.delay_events, max(batch.seen[row] - batch.positions[row] - 1, 0))

@@ -1,13 +1,23 @@
 """A pipeline's counts, gathered into a snapshot."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from cpmonitor.engine.labels.pending import CLEAR_DOUBT, EXPIRIES, FATES
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.reporting.export import figures_of
-from cpmonitor.engine.reporting.snapshot import Diagnostics, LabelCounts, Segments, Skew, Snapshot
-from cpmonitor.engine.reporting.survey import survey
+from cpmonitor.engine.reporting.snapshot import (
+    Diagnostics,
+    Figure,
+    Group,
+    GroupQuality,
+    LabelCounts,
+    Quality,
+    Segments,
+    Skew,
+    Snapshot,
+)
+from cpmonitor.engine.reporting.survey import Surveyed, survey
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS
 
 
@@ -15,7 +25,8 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
     settings, counters = pipeline.settings, pipeline.counters
     log, clock = pipeline.log, pipeline.clock
     emits, events = settings.kind.emits, _events(pipeline)
-    totals, shown = survey(pipeline.groups, most_groups)
+    totals, surveyed = survey(pipeline.groups, most_groups, pipeline.position, pipeline.vitals.inflow.time)
+    shown = list(map(_described, surveyed))
     p_values, block_errors = counters.recent()
     return Snapshot(
         settings=settings,
@@ -38,13 +49,16 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         unbounded=counters.unbounded,
         labels=_labels(pipeline),
         trigger=pipeline.menu.counts() if pipeline.menu else None,
-        groups=tuple(map(figures_of, shown)),
+        groups=tuple(shown),
         all_groups=totals,
         segments=Segments(),
         without_reference=pipeline.groups.without_reference(most=3),
         evicted_groups=log.evicted_groups,
         incident_count=log.incident_count,
         incidents=tuple(sorted(log.incidents, key=lambda incident: incident.position)),
+        quality=_quality(pipeline, shown),
+        input_rate=pipeline.vitals.inflow.figures(),
+        lately=pipeline.vitals.lately.figures(),
         refits=log.refits,
         failed_refits=log.failed_refits,
         refit_s=log.refit_s,
@@ -75,8 +89,33 @@ def _events(pipeline: Pipeline) -> dict[str, int]:
     return {"ok": pipeline.position - warming - invalid, "warming": warming, "invalid": invalid}
 
 
+def _described(found: Surveyed) -> Group:
+    quality = found.group.quality.figures() if found.group.quality else GroupQuality()
+    return replace(figures_of(found.group), idle=found.idle, age=found.age, quality=quality)
+
+
+def _quality(pipeline: Pipeline, groups: list[Group]) -> Quality | None:
+    counters, emits = pipeline.counters, pipeline.settings.kind.emits
+    if emits == FLAGS:
+        return None
+    sizes = counters.set_sizes if emits == SETS else counters.widths
+    active = [group.quality for group in groups if not group.idle]
+    return Quality(
+        labels=pipeline.vitals.scored,
+        error_sum=pipeline.vitals.error_sum,
+        results=int(sizes.counts.sum()) - (0 if emits == SETS else counters.unbounded),
+        size_sum=sizes.total,
+        error=max((each.error for each in active if each.error), key=_badness, default=None),
+        size=max((each.size for each in active if each.size), key=_badness, default=None),
+    )
+
+
+def _badness(figure: Figure) -> tuple[bool, float]:
+    return figure.worse, figure.recent / figure.limit if figure.limit else 0.0
+
+
 def _labels(pipeline: Pipeline) -> LabelCounts:
-    counters, pending = pipeline.counters, pipeline.pending
+    counters, pending, vitals = pipeline.counters, pipeline.pending, pipeline.vitals
     fates = pending.fates() if pending else dict.fromkeys(FATES, 0)
     fates["unknown"] += counters.unknown_labels
     by_class = zip(pipeline.settings.label_names, counters.by_class.tolist(), strict=True)
@@ -92,5 +131,7 @@ def _labels(pipeline: Pipeline) -> LabelCounts:
         delay_s=counters.delay_s.histogram(),
         room=pending.most if pending else 0,
         last_too_late_at=pending.last_too_late_at if pending else 0,
+        age=vitals.label_flow.figures(pipeline.position, vitals.inflow.time),
+        undeclared=tuple(name for name in vitals.undeclared if name not in pipeline.settings.class_names),
         ids_clash=pending is not None and pending.doubt >= CLEAR_DOUBT,
     )

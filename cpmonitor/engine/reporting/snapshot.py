@@ -84,6 +84,61 @@ class ClassWindow:
 
 
 @dataclass(frozen=True)
+class Figure:
+    """A measure of a model's quality, of which more is worse."""
+
+    recent: float
+    usual: float | None  # None until it is learned, as is the next
+    limit: float | None  # above which `recent` is worse than the stream ordinarily gets
+    over: int  # about how many of the newest labels or results `recent` averages
+    worse: bool
+
+
+@dataclass(frozen=True)
+class GroupQuality:
+    error: Figure | None = None  # the share of labels that were not the likeliest class, or the mean absolute error
+    size: Figure | None = None  # the mean size of sets, or width of bounded intervals
+    beaten: tuple[float, float] | None = None  # a classifier's error and a guess's, where that is clearly less
+    missed_run: int = 0  # where coverage has collapsed: by how many the newest misses outnumber the labels covered
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Of a classifier or a regressor. The sums give rates: accuracy is `1 - error_sum / labels`."""
+
+    labels: int
+    error_sum: float  # labels that were not the likeliest class; or absolute errors, from the middle of a band
+    results: int  # sets, or bounded intervals
+    size_sum: float  # their sizes or widths
+    error: Figure | None  # this and the next: of the described group that is worst against its own usual
+    size: Figure | None
+
+
+@dataclass(frozen=True)
+class InputRate:
+    """In event time. The rates are None until there is enough of it."""
+
+    rate_hz: float | None = None  # recent
+    usual_hz: float | None = None
+    basis: str = "so far"  # of the usual rate; or the same time "on earlier days", or "in earlier weeks"
+    has_fallen: bool = False
+    usual_gap_s: float = 0.0  # the longest ordinary pause; 0 if under ten seconds
+
+
+@dataclass(frozen=True)
+class LabelAge:
+    """What has passed since the last label that was judged, and how much ordinarily passes between two."""
+
+    events: int = 0
+    seconds: float | None = None
+    unmatched: int = 0  # late labels that answered no prediction
+    refused: int = 0
+    usual_events: float = 0.0
+    usual_s: float = 0.0
+    usual_lost: float = 0.0  # unmatched and refused together
+
+
+@dataclass(frozen=True)
 class Group:
     name: str  # the values of `group_by`, joined by "/"; "" where none was sent
     warming: bool
@@ -100,6 +155,9 @@ class Group:
     trend: bool  # the partition removes a smooth trend, so thresholds also vary inside a leaf
     instability: float | None  # conformal_tree: the share of scores whose removal changes the tree
     feature_shifts: dict[str, float]  # Kolmogorov distance of each feature's recent values from those at the fit
+    idle: bool = False  # it no longer gets events, by its own usual gaps, so the verdict leaves it out
+    age: int = 0  # the monitor's events since the group began or was reset
+    quality: GroupQuality = GroupQuality()
 
 
 @dataclass(frozen=True)
@@ -115,6 +173,7 @@ class GroupTotals:
     scores: int
     borrowed: int  # by the present windows
     effective_scores: float  # the size of the one window whose error rate would spread as much as theirs together
+    idle: int = 0  # groups
 
 
 @dataclass(frozen=True)
@@ -215,6 +274,8 @@ class LabelCounts:
     room: int  # predictions that may wait, by `max_pending` and `max_bytes`
     last_too_late_at: int  # a position
     ids_clash: bool  # labels show that one id means different events in different groups
+    age: LabelAge = LabelAge()
+    undeclared: tuple[str, ...] = ()  # the newest classes that labels named and `classes` lacks; users' text
 
 
 @dataclass(frozen=True)
@@ -286,11 +347,18 @@ class Snapshot:
     failed_refits: int
     refit_s: float  # processor time in fits since this process began; the one figure that replay does not repeat
     diagnostics: Diagnostics
+    quality: Quality | None  # None for anomalies
+    input_rate: InputRate
+    lately: dict[str, float]  # recent counts: see `vitals.lately`
+
+    @property
+    def active_groups(self) -> list[Group]:
+        return [group for group in self.groups if not group.idle]
 
     @property
     def alarm(self) -> bool:
-        return self.segments.alarm or any(group.alarm for group in self.groups)
+        return self.segments.alarm or any(group.alarm for group in self.active_groups)
 
     @property
     def degraded(self) -> bool:
-        return any(group.degraded for group in self.groups)
+        return any(group.degraded for group in self.active_groups)

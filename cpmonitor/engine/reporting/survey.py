@@ -4,6 +4,7 @@ It takes a few nanoseconds for each cell, so a snapshot costs little more than t
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,42 +12,58 @@ from cpmonitor.conformal.compiled.jit import inline, kernel
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.reporting.snapshot import GroupTotals
+from cpmonitor.engine.vitals.presence import is_idle
+from cpmonitor.engine.vitals.quality import is_troubled
 
 _ROW = np.dtype(
     [
-        *[("warming", "?"), ("frozen", "?"), ("troubled", "?"), ("evidence", "f8"), ("worst", "f8")],
+        *[("warming", "?"), ("frozen", "?"), ("troubled", "?"), ("idle", "?"), ("evidence", "f8"), ("worst", "f8")],
         *[("cells", "i8"), ("scores", "i8"), ("judged", "i8"), ("borrowed", "i8"), ("spread", "f8")],
     ],
     align=True,
 )
 
 
-def survey(groups: Groups, most: int) -> tuple[GroupTotals, list[Group]]:
+class Surveyed(NamedTuple):
+    group: Group
+    idle: bool
+    age: int
+
+
+def survey(groups: Groups, most: int, position: int, time: float) -> tuple[GroupTotals, list[Surveyed]]:
     """The totals, and up to `most` groups, oldest first."""
     slots = groups.slots.queue.in_order()
     rows = np.zeros(len(slots), _ROW)
-    _survey(groups, slots, rows)
+    _survey(groups, slots, rows, position, time)
     spread, scores = float(rows["spread"].sum()), int(rows["scores"].sum())
     totals = GroupTotals(
         count=len(rows),
         warming=int(rows["warming"].sum()),
         frozen=int(rows["frozen"].sum()),
-        evidence=float(rows["evidence"].max(initial=0)),
+        evidence=float(rows["evidence"][~rows["idle"]].max(initial=0)),
         cells=int(rows["cells"].sum()),
         judged=int(rows["judged"].sum()),
         scores=scores,
         borrowed=int(rows["borrowed"].sum()),
         effective_scores=float(rows["judged"].sum()) ** 2 / spread if spread else scores,
+        idle=int(rows["idle"].sum()),
     )
+    chosen = np.arange(len(rows))
     if len(rows) > most:
-        slots = slots[np.sort(np.lexsort([-rows["worst"], ~rows["troubled"]])[:most])]
-    return totals, [groups.by_slot[slot] for slot in slots.tolist()]
+        held_back = np.zeros(len(rows), bool)  # the oldest of each kind, so that the verdict can name it
+        for kind in ("frozen", "warming"):
+            held_back[np.flatnonzero(rows[kind] & ~rows["idle"])[:1]] = True
+        chosen = np.sort(np.lexsort([-rows["worst"], ~held_back, ~rows["troubled"], rows["idle"]])[:most])
+    ages = position - groups.slots.rows["presence"]["began"][slots[chosen]].astype(int)
+    its_groups = [groups.by_slot[slot] for slot in slots[chosen].tolist()]
+    return totals, list(map(Surveyed, its_groups, rows["idle"][chosen].tolist(), ages.tolist()))
 
 
 @kernel
-def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray) -> None:
+def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray, position: int, time: float) -> None:
     for index, slot in enumerate(slots):
         group, row = groups.by_slot[slot], rows[index]
+        row.idle = is_idle(groups.slots.rows[slot]["presence"], len(slots), position, time)
         row.warming = True
         row.frozen = group.is_frozen
         row.borrowed = group.window.borrowed
@@ -68,6 +85,8 @@ def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray) -> None:
             _weigh_cell(row, judged, errors, scores, group.rule.alpha)
         if group.baseline:
             row.troubled = group.baseline.degraded
+        if group.quality:
+            row.troubled |= is_troubled(group.quality)
         if group.alarm:
             row.troubled |= group.alarm.is_on
             for detector in group.alarm.detectors:

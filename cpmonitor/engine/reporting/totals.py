@@ -13,7 +13,6 @@ def totals(snapshot: Snapshot) -> Totals:
         counts |= {"judged": labels.judged, "errors": labels.judged - labels.covered}
     else:
         counts |= {"judged": snapshot.events["ok"], "errors": snapshot.flags}
-    counts["too_many_groups"] = snapshot.refused.get("too_many_groups", 0)
     if trigger := snapshot.trigger:
         counts |= {"accepted": trigger.accepted, "dead_s": trigger.dead_s, "elapsed_s": trigger.elapsed_s}
         for name, path in trigger.paths.items():

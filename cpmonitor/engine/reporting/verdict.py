@@ -1,14 +1,20 @@
-"""Is all well? One plain answer for a monitor: the worst of its findings, with the reasons for them all."""
+"""Is all well? One plain answer for a monitor: the worst of its findings, with the reasons for them all.
+
+It depends on nothing but a snapshot and a daemon's `Surroundings`, so every view gives the same one.
+"""
 
 from dataclasses import dataclass
 
 from cpmonitor.engine.reporting.findings.drift import of_drift
 from cpmonitor.engine.reporting.findings.errors import of_errors
-from cpmonitor.engine.reporting.findings.flow import of_flow
+from cpmonitor.engine.reporting.findings.flow import Surroundings, of_flow, of_surroundings
+from cpmonitor.engine.reporting.findings.groups import of_groups
+from cpmonitor.engine.reporting.findings.labels import of_labels
+from cpmonitor.engine.reporting.findings.names import name_of
+from cpmonitor.engine.reporting.findings.quality import of_quality
 from cpmonitor.engine.reporting.findings.setup import of_setup
-from cpmonitor.engine.reporting.findings.wording import LEVELS, Level, sentence
+from cpmonitor.engine.reporting.findings.wording import LEVELS, Level
 from cpmonitor.engine.reporting.snapshot import Snapshot
-from cpmonitor.engine.reporting.totals import Totals, totals
 
 
 @dataclass(frozen=True)
@@ -16,14 +22,21 @@ class Verdict:
     level: Level
     headline: str
     reasons: tuple[str, ...]  # sentences, worst first; they hold users' text
+    findings: tuple[str, ...] = ()  # the names of all that is not ok, worst first: see `findings.names`
 
 
-def judge(snapshot: Snapshot, recent: Totals | None = None, loss: str | None = None) -> Verdict:
-    """`recent` is how much the `totals` grew in the last minute, and `loss` what a daemon lost of its state."""
-    recent = recent or totals(snapshot)
-    findings = [*of_drift(snapshot), *of_errors(snapshot), *of_setup(snapshot, recent), *of_flow(snapshot, recent)]
-    if loss:
-        remedy = "The log names the files. Run `cpmonitor ctl CONFIG acknowledge` once you have seen to it."
-        findings.insert(0, ("warning", "Stored state was lost", f"{sentence(loss)} {remedy}"))
+def judge(snapshot: Snapshot, surroundings: Surroundings | None = None) -> Verdict:
+    findings = [
+        *of_surroundings(snapshot, surroundings or Surroundings()),
+        *of_drift(snapshot),
+        *of_labels(snapshot),
+        *of_errors(snapshot),
+        *of_quality(snapshot),
+        *of_setup(snapshot, snapshot.lately),
+        *of_flow(snapshot),
+        *of_groups(snapshot),
+    ]
     findings.sort(key=lambda finding: LEVELS.index(finding[0]))
-    return Verdict(*findings[0][:2], tuple(reason for *_, reason in findings))
+    level, headline, _ = findings[0]
+    names = dict.fromkeys(name_of(its_headline) for its_level, its_headline, _ in findings if its_level != "ok")
+    return Verdict(level, headline, tuple(reason for *_, reason in findings), tuple(names))

@@ -37,6 +37,7 @@ def _pipeline(old: State, waits: bool) -> State:
         {
             "name": each["name"],
             "last_seen": each["last_seen"],
+            "presence": None,
             "opened_at": 0,
             "copied": each["name"] if old["referenced"] else None,
             "was_reset": False,
@@ -70,6 +71,7 @@ def _pipeline(old: State, waits: bool) -> State:
         },
         "trigger": old["trigger"] and _trigger(old["trigger"]),
         "counters": _counters(old["tally"]),
+        "vitals": None,
         "log": {
             "incidents": list(map(_incident, old["incidents"])),
             "incident_count": counts.get("incidents", 0),
@@ -117,6 +119,7 @@ def _group(old: State) -> State:
         "recent_by_cell": old["recent"][1],
         "partition": old["partition"],
         "refits": refits,
+        "quality": None,
         "alarm": old["watch"] and _alarm(old["watch"]),
         "baseline": baseline and {name: value for name, value in baseline.items() if name != "reported"},
     }

@@ -60,7 +60,7 @@ def _pending_with_classes(pending: State, sources: np.ndarray, old_classes: int)
         numbers = np.hstack([np.where(is_new, worst, scores[:, sources]), features])
         issued = np.where(is_new, 0, page["issued"][:, sources])
         pages.append({"numbers": np.ascontiguousarray(numbers), "issued": np.ascontiguousarray(issued)})
-    targets = np.full(old_classes, np.nan)
+    targets = np.full(old_classes + 1, np.nan)  # the last is for labels that were `UNDECLARED`
     targets[sources[~is_new]] = np.flatnonzero(~is_new)
     labels = targets[pending["held"]["value"].astype(int)]
     held = {name: column[~np.isnan(labels)] for name, column in {**pending["held"], "value": labels}.items()}

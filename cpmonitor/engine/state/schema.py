@@ -126,6 +126,28 @@ REFITS = {
         {"raw_rows": Array("f8", None, "raw row"), "window_size": int, "earlier": Array("f8", None, "features")}
     ),
 }
+MEASURE = Where(
+    {
+        **_numbers(int, "in_block blocks stride worse_at worse_since held_until"),
+        **_numbers(float, "block_sum worse_time"),
+        **dict.fromkeys(("averages", "usual", "limits"), Array("f8", 3)),
+        "history": Array("f4", 3, "samples"),
+        "times": Array("f8", "samples"),
+    },
+    lambda measure, sizes: sizes["samples"] <= 128 and -1 <= measure["worse_at"] < 3,
+)
+QUALITY = Where(
+    {
+        "error": MEASURE,
+        "size": MEASURE,
+        "class_counts": Array("i8", "classes"),
+        "guess_averages": Array("f8", 3),
+        "accepts_beaten": bool,
+        **_numbers(int, "guess_errors commonest beaten_at"),
+        **_numbers(float, "run run_peak longest_run usual_run"),
+    },
+    lambda quality, sizes: 0 <= quality["commonest"] < max(sizes["classes"], 1) and -1 <= quality["beaten_at"] < 3,
+)
 GROUP = Where(
     {
         "frozen_by": Maybe(str),
@@ -139,6 +161,7 @@ GROUP = Where(
         "recent_by_cell": Array("i8", "cells", 2),
         "partition": PARTITION,
         "refits": Maybe(REFITS),
+        "quality": Maybe(QUALITY),
         "alarm": Maybe(ALARM),
         "baseline": Maybe(BASELINE),
     },
@@ -228,6 +251,19 @@ COUNTERS = Where(
     },
     lambda _, sizes: sizes["p-values"] <= 4096 and sizes["blocks"] <= 512,
 )
+VITALS = {
+    "lately": {"totals": Array("f8", 8), "marks": Array("f8", 2, 8), "began": float, "next_look": int},
+    "inflow": Where(
+        {**_numbers(float, "bin_s bin_end time"), "counts": Array("f8", "bins"), "gap": Array("f8", 2)},
+        lambda inflow, sizes: (
+            sizes["bins"] <= 1024 and 0.5 < inflow["bin_s"] <= 3600 and (sizes["bins"] == 0) == np.isnan(inflow["time"])
+        ),
+    ),
+    "label_flow": {**_numbers(int, "position arrived unmatched refused"), "time": float, "gaps": Array("f8", 6)},
+    "scored": int,
+    "error_sum": float,
+    "undeclared": [str],
+}
 PIPELINE = {
     "settings": dict,
     **_numbers(int, "position referenced"),
@@ -241,7 +277,14 @@ PIPELINE = {
     "categories": ByName([str]),
     "vetoes": [ByName([Maybe(float)])],
     "groups": [
-        {"name": str, **_numbers(int, "last_seen opened_at"), "copied": Maybe(str), "was_reset": bool, "group": GROUP}
+        {
+            "name": str,
+            **_numbers(int, "last_seen opened_at"),
+            "copied": Maybe(str),
+            "was_reset": bool,
+            "presence": Maybe(Array("f8", 7)),
+            "group": GROUP,
+        }
     ],
     "references": [{"name": str, "from_file": bool, "group": GROUP}],
     "reference_fingerprint": Maybe(str),
@@ -252,6 +295,7 @@ PIPELINE = {
     ),
     "trigger": Maybe(TRIGGER),
     "counters": COUNTERS,
+    "vitals": Maybe(VITALS),
     "log": {"incidents": [INCIDENT], **_numbers(int, "incident_count refits failed_refits evicted_groups borrowed")},
 }
 MONITOR = {

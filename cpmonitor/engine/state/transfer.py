@@ -14,6 +14,7 @@ from cpmonitor.engine.settings.reconfigure import rescored_by
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.reshape import newest_predictions, with_classes, without_features
 from cpmonitor.engine.tasks.choice import new_task
+from cpmonitor.engine.vitals.presence import new_presence
 
 
 def state_of(pipeline: Pipeline) -> dict[str, Any]:
@@ -31,6 +32,7 @@ def state_of(pipeline: Pipeline) -> dict[str, Any]:
         "selection_bias": pipeline.selection_bias.state(),
         "trigger": pipeline.menu and pipeline.menu.state(),
         "counters": pipeline.counters.state(),
+        "vitals": pipeline.vitals.state(),
         "log": pipeline.log.state(),
     }
 
@@ -48,6 +50,7 @@ def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
     read = pipeline.groups.references
     if rescored_by(old, new, reads_reference=read.fingerprint is not None):
         pipeline.groups.slots.rows["last_seen"][: len(pipeline.groups)] = pipeline.position
+        pipeline.groups.slots.rows["presence"][: len(pipeline.groups)] = new_presence(pipeline.position)
         pipeline.log.borrowed += sum(saved["group"]["borrowed"] for saved in state["groups"])
     else:
         same_features = old.partition_basis == new.partition_basis
@@ -81,6 +84,7 @@ def _carry_counts(pipeline: Pipeline, state: dict[str, Any], old: Settings) -> N
         pipeline.menu.restore(state["trigger"], old)
     if pipeline.pending and state["pending"]:
         pipeline.pending.restore_counts(state["pending"])
+    pipeline.vitals.restore(state["vitals"], pipeline.position, pipeline.counters, pipeline.menu)
 
 
 def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings, same_features: bool) -> None:

@@ -5,7 +5,9 @@ The loop counts into one `ServiceFigures` and hands other threads a copy, inside
 
 from dataclasses import dataclass, field
 
+from cpmonitor.engine.reporting.findings.flow import Surroundings
 from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.verdict import Verdict, judge
 
 
 @dataclass(slots=True)
@@ -60,7 +62,12 @@ class ServiceFigures:
     commands: int = 0
     denied_clients: int = 0  # connections whose CURVE key is not on the allow-list
     losses: dict[str, str] = field(default_factory=dict)  # of stored state, by monitor, until acknowledged
+    silent_s: dict[str, float] = field(default_factory=dict)  # by monitor: since its last message, or the start
+    unreadable: dict[str, str] = field(default_factory=dict)  # by monitor: see `Intake.trouble`
     set_aside: list[AsideFigures] = field(default_factory=list)
+
+    def surroundings(self, monitor: str) -> Surroundings:
+        return Surroundings(self.silent_s.get(monitor, 0.0), self.unreadable.get(monitor), self.losses.get(monitor))
 
     @property
     def warnings(self) -> list[str]:
@@ -78,3 +85,6 @@ class View:
 
     monitors: dict[str, Snapshot]
     service: ServiceFigures
+
+    def verdict(self, monitor: str) -> Verdict:
+        return judge(self.monitors[monitor], self.service.surroundings(monitor))

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from cpmonitor.engine.reporting.findings.flow import Surroundings
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.views import panels, readouts
@@ -18,15 +19,14 @@ from cpmonitor.views.history import History
 from cpmonitor.views.page import html
 
 HISTORY_S = 6 * 3600
-RECENT_S = 60
 STALE_S = 5  # without an `observe`; older figures must never pass for live ones
 
 
 class StatusPage:
     """Call it with a path, and call `observe` every second, but never both at once.
 
-    `warnings` gives sentences about the daemon itself, which stand above every monitor. `losses` tells, by monitor,
-    of stored state that was lost.
+    `warnings` gives sentences about the daemon itself, which stand above every monitor. `surroundings` gives, by
+    monitor, what only the daemon knows.
     """
 
     def __init__(
@@ -34,12 +34,12 @@ class StatusPage:
         snapshots: Callable[[], Mapping[str, Snapshot]],
         warnings: Callable[[], Sequence[str]] = tuple,
         clock: Callable[[], float] = time.monotonic,
-        losses: Callable[[], Mapping[str, str]] = dict,
+        surroundings: Callable[[], Mapping[str, Surroundings]] = dict,
     ) -> None:
         self._read = snapshots
         self._warnings = warnings
         self._clock = clock
-        self._losses = losses
+        self._surroundings = surroundings
         self._now = clock()
         self._snapshots: Mapping[str, Snapshot] = {}
         self._histories: dict[str, History] = {}
@@ -71,9 +71,8 @@ class StatusPage:
         return html.document()
 
     def _status(self, chosen: str | None) -> dict[str, Any]:
-        recent = {name: history.since(self._now - RECENT_S) for name, history in self._histories.items()}
-        losses = self._losses()
-        verdicts = {name: judge(snapshot, recent[name], losses.get(name)) for name, snapshot in self._snapshots.items()}
+        surroundings = self._surroundings()
+        verdicts = {name: judge(snapshot, surroundings.get(name)) for name, snapshot in self._snapshots.items()}
         return {
             "warnings": list(self._warnings()),
             "monitors": [{"name": name, "level": v.level, "headline": v.headline} for name, v in verdicts.items()],

@@ -11,7 +11,7 @@ def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.alarm:
         going_on = [incident.summary for incident in snapshot.incidents if incident.ended is None]
         yield "alarm", "The stream has changed", sentence(going_on[-1] if going_on else "a drift alarm is on")
-    if degraded := [group for group in snapshot.groups if group.degraded]:
+    if degraded := [group for group in snapshot.active_groups if group.degraded]:
         where = f" of group “{degraded[0].name}”" if degraded[0].name else ""
         rate = degraded[0].baseline_rate
         yield (

@@ -1,48 +1,155 @@
-"""Findings on the error rate, from the worst class or leaf and never from the average."""
+"""Findings on the error rate, from the worst class or leaf and never from the average.
+
+Only an alarm pages. So a cell that is off is an alarm if it is far off or has moved there, and is still so.
+"""
 
 from collections.abc import Iterator
 
 from cpmonitor.engine.reporting import chance
-from cpmonitor.engine.reporting.cells import cells
-from cpmonitor.engine.reporting.findings.wording import Finding, measure_of, sentence, shown
+from cpmonitor.engine.reporting.cells import Cell, cells
+from cpmonitor.engine.reporting.findings.labels import are_missing
+from cpmonitor.engine.reporting.findings.wording import (
+    HOLDS,
+    Finding,
+    and_others,
+    command,
+    measure_of,
+    of_group,
+    shown,
+)
 from cpmonitor.engine.reporting.snapshot import Snapshot
+
+FAR_OFF = 2.0  # times alpha
+MOVED = 1.4  # times alpha, and times the cell's own earlier rate
+NEWEST_BLOCKS = 4  # of about ten errors each
 
 
 def of_errors(snapshot: Snapshot) -> Iterator[Finding]:
-    alpha, measure, flags = snapshot.settings.alpha, measure_of(snapshot), snapshot.settings.task == "anomaly"
-    if why := snapshot.diagnostics.unverified:
-        yield "warning", "Coverage is unverified", sentence(why)
-    judged = [cell for cell in cells(snapshot) if cell.judged and (cell.kind, cell.name) != ("leaf", "all")]
-    if not judged:
-        pending = f"{snapshot.labels.pending:,} predictions wait for a label."
-        if not any(snapshot.events.values()):
-            yield "waiting", "Waiting for events", "No event has arrived yet."
-        elif flags or snapshot.all_groups.warming == snapshot.all_groups.count:
-            needs = f"A window needs {snapshot.settings.scores_needed:,} {'scores' if flags else 'labels'} to decide."
-            yield "waiting", "Warming up", needs if flags else f"{needs} {pending}"
-        else:
-            yield "waiting", "Coverage is unknown", f"No label has been judged lately. {pending}"
-        return
-    worst = max(judged, key=lambda cell: (cell.off and cell.kind != "pooled", cell.off, cell.sigmas))
-    sample = f"{worst.judged:,.0f} {'recent ' * (worst.kind != 'pooled')}{'events' if flags else 'labels'}"
-    fact = f"{measure} is {shown(snapshot, worst.rate)} for {worst}, over {sample}"
-    fact += f", against a target of {shown(snapshot, alpha)}"
-    if worst.off and worst.kind == "pooled":
-        yield "warning", "A class is poorly covered", f"{fact}. Set per_class: true to cover every class."
-    elif worst.off:
-        others = sum(cell.off for cell in judged) - 1
-        also = f" {others} more of {len(judged)} cells {'is' if others == 1 else 'are'} off." if others else ""
-        yield "alarm", f"{measure} is {'above' if flags else 'below'} target", f"{fact}: beyond chance.{also}"
-    elif not flags and sum(cell.judged for cell in judged if cell.kind in ("window", "class")) * alpha < 3:
-        yield "waiting", "Too few labels to tell", f"{fact}."
-    elif worst.sigmas < -chance.BAND_SIGMAS and worst.rate < alpha / 2:
-        yield "ok", "The guarantee holds", f"{fact}: cautious, as tied scores and assurance make it."
+    if collapsed := [group for group in snapshot.active_groups if group.quality.missed_run]:
+        first = collapsed[0]
+        yield (
+            "alarm",
+            "Coverage has collapsed",
+            f"Nearly all of the newest {first.quality.missed_run:,} or more labels{of_group(first.name)} were missed."
+            f"{and_others(len(collapsed))} {_remedy(snapshot, first.name)}",
+        )
+    judged = [cell for cell in cells(snapshot) if cell.judged and not cell.idle]
+    judged = [cell for cell in judged if (cell.kind, cell.name) != ("leaf", "all")]
+    if off := [cell for cell in judged if cell.off]:
+        yield _off_target(snapshot, off, len(judged))
+    if scarce := [cell for cell in judged if cell.scarce]:
+        cell = min(scarce, key=lambda cell: cell.sigmas)
+        yield (
+            "warning",
+            "Too few events are flagged",
+            f"{_fact(snapshot, cell)}: {cell.errors:,.0f} flags, where {cell.judged * snapshot.settings.alpha:,.0f} "
+            f"are expected. Its fixed window has larger scores than the stream, so signal may be missed. Replace the "
+            f"`reference` and run {command('reload')}, or let the window roll; if scores are tied, set `ties: random`.",
+        )
+    if not (off or scarce or collapsed or are_missing(snapshot)):
+        yield _on_target(snapshot, judged) if judged else _nothing_judged(snapshot)
+
+
+def _off_target(snapshot: Snapshot, off: list[Cell], judged: int) -> Finding:
+    promised = [cell for cell in off if cell.kind != "pooled"]
+    serious = [cell for cell in promised if _is_serious(snapshot, cell)]
+    worst = max(serious or promised or off, key=lambda cell: cell.sigmas)
+    fact, measure = _fact(snapshot, worst), measure_of(snapshot)
+    if not promised:
+        return "warning", "A class is poorly covered", f"{fact}. Set per_class: true to cover every class."
+    side, somewhat = ("below", "low") if snapshot.settings.kind.needs_labels else ("above", "high")
+    if _has_recovered(snapshot, worst):
+        reason = f"{fact}. The newest of them are on target again, so this will pass."
+        return "warning", f"{measure} was {side} target", reason
+    others = len(off) - 1
+    also = f" {others} more of {judged} cells {'is' if others == 1 else 'are'} off." if others else ""
+    reason = f"{fact}: beyond chance.{also} {_remedy(snapshot, worst.group, worst.kind == 'leaf')}"
+    if serious:
+        return "alarm", f"{measure} is {side} target", reason
+    return "warning", f"{measure} is somewhat {somewhat}", reason
+
+
+def _is_serious(snapshot: Snapshot, cell: Cell) -> bool:
+    alpha = snapshot.settings.alpha
+    if cell.rate >= min(FAR_OFF * alpha, (1 + alpha) / 2):
+        return True
+    judged, errors = _all_time(snapshot, cell)
+    earlier = judged - cell.judged
+    return earlier > cell.judged / 2 and cell.rate >= MOVED * max(alpha, (errors - cell.errors) / earlier)
+
+
+def _all_time(snapshot: Snapshot, cell: Cell) -> tuple[int, int]:
+    """What was judged in a cell since the monitor began, and the errors; zeros where that is not counted."""
+    labels = snapshot.labels
+    if cell.kind == "leaf" or not _has_one_group(snapshot):
+        return 0, 0
+    if not snapshot.settings.kind.needs_labels:
+        return snapshot.events["ok"], snapshot.flags
+    judged, covered = labels.by_class.get(cell.name, (labels.judged, labels.covered))
+    return judged, judged - covered
+
+
+def _has_recovered(snapshot: Snapshot, cell: Cell) -> bool:
+    """A cell's counts fade slowly. The monitor's newest blocks tell sooner, where the cell is all of the stream."""
+    diagnostics, alpha = snapshot.diagnostics, snapshot.settings.alpha
+    newest = diagnostics.block_errors[-NEWEST_BLOCKS:]
+    if cell.kind != "window" or not _has_one_group(snapshot) or len(diagnostics.block_errors) <= NEWEST_BLOCKS:
+        return False
+    return bool(newest.mean() / diagnostics.block_size < min(alpha + (cell.rate - alpha) / 4, MOVED * alpha))
+
+
+def _has_one_group(snapshot: Snapshot) -> bool:
+    return snapshot.all_groups.count - snapshot.all_groups.idle == 1
+
+
+def _remedy(snapshot: Snapshot, group: str, is_leaf: bool = False) -> str:
+    settings = snapshot.settings
+    if any(each.frozen and each.name == group for each in snapshot.groups):
+        return f"Mend the stream, or let the window follow it with {command('thaw', group)}."
+    if not settings.rolling:
+        return f"Look for the change. If the stream is right, replace the `reference` and run {command('reload')}."
+    if is_leaf:
+        return f"Look at the events there; {command('refit', group)} fits the partition again."
+    if settings.kind.needs_labels and not settings.adapt:
+        return "Check the model and the labels; `adapt: true` steers the coverage back."
+    return f"Look for the change. If the stream is right, {command('reset', group)} calibrates afresh."
+
+
+def _fact(snapshot: Snapshot, cell: Cell) -> str:
+    sample = "labels" if snapshot.settings.kind.needs_labels else "events"
+    if cell.kind != "pooled":
+        sample = f"recent {sample}"
+    return (
+        f"{measure_of(snapshot)} is {shown(snapshot, cell.rate)} for {cell}, over {cell.judged:,.0f} {sample}, "
+        f"against a target of {shown(snapshot, snapshot.settings.alpha)}"
+    )
+
+
+def _nothing_judged(snapshot: Snapshot) -> Finding:
+    settings = snapshot.settings
+    pending = f"{snapshot.labels.pending:,} predictions wait for a label."
+    if not any(snapshot.events.values()):
+        return "waiting", "Waiting for events", "No event has arrived yet."
+    if not settings.kind.needs_labels:
+        return "waiting", "Warming up", f"A window needs {settings.scores_needed:,} scores to decide."
+    if all(group.warming for group in snapshot.active_groups):
+        return "waiting", "Warming up", f"A window needs {settings.scores_needed:,} labels to decide. {pending}"
+    return "waiting", "Coverage is unknown", f"No label has been judged lately. {pending}"
+
+
+def _on_target(snapshot: Snapshot, judged: list[Cell]) -> Finding:
+    alpha, worst = snapshot.settings.alpha, max(judged, key=lambda cell: cell.sigmas)
+    fact = _fact(snapshot, worst)
+    labels = sum(cell.judged for cell in judged if cell.kind in ("window", "class"))
+    if snapshot.settings.kind.needs_labels and labels * alpha < 3:
+        return "waiting", "Too few labels to tell", f"{fact}."
+    if worst.sigmas < -chance.BAND_SIGMAS and worst.rate < alpha / 2:
+        return "ok", HOLDS, f"{fact}: cautious, as tied scores and assurance make it."
+    if worst.sigmas <= chance.BAND_SIGMAS:
+        remark = "within chance"
+    elif worst.rate <= worst.tolerance * alpha:
+        remark = "within tolerance"
     else:
-        among = f" That is the worst of {len(judged)} cells." if len(judged) > 1 else ""
-        if worst.sigmas <= chance.BAND_SIGMAS:
-            remark = "within chance"
-        else:
-            remark = (
-                "within tolerance" if worst.rate <= worst.tolerance * alpha else "unusual, but not yet beyond chance"
-            )
-        yield "ok", "The guarantee holds", f"{fact}: {remark}.{among}"
+        remark = "unusual, but not yet beyond chance"
+    among = f" That is the worst of {len(judged)} cells." if len(judged) > 1 else ""
+    return "ok", HOLDS, f"{fact}: {remark}.{among}"

@@ -1,26 +1,68 @@
 """Findings on what arrives, and what becomes of it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from cpmonitor.engine.reporting.findings.wording import Finding, percent
+from cpmonitor.engine.reporting.findings.wording import Finding, command, duration, percent, sentence
 from cpmonitor.engine.reporting.snapshot import Snapshot
-from cpmonitor.engine.reporting.totals import Totals
 
 MAX_INVALID = 0.05
 MAX_DEAD_TIME = 0.05
+LEAST_SILENCE_S = 60
+USUAL_GAPS = 2  # of silence
 
 
-def of_flow(snapshot: Snapshot, recent: Totals) -> Iterator[Finding]:
-    if not recent["events"] and any(snapshot.events.values()):
-        yield "waiting", "No input", "No event has arrived in the last minute."
-    if recent["invalid"] > MAX_INVALID * recent["events"]:
-        share = percent(recent["invalid"] / recent["events"])
-        yield "warning", "Events are being refused", f"{share} of events are invalid. Last: {snapshot.last_refusal}"
-    if recent.get("dead_s", 0) > MAX_DEAD_TIME * recent.get("elapsed_s", 0) > 0:
-        share = percent(recent["dead_s"] / recent["elapsed_s"])
-        yield "warning", "The trigger is at its cap", f"Dead time is {share}. Tighten or prescale the busiest path."
-    if (groups := snapshot.all_groups).warming:
-        if groups.warming < groups.count:
-            yield "ok", "The guarantee holds", f"{groups.warming} of {groups.count} groups are still warming."
-        elif groups.judged:
-            yield "waiting", "Warming up", "Every window is short of scores."
+@dataclass(frozen=True)
+class Surroundings:
+    """What only a daemon knows of a monitor."""
+
+    silent_s: float = 0.0  # since its last message, by the wall clock
+    undecodable: str | None = None  # how many messages one of its inputs has lately refused whole, and why
+    loss: str | None = None  # of stored state
+
+
+def of_surroundings(snapshot: Snapshot, surroundings: Surroundings) -> Iterator[Finding]:
+    if surroundings.loss:
+        remedy = f"The log names the files. Run {command('acknowledge')} once you have seen to it."
+        yield "warning", "Stored state was lost", f"{sentence(surroundings.loss)} {remedy}"
+    if surroundings.undecodable:
+        remedy = "Check the sender against the input's `format`."
+        yield "warning", "Messages cannot be read", f"{sentence(surroundings.undecodable)} {remedy}"
+    usual_gap_s = snapshot.input_rate.usual_gap_s
+    if surroundings.silent_s > max(LEAST_SILENCE_S, USUAL_GAPS * usual_gap_s) and any(snapshot.events.values()):
+        usual = f", where the longest usual pause is {duration(usual_gap_s)}" if usual_gap_s else ""
+        silence = duration(surroundings.silent_s)
+        yield "waiting", "No input", f"No event has arrived for {silence}{usual}. Check the producer."
+
+
+def of_flow(snapshot: Snapshot) -> Iterator[Finding]:
+    lately, rate = snapshot.lately, snapshot.input_rate
+    if lately["invalid"] > MAX_INVALID * lately["events"]:
+        share = percent(lately["invalid"] / lately["events"])
+        reason = f"{share} of recent events are invalid; mend the producer or `columns`. Last: {snapshot.last_refusal}"
+        yield "warning", "Events are being refused", reason
+    if lately["dead_s"] > MAX_DEAD_TIME * lately["elapsed_s"] > 0:
+        share = percent(lately["dead_s"] / lately["elapsed_s"])
+        remedy = "Lower the busiest path's `alpha`, or give it a `prescale`."
+        yield "warning", "The trigger is at its cap", f"Dead time is {share}. {remedy}"
+    if rate.has_fallen and rate.rate_hz is not None and rate.usual_hz:
+        basis = rate.basis if rate.basis == "so far" else f"at this time {rate.basis}"
+        yield (
+            "warning",
+            "The input rate has fallen",
+            f"The input rate is {_rate(rate.rate_hz, rate.usual_hz)}, against {_rate(rate.usual_hz, rate.usual_hz)} "
+            f"{basis}. Check the producers, or run {command('acknowledge')} if that is the new normal.",
+        )
+    if snapshot.vetoes:
+        columns = ", ".join(dict.fromkeys(name for region in snapshot.vetoes for name in region))
+        yield (
+            "warning",
+            "A veto is in force",
+            f"Events in a vetoed region of {columns} neither calibrate nor count: {snapshot.vetoed:,} so far. "
+            f"Lift the veto with {command('unveto')}.",
+        )
+
+
+def _rate(hertz: float, usual_hz: float) -> str:
+    """In the unit that suits the usual rate."""
+    return f"{hertz:,.1f} Hz" if usual_hz >= 1 else f"{3600 * hertz:,.1f} an hour"

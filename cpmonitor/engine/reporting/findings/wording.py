@@ -1,6 +1,7 @@
 """What a finding is, and how its figures are written."""
 
 import math
+import shlex
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from cpmonitor.engine.reporting.snapshot import Snapshot
 Level = Literal["alarm", "warning", "waiting", "ok"]
 Finding = tuple[Level, str, str]  # with a headline and a reason
 
+HOLDS = "The guarantee holds"  # the headline of every finding that is ok
 LEVELS: tuple[Level, ...] = ("alarm", "warning", "waiting", "ok")  # worst first
 
 
@@ -32,3 +34,27 @@ def measure_of(snapshot: Snapshot) -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:].rstrip(".") + "."
+
+
+def command(words: str, group: str = "") -> str:
+    """A command to the daemon, as it is typed."""
+    option = f" --group {shlex.quote(group)}" if group else ""
+    return f"`cpmonitor ctl CONFIG {words}{option}`"
+
+
+def of_group(name: str) -> str:
+    return f" of group “{name}”" if name else ""
+
+
+def and_others(groups: int) -> str:
+    """After a sentence on the first of so many groups."""
+    if groups <= 1:
+        return ""
+    return " The same holds for one more group." if groups == 2 else f" The same holds for {groups - 1:,} more groups."
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"

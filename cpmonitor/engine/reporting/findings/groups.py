@@ -1,0 +1,42 @@
+"""Findings on groups that are held back: frozen, or short of scores."""
+
+from collections.abc import Iterator
+
+from cpmonitor.engine.reporting.findings.labels import usual_delay
+from cpmonitor.engine.reporting.findings.wording import HOLDS, Finding, and_others, command, of_group
+from cpmonitor.engine.reporting.snapshot import Snapshot
+
+PATIENCE = 100  # times the events that would warm every group, if they took turns and each event calibrated
+
+
+def of_groups(snapshot: Snapshot) -> Iterator[Finding]:
+    totals, needed = snapshot.all_groups, snapshot.settings.scores_needed
+    if frozen := [group for group in snapshot.active_groups if group.frozen]:
+        name = frozen[0].name
+        yield (
+            "warning",
+            "A freeze is in force",
+            f"The window{of_group(name)} is frozen, so its thresholds do not follow the stream."
+            f"{and_others(len(frozen))} End the freeze with {command('thaw', name)}.",
+        )
+    warming = [group for group in snapshot.active_groups if group.warming]
+    overdue = PATIENCE * needed * (totals.count - totals.idle) + 2 * usual_delay(snapshot)
+    awaits_first_label = snapshot.settings.kind.needs_labels and not snapshot.labels.judged
+    if (stuck := [group for group in warming if group.age > overdue]) and not awaits_first_label:
+        first = stuck[0]
+        scores = max(window.size for window in first.windows)
+        lacking = "labels" if snapshot.settings.kind.needs_labels else "events that calibrate"
+        yield (
+            "warning",
+            "A group never warms up",
+            f"After {first.age:,} events of the monitor, the window{of_group(first.name)} has {scores:,} of the "
+            f"{needed:,} scores that it needs.{and_others(len(stuck))} Send it {lacking}, give it a `reference`, or "
+            "choose a coarser `group_by`.",
+        )
+    elif warming and len(warming) < totals.count - totals.idle:
+        yield "ok", HOLDS, f"{totals.warming} of {totals.count} groups are still warming."
+    elif warming and totals.judged:
+        yield "waiting", "Warming up", "Every window is short of scores."
+    if totals.idle:
+        are = "group gets no events any more, and is" if totals.idle == 1 else "groups get no events any more, and are"
+        yield "ok", HOLDS, f"{totals.idle:,} {are} left out; {command('drop --group NAME')} retires one."

@@ -1,0 +1,46 @@
+"""A name for each kind of finding, for programs. Headlines may be reworded; these stay."""
+
+_BY_HEADLINE = {
+    "The stream has changed": "drift",
+    "Degraded since an incident": "degraded",
+    "The flag rate is above target": "off_target",
+    "Coverage is below target": "off_target",
+    "Coverage has collapsed": "coverage_collapsed",
+    "The flag rate is somewhat high": "somewhat_off_target",
+    "Coverage is somewhat low": "somewhat_off_target",
+    "The flag rate was above target": "was_off_target",
+    "Coverage was below target": "was_off_target",
+    "Too few events are flagged": "too_few_flags",
+    "A class is poorly covered": "class_poorly_covered",
+    "The model's error has grown": "error_grew",
+    "The model is worse than a guess": "worse_than_a_guess",
+    "Sets have grown": "results_grew",
+    "Intervals have widened": "results_grew",
+    "Coverage is unverified": "coverage_unverified",
+    "Coverage is unknown": "coverage_unknown",
+    "Too few labels to tell": "too_few_labels",
+    "Labels name an undeclared class": "undeclared_class",
+    "Labels are being refused": "labels_refused",
+    "Labels come too late": "labels_too_late",
+    "Labels do not say which group they are for": "labels_ambiguous",
+    "Events are being refused": "events_refused",
+    "Messages cannot be read": "undecodable",
+    "The input rate has fallen": "input_fell",
+    "No input": "no_input",
+    "Waiting for events": "no_input",
+    "Warming up": "warming",
+    "A group never warms up": "never_warm",
+    "There are too many groups": "too_many_groups",
+    "A group has no reference": "no_reference",
+    "A freeze is in force": "frozen",
+    "A veto is in force": "veto",
+    "The trigger is at its cap": "dead_time",
+    "Stored state was lost": "state_lost",
+}
+_OTHER = "other"
+
+NAMES = (*dict.fromkeys(_BY_HEADLINE.values()), _OTHER)
+
+
+def name_of(headline: str) -> str:
+    return _BY_HEADLINE.get(headline, _OTHER)

@@ -1,0 +1,233 @@
+"""One figure of a model's quality, of which more is worse: what it is now, what it usually is, and whether it worsened.
+
+Rules:
+- The figure is averaged at three scales: a short one for a gross fault, and longer ones for a slight one.
+- Each average is held against its own past values, so cycles and bursts of any length set its limit. That history is
+  thinned as it grows, until it spans `_HISTORY_S`; from then on its oldest part gives way.
+- While the figure is worse the limits stand still, so a lasting fault does not become the usual. They move again when
+  it has recovered and stayed so for as long, when it is accepted, or after `_LONGEST_S`.
+"""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.structs import Floats, Struct
+from cpmonitor.engine.reporting.snapshot import Figure
+
+BLOCK = 8  # values
+MEMORIES = (4, 32, 256)  # blocks, by scale
+SCALES = len(MEMORIES)
+NO_SCALE = -1
+
+_SAMPLES = 128
+_FIRST_STRIDE = 4  # blocks between two samples
+_SAMPLES_A_FIT = 8
+_MEMORIES_TO_LEARN = 6
+_HISTORY_S = 8 * 7 * 86_400.0
+_LONGEST_S = 14 * 86_400.0
+_HIGH = 0.9  # the quantile of the history that stands for an ordinary bad spell
+_REACH = 2.0  # the limit lies this many times as far above the median
+_LEAST_RATIO = 1.4  # of a limit to the median
+_SIGMAS = 5.0  # of sampling noise, by which the limit of a share exceeds its median at least
+_RECOVERED = 0.25  # of the way from the median to the limit
+_WILD = 8.0  # times the recent average: the most that a block counts for, so that one wild value soon fades
+_NUMBERS = ("in_block", "block_sum", "blocks", "stride", "worse_at", "worse_since", "worse_time", "held_until")
+_BY_SCALE = ("averages", "usual", "limits")
+
+
+class Measure(Struct):
+    is_share: bool  # every value is 0 or 1
+    in_block: int
+    block_sum: float
+    blocks: int
+    averages: Floats  # this and the next two: by scale
+    usual: Floats  # NaN until it is learned
+    limits: Floats
+    history: Annotated[np.ndarray, np.float32, 2]  # by scale, oldest first
+    times: Floats  # of those samples
+    samples: int
+    stride: int
+    worse_at: int  # the shortest scale that has passed its limit in this spell, or `NO_SCALE`
+    worse_since: int  # a block
+    worse_time: float
+    held_until: int  # the block before which the limits stand still
+
+    def __init__(self, is_share: bool) -> None:
+        self.is_share = is_share
+        self.averages = np.zeros(SCALES)
+        self.usual = np.full(SCALES, np.nan)
+        self.limits = np.full(SCALES, np.nan)
+        self.history = np.zeros((SCALES, _SAMPLES), np.float32)
+        self.times = np.zeros(_SAMPLES)
+        self.stride = _FIRST_STRIDE
+        self.worse_at = NO_SCALE
+
+    def figure(self) -> Figure | None:
+        """At the scale that shows it to be worse, or else at the middle one."""
+        if not self.blocks:
+            return None
+        worse = self.worse_at != NO_SCALE
+        scale = self.worse_at if worse else int(not math.isnan(self.usual[1]))
+        usual, limit = (None if math.isnan(each[scale]) else float(each[scale]) for each in (self.usual, self.limits))
+        return Figure(float(self.averages[scale]), usual, limit, BLOCK * min(self.blocks, MEMORIES[scale]), worse)
+
+    def succeed(self, earlier: "Measure") -> None:
+        """Take over another's history and limits, and begin at its usual figure."""
+        if not math.isnan(earlier.usual[0]):
+            self.restore(earlier.state() | {"in_block": 0, "block_sum": 0.0, "worse_at": NO_SCALE})
+            self.averages[:] = np.fmin(self.averages, self.usual)
+
+    def accept(self) -> None:
+        """Take a worse figure for the usual one, with limits in proportion until there is a new history."""
+        if self.worse_at == NO_SCALE:
+            return
+        level = max(self.averages[self.worse_at], self.averages[0])
+        self.limits[:] = level + np.maximum(self.limits - self.usual, (_LEAST_RATIO - 1) * level)
+        self.usual[~np.isnan(self.usual)] = level
+        self.averages[:] = level
+        self.samples = self.held_until = 0
+        self.stride = _FIRST_STRIDE
+        self.worse_at = NO_SCALE
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _NUMBERS},
+            **{name: getattr(self, name).copy() for name in _BY_SCALE},
+            "history": self.history[:, : self.samples].copy(),
+            "times": self.times[: self.samples].copy(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in _NUMBERS:
+            setattr(self, name, state[name])
+        for name in _BY_SCALE:
+            getattr(self, name)[:] = state[name]
+        self.samples = len(state["times"])
+        self.history[:, : self.samples] = state["history"]
+        self.times[: self.samples] = state["times"]
+
+
+@inline
+def add_value(measure: Measure, value: float, time: float) -> bool:
+    """Returns whether it ended a block."""
+    measure.block_sum += value
+    measure.in_block += 1
+    if measure.in_block < BLOCK:
+        return False
+    _end_block(measure, time)
+    return True
+
+
+@inline
+def move_averages(averages: np.ndarray, mean: float, blocks: int) -> None:
+    """Plain means at first, and exponential ones once there are enough blocks."""
+    for scale in range(SCALES):
+        averages[scale] += (mean - averages[scale]) / min(blocks, MEMORIES[scale])
+
+
+@inline
+def values_in(scale: int, blocks: int) -> float:
+    """The size of a plain sample whose mean is as noisy as an average at this scale."""
+    return BLOCK * min(blocks, 2 * MEMORIES[scale] - 1)
+
+
+@routine
+def _end_block(measure: Measure, time: float) -> None:
+    mean = measure.block_sum / BLOCK
+    measure.block_sum = 0.0
+    measure.in_block = 0
+    recent = max(measure.averages[0], measure.averages[1])
+    if recent > 0 and not measure.is_share:
+        mean = min(mean, _WILD * recent)
+    measure.blocks += 1
+    move_averages(measure.averages, mean, measure.blocks)
+    _compare(measure, time)
+    if measure.blocks & (measure.stride - 1) == 0:
+        _sample(measure, time)
+
+
+@inline
+def _compare(measure: Measure, time: float) -> None:
+    averages, usual, limits = measure.averages, measure.usual, measure.limits
+    for scale in range(SCALES if measure.worse_at == NO_SCALE else measure.worse_at):
+        if averages[scale] > limits[scale]:
+            if measure.worse_at == NO_SCALE:
+                measure.worse_since = measure.blocks
+                measure.worse_time = time
+            measure.worse_at = scale
+            break
+    scale = measure.worse_at
+    if scale == NO_SCALE:
+        return
+    if averages[scale] <= usual[scale] + _RECOVERED * (limits[scale] - usual[scale]):
+        measure.worse_at = NO_SCALE
+        measure.held_until = 2 * measure.blocks - measure.worse_since
+        for longer in range(scale + 1, SCALES):  # or they would report the same spell long after its end
+            if averages[longer] > usual[longer]:
+                averages[longer] = min(averages[longer], max(averages[scale], usual[longer]))
+
+
+@routine
+def _sample(measure: Measure, time: float) -> None:
+    if measure.samples == _SAMPLES:
+        _make_room(measure)
+    for scale in range(SCALES):
+        measure.history[scale, measure.samples] = measure.averages[scale]
+    measure.times[measure.samples] = time
+    measure.samples += 1
+    if measure.worse_at == NO_SCALE:
+        may_move = measure.blocks >= measure.held_until
+    else:
+        may_move = time - measure.worse_time > _LONGEST_S
+    if may_move and measure.samples % _SAMPLES_A_FIT == 0:
+        for scale in range(SCALES):
+            if measure.samples * measure.stride >= _MEMORIES_TO_LEARN * MEMORIES[scale]:
+                _fit(measure, scale)
+
+
+@inline
+def _make_room(measure: Measure) -> None:
+    if measure.times[_SAMPLES - 1] - measure.times[0] > _HISTORY_S:
+        first, step = _SAMPLES_A_FIT, 1
+    else:
+        first, step = 1, 2
+    measure.stride *= step
+    measure.samples = 0
+    for kept in range(first, _SAMPLES, step):
+        for scale in range(SCALES):
+            measure.history[scale, measure.samples] = measure.history[scale, kept]
+        measure.times[measure.samples] = measure.times[kept]
+        measure.samples += 1
+
+
+@inline
+def _fit(measure: Measure, scale: int) -> None:
+    history = measure.history[scale, : measure.samples]
+    usual = _quantile(history, 0.5)
+    limit = max(usual + _REACH * (_quantile(history, _HIGH) - usual), _LEAST_RATIO * usual)
+    if measure.is_share:
+        size = values_in(scale, measure.blocks)
+        noisy = (math.sqrt(usual + 1 / size) + _SIGMAS / 2 * math.sqrt((1 - usual) / size)) ** 2
+        limit = max(min(limit, (1 + usual) / 2), min(noisy, usual + _SIGMAS / 2 / math.sqrt(size)))
+    measure.usual[scale] = usual
+    measure.limits[scale] = limit
+
+
+@routine
+def _quantile(values: np.ndarray, share: float) -> float:
+    """By counting, since a kernel has nowhere to sort. Each count narrows the range that is worth counting for."""
+    rank = int(share * len(values))
+    low, high = -np.inf, np.inf
+    for value in values:
+        if low < value < high:
+            at_most = 0
+            for index in range(unsigned(len(values))):
+                at_most += values[index] <= value
+            if at_most > rank:
+                high = value
+            else:
+                low = value
+    return high

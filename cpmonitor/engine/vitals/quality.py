@@ -1,0 +1,165 @@
+"""Whether one group's model is doing its job: its error, the size of its results, and runs of misses.
+
+Each group is held against its own past, so a change in the mix of groups moves nothing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline
+from cpmonitor.conformal.compiled.structs import Floats, Ints, Struct
+from cpmonitor.engine.reporting.snapshot import GroupQuality
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.vitals.measure import (
+    BLOCK,
+    NO_SCALE,
+    SCALES,
+    Measure,
+    add_value,
+    move_averages,
+    values_in,
+)
+
+_CLEARLY = 0.05  # of all labels: by so much, and by `_SIGMAS`, a classifier must fall short of a guess
+_SIGMAS = 5.0
+_MOST_COUNTED = 1 << 14  # labels of one class; then all counts are halved
+_LEAST_RUN = 44  # misses in a row
+_RUN_MARGIN = 2.0  # times the second longest of the earlier runs
+_RUN_FADING = 0.99  # of those, at the end of each run that is at least `_NOTABLE_RUN`
+_NOTABLE_RUN = 4
+_NUMBERS = ("guess_errors", "commonest", "beaten_at", "accepts_beaten", "run", "run_peak", "longest_run", "usual_run")
+
+
+class Quality(Struct):
+    error: Measure
+    size: Measure
+    class_counts: Ints
+    commonest: int
+    guess_errors: int  # in the present block, had the commonest class been named
+    guess_averages: Floats  # by scale
+    beaten_at: int  # the scale at which a guess does clearly better, or `NO_SCALE`
+    accepts_beaten: bool
+    run: float  # a CUSUM, in misses: each adds 1, and each label that is covered takes `run_relief` away
+    run_relief: float
+    run_peak: float  # since it was last 0
+    longest_run: float  # of the earlier peaks
+    usual_run: float  # the second of them
+    least_run: float
+
+    def __init__(self, settings: Settings, state: dict[str, Any] | None, old: Settings) -> None:
+        """`state` was saved under `old`."""
+        alpha = settings.alpha
+        self.error = Measure(is_share=bool(settings.classes))
+        self.size = Measure(is_share=False)
+        self.class_counts = np.zeros(len(settings.classes), np.int64)
+        self.guess_averages = np.zeros(SCALES)
+        self.beaten_at = NO_SCALE
+        self.run_relief = (1 + alpha) / (1 - alpha)
+        self.least_run = _LEAST_RUN * max(1, math.log(0.25) / math.log(alpha))  # chance runs grow with alpha
+        if state:
+            self._restore(state, old, settings)
+
+    def figures(self) -> GroupQuality:
+        is_beaten = self.beaten_at != NO_SCALE and not self.accepts_beaten
+        beaten = None
+        if is_beaten:
+            guess = min(self.guess_averages[self.beaten_at], 1 - 1 / len(self.class_counts))
+            beaten = float(self.error.averages[self.beaten_at]), float(guess)
+        has_collapsed = self.run > max(self.least_run, _RUN_MARGIN * self.usual_run)
+        return GroupQuality(self.error.figure(), self.size.figure(), beaten, int(self.run) if has_collapsed else 0)
+
+    def succeed(self, earlier: "Quality | None") -> None:
+        if earlier:
+            self.error.succeed(earlier.error)
+
+    def accept(self) -> None:
+        """What is worse now becomes the usual."""
+        self.error.accept()
+        self.size.accept()
+        self.accepts_beaten = self.beaten_at != NO_SCALE
+        self.run = self.run_peak = 0.0
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _NUMBERS},
+            "error": self.error.state(),
+            "size": self.size.state(),
+            "class_counts": self.class_counts.copy(),
+            "guess_averages": self.guess_averages.copy(),
+        }
+
+    def _restore(self, state: dict[str, Any], old: Settings, new: Settings) -> None:
+        for name in _NUMBERS:
+            setattr(self, name, state[name])
+        self.error.restore(state["error"])
+        self.guess_averages[:] = state["guess_averages"]
+        by_name = dict(zip(old.class_names, state["class_counts"].tolist(), strict=False))
+        self.class_counts[:] = [by_name.get(name, 0) for name in new.class_names]
+        if old.classes != new.classes:
+            self.commonest = int(self.class_counts.argmax())
+        if (old.alpha, old.per_class) == (new.alpha, new.per_class):  # or else results are meant to change in size
+            self.size.restore(state["size"])
+
+
+@inline
+def is_troubled(quality: Quality) -> bool:
+    is_beaten = quality.beaten_at != NO_SCALE and not quality.accepts_beaten
+    is_worse = quality.error.worse_at != NO_SCALE or quality.size.worse_at != NO_SCALE
+    return is_beaten or is_worse or quality.run > _run_limit(quality)
+
+
+@inline
+def note_class(quality: Quality, label: int, is_wrong: bool, time: float) -> None:
+    """`label` is negative for an undeclared class."""
+    counts = quality.class_counts
+    quality.guess_errors += label != quality.commonest
+    if label >= 0:
+        counts[label] += 1
+        if counts[label] > counts[quality.commonest]:
+            quality.commonest = label
+        if counts[label] >= _MOST_COUNTED:
+            for each in range(len(counts)):
+                counts[each] //= 2
+    if add_value(quality.error, is_wrong, time):
+        move_averages(quality.guess_averages, quality.guess_errors / BLOCK, quality.error.blocks)
+        quality.guess_errors = 0
+        _compare_with_guess(quality)
+
+
+@inline
+def note_outcome(quality: Quality, missed: bool) -> None:
+    if not missed and quality.run == 0:
+        return
+    run = quality.run + 1 if missed else max(quality.run - quality.run_relief, 0.0)
+    quality.run = min(run, 1.5 * _run_limit(quality))  # so that it ends soon after the fault does
+    peak = quality.run_peak = max(quality.run_peak, quality.run)
+    if run == 0:
+        quality.run_peak = 0.0
+        if peak >= _NOTABLE_RUN:
+            quality.usual_run = max(_RUN_FADING * quality.usual_run, min(peak, quality.longest_run))
+            quality.longest_run = max(_RUN_FADING * quality.longest_run, peak)
+
+
+@inline
+def _run_limit(quality: Quality) -> float:
+    return max(quality.least_run, _RUN_MARGIN * quality.usual_run)
+
+
+@inline
+def _compare_with_guess(quality: Quality) -> None:
+    """It is beaten until, at the scale that showed it, it does as well as the guess."""
+    coin = 1 - 1 / len(quality.class_counts)
+    for scale in range(SCALES):
+        error, guess = quality.error.averages[scale], min(quality.guess_averages[scale], coin)
+        if scale == quality.beaten_at:
+            if error - guess < _CLEARLY / 2:
+                quality.beaten_at = NO_SCALE
+                quality.accepts_beaten = False
+            return
+        variance = min(error + guess, 1.0) / values_in(scale, quality.error.blocks)
+        is_still_so = quality.error.averages[0] > min(quality.guess_averages[0], coin)
+        if is_still_so and error - guess > _CLEARLY and (error - guess) ** 2 > _SIGMAS**2 * variance:
+            quality.beaten_at = scale
+            return

@@ -1,0 +1,163 @@
+"""A monitor's vital signs, and the kernel that takes them from decided rows."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.conformal.partition.partition import place
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.calibration.groups import Groups
+from cpmonitor.engine.ingest.batch import UNDECLARED, Batch
+from cpmonitor.engine.ingest.refusals import CODES, COLUMN_SHIFT
+from cpmonitor.engine.keyed_queue import NONE
+from cpmonitor.engine.reporting.counters import Counters, width_of
+from cpmonitor.engine.tasks.kinds import FLAGS, SETS
+from cpmonitor.engine.trigger import Menu
+from cpmonitor.engine.vitals.inflow import Inflow, note_arrivals
+from cpmonitor.engine.vitals.label_flow import LabelFlow, note_judged, note_lost
+from cpmonitor.engine.vitals.lately import (
+    DEAD_S,
+    ELAPSED_S,
+    EVENTS,
+    INVALID,
+    LABELS,
+    REFUSED_LABELS,
+    TOO_MANY_GROUPS,
+    UNDECLARED_LABELS,
+    Lately,
+)
+from cpmonitor.engine.vitals.measure import add_value
+from cpmonitor.engine.vitals.quality import note_class, note_outcome
+
+_MOST_NAMES = 8  # of undeclared classes
+_LONGEST_NAME = 80
+_LARGEST = 1e30  # error or width that counts: sums of such stay finite, also in single precision
+_TOO_MANY_GROUPS = CODES["too_many_groups"]
+_PARTS = ("lately", "inflow", "label_flow")
+
+
+class Vitals(Struct):
+    lately: Lately
+    inflow: Inflow
+    label_flow: LabelFlow
+    scored: int  # labels
+    error_sum: float  # over those
+
+    def __init__(self) -> None:
+        self.lately = Lately()
+        self.inflow = Inflow()
+        self.label_flow = LabelFlow()
+        self.undeclared: list[str] = []  # classes, the newest last
+
+    def name_undeclared(self, names: Iterable[str]) -> None:
+        newest_first = dict.fromkeys(name[:_LONGEST_NAME] for name in reversed([*self.undeclared, *names]))
+        self.undeclared = list(newest_first)[:_MOST_NAMES][::-1]
+
+    def state(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name).state() for name in _PARTS}
+        return {**parts, "scored": self.scored, "error_sum": self.error_sum, "undeclared": list(self.undeclared)}
+
+    def restore(self, state: dict[str, Any] | None, position: int, counters: Counters, menu: Menu | None) -> None:
+        """Without a state, nothing has happened lately."""
+        if state:
+            for name in _PARTS:
+                getattr(self, name).restore(state[name])
+            self.scored = state["scored"]
+            self.error_sum = state["error_sum"]
+            self.undeclared = list(state["undeclared"])
+            return
+        totals = self.lately.totals
+        totals[[EVENTS, INVALID]] = position, counters.invalid
+        if menu:
+            totals[[DEAD_S, ELAPSED_S]] = menu.dead_s, menu.elapsed_s
+        self.lately.marks[:] = totals
+        self.label_flow.position = position
+
+
+@inline
+def take_vitals(
+    vitals: Vitals, groups: Groups, counters: Counters, menu: Menu | None, batch: Batch, start: int, stop: int
+) -> None:
+    """Of rows that are counted."""
+    totals = vitals.lately.totals
+    totals[EVENTS] = batch.seen[stop - 1] + batch.is_event[stop - 1]
+    if menu:
+        totals[DEAD_S] = menu.dead_s
+        totals[ELAPSED_S] = menu.elapsed_s
+    note_arrivals(vitals.inflow, batch, start, stop)
+    if not batch.all_predict:
+        totals[INVALID] = counters.invalid
+        for row in range(unsigned(start), unsigned(stop)):
+            totals[TOO_MANY_GROUPS] += batch.faults[row] & ((1 << COLUMN_SHIFT) - 1) == _TOO_MANY_GROUPS
+    if batch.emits != FLAGS:
+        _note_results_and_labels(vitals, groups, batch, start, stop)
+    elif not batch.all_predict:
+        for row in range(start, stop):
+            totals[LABELS] += not batch.is_event[row]
+            totals[REFUSED_LABELS] += not batch.is_event[row] and batch.faults[row] != 0
+
+
+@routine
+def take_back_flag(group: Group, batch: Batch, row: int) -> None:
+    """A late label says that this event was signal, so it no longer counts towards the flag rate."""
+    place(group.partition, batch.features, batch.raw, batch.rings, batch.placed, row, row + 1)
+    for counts in (group.recent_by_cell[batch.placed.cells[row]], group.recent_by_ring[0]):
+        counts[0] = max(counts[0] - 1, 0)
+        counts[1] = min(max(counts[1] - batch.missed[row], 0), counts[0])
+
+
+@routine
+def _note_results_and_labels(vitals: Vitals, groups: Groups, batch: Batch, start: int, stop: int) -> None:
+    totals = vitals.lately.totals
+    for row in range(start, stop):
+        time = batch.surely_elapsed[row]
+        if batch.predicts[row] and not batch.warming[row]:
+            size = batch.set_sizes[row] if batch.emits == SETS else width_of(batch, row)
+            quality = groups.by_slot[batch.groups[row]].quality
+            if quality and size < _LARGEST:
+                add_value(quality.size, size, time)
+        is_undeclared = batch.emits == SETS and batch.labels[row] == UNDECLARED and batch.calibrate[row]
+        if batch.learns[row] or is_undeclared:
+            totals[LABELS] += 1
+            totals[UNDECLARED_LABELS] += is_undeclared
+            note_judged(vitals.label_flow, batch.seen[row] + batch.is_event[row], time)
+            _note_error(vitals, groups, batch, row)
+        elif not batch.is_event[row] and np.isnan(batch.labels[row]):
+            is_refused = batch.faults[row] != 0
+            totals[LABELS] += is_refused
+            totals[REFUSED_LABELS] += is_refused
+            note_lost(vitals.label_flow, is_refused)
+
+
+@inline
+def _note_error(vitals: Vitals, groups: Groups, batch: Batch, row: int) -> None:
+    label, time = batch.labels[row], batch.surely_elapsed[row]
+    if batch.emits == SETS:
+        error = 1.0 if label == UNDECLARED or not _is_likeliest(batch.outputs[row], int(label)) else 0.0
+    else:
+        error = min(abs(batch.outputs[row, 0] / 2 + batch.outputs[row, 1] / 2 - label), _LARGEST)
+    vitals.scored += 1
+    vitals.error_sum += error
+    if batch.groups[row] == NONE:  # its event was refused
+        return
+    quality = groups.by_slot[batch.groups[row]].quality
+    if not quality:
+        return
+    if batch.emits == SETS:
+        note_class(quality, int(label), error > 0, time)
+    else:
+        add_value(quality.error, error, time)
+    if batch.learns[row]:
+        note_outcome(quality, batch.missed[row])
+
+
+@inline
+def _is_likeliest(scores: np.ndarray, label: int) -> bool:
+    """Every score ranks the classes as the model does. Of those that tie, the first is its answer."""
+    own, ahead = scores[label], 0
+    for other in range(unsigned(len(scores))):
+        ahead += (scores[other] < own) | ((scores[other] == own) & (other < unsigned(label)))
+    return ahead == 0
