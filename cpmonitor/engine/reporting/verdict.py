@@ -29,10 +29,10 @@ def judge(snapshot: Snapshot, surroundings: Surroundings | None = None) -> Verdi
     findings = [
         *of_surroundings(snapshot, surroundings or Surroundings()),
         *of_drift(snapshot),
+        *of_setup(snapshot, snapshot.lately),
         *of_labels(snapshot),
         *of_errors(snapshot),
         *of_quality(snapshot),
-        *of_setup(snapshot, snapshot.lately),
         *of_flow(snapshot),
         *of_groups(snapshot),
     ]
