@@ -62,6 +62,7 @@ def group(**changes):
         degraded=False,
         evidence=0.0,
         learning=False,
+        restless=False,
         exchangeability=Exchangeability(),
         has_baseline=False,
         baseline_rate=None,

@@ -177,7 +177,7 @@ class Engine:
 
     def acknowledge(self, group: str | None = None) -> None:
         for chosen in self._pipeline.groups.named(group):
-            chosen.acknowledge()
+            chosen.acknowledge(self._pipeline.now)
             if chosen.quality:
                 chosen.quality.accept()
         if group is None:

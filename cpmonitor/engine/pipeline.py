@@ -8,6 +8,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.groups import Groups
+from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.ingest.batch import Batch, Head
 from cpmonitor.engine.ingest.coerce import Table, distinct, passed_through
 from cpmonitor.engine.ingest.event_time import EventClock
@@ -81,6 +82,10 @@ class Pipeline:
                 columns[name] = values.compress(batch.is_event[: batch.size], axis=0)
         return self._with_extras(columns, table, is_event) if self._has_extras else columns, is_event
 
+    @property
+    def now(self) -> Moment:
+        return Moment(self.position, np.nan if self.clock.time is None else self.clock.time)
+
     def release(self, delay: LabelDelay, observer: Observer | None) -> None:
         while self.pending and delay.release(self.batch):
             self.pending.reserve(self.batch.size)
@@ -134,7 +139,8 @@ class Pipeline:
         else:
             row = batch.decided - 1 if request == TEND_LAST else batch.decided
             group = self.groups.by_slot[batch.groups[row]]
-            group.tend(int(batch.seen[row]), float(batch.times[row]))
+            time = batch.now[row] if np.isnan(batch.times[row]) else batch.times[row]
+            group.tend(Moment(int(batch.seen[row]), float(time)))
             batch.drift[row] = group.alarm is not None and group.alarm.is_on
             group.make_space()
 
@@ -151,6 +157,6 @@ class Pipeline:
         batch.labels[rest] = np.nan
         for group in self.groups:
             if group.alarm:
-                group.alarm.progress["ahead"] = 0
+                group.alarm.forget_rows_ahead()
         summary = f"the memory ran out, so {np.count_nonzero(refused):,} rows were refused"
         self.log.notify("out_of_memory", summary, self.position)

@@ -137,7 +137,7 @@ def _expect_groups(groups: Groups, slots: np.ndarray) -> None:
         group = groups.by_slot[slots[0]]
         expect_fields(group.window.forest)
         if group.alarm:
-            expect(group.alarm.detectors[0])
+            expect_fields(group.alarm.watches[0])
 
 
 @inline

@@ -62,10 +62,14 @@ class Change(NamedTuple):
     striking: np.ndarray  # which of those events lie far out in a new tail
 
 
-def explain(bins: np.ndarray, cells: np.ndarray) -> Change:
-    """The bet and the starting point that best fit the p-values that led to an alarm, given oldest first."""
+def explain(bins: np.ndarray, cells: np.ndarray, kind: str | None = None, finds_start: bool = True) -> Change:
+    """The bet, of any kind or of this one, and the starting point that best fit some p-values, given oldest first."""
     gains = np.log(TABLE[bins[::-1]].astype(float))
-    last, bet = np.unravel_index(np.cumsum(gains, axis=0).argmax(), gains.shape)
+    totals = np.cumsum(gains, axis=0)
+    totals[:, [kind not in (None, bet[0]) for bet in BETS]] = -np.inf
+    if not finds_start:
+        totals[:-1] = -np.inf
+    last, bet = np.unravel_index(totals.argmax(), gains.shape)
     events, kind = int(last) + 1, BETS[bet][0]
     z = _NORMAL_SCORES[bins[-events:]]
     if kind.endswith("tail"):

@@ -1,14 +1,14 @@
-"""The exchangeability alarm: a conformal e-detector of Shiryaev-Roberts form.
+"""The test of exchangeability: a conformal e-detector of Shiryaev-Roberts form.
 
 Each score is ranked, with ties broken at random, against the growing history of its cell. Under exchangeability those
 p-values are independent and uniform, so the mean of the bets' capital grows by no more than the budget that is put in.
-A row's budget is its share of the time between false alarms, and the alarm is raised at a capital of 1: that bounds the
-false-alarm rate.
+A row's budget is its share of the time between false alarms, and the detector *rings* at a capital of 1: that bounds
+the false-alarm rate.
 
 Rules:
 - The history is a count for each of 256 bins. The edges come from a first sample that stays out of the history.
 - Budget is spent gradually, so that rows which are not watched, or which share one time stamp, still pay in.
-- An alarm latches and restarts the history. Further alarms prolong it; `calm` scores without one clear it.
+- A ring restarts the history.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -52,12 +52,12 @@ class Watched(NamedTuple):
 class Detector(Struct):
     key: int
     share: float  # this detector's part of each row's budget
-    calm: int
     sampled: int
     history: int  # scores in it
     bets_made: int
-    calm_since: int  # in bets made
-    calm_left: int  # the alarm is on until this is 0
+    bets_before: int  # the last ring but one
+    bets_at_ring: int
+    received: float  # budget, since its owner last cleared this
     unspent: float
     table: _Singles  # what each bet pays for each bin of p-values
     capital: _Singles  # by bet
@@ -70,10 +70,9 @@ class Detector(Struct):
     recent: Indices  # a ring of cell << 8 | bin of the p-value
     recent_positions: Ints
 
-    def __init__(self, cells: int, key: int, share: float, calm: int) -> None:
+    def __init__(self, cells: int, key: int, share: float) -> None:
         self.key = key
         self.share = share
-        self.calm = calm
         self.table = _FLAT_TABLE
         self.capital = aligned(BET_COUNT, np.float32)
         self.sample = np.zeros(SAMPLE)
@@ -83,24 +82,12 @@ class Detector(Struct):
         self.restart(cells)
 
     @property
-    def alarm(self) -> bool:
-        return self.calm_left > 0
-
-    @property
     def evidence(self) -> float:
         return sum(self.capital.tolist()) / BET_COUNT
 
-    def watch(self, batch: Watched, start: int, stop: int) -> int:
-        """Go on until `stop`, or until just after the row that turns the alarm on or off; returns where it got to."""
-        was_on = self.alarm
-        while start < stop and self.alarm == was_on:
-            self.make_space()
-            start = watch(self, batch, start, stop, True)
-        return start
-
     def prime(self, batch: Watched) -> None:
         """Add scores to the history without betting on them."""
-        watch(self, batch, 0, len(batch.scores), False)
+        _prime(self, batch)
 
     def make_space(self) -> None:
         if len(self.recent) <= self.bets_made and len(self.recent) < RECENT:
@@ -119,16 +106,16 @@ class Detector(Struct):
         self.recent &= 0xFF
 
     def explain(self) -> tuple[Change, np.ndarray]:
-        """What raised the alarm just now, and the positions of the events since it most likely began."""
-        ring = np.arange(max(self.bets_made - RECENT, self.calm_since), self.bets_made) % RECENT
+        """What rang just now, and the positions of the events since it most likely began."""
+        ring = np.arange(max(self.bets_made - RECENT, self.bets_before), self.bets_made) % RECENT
         change = explain(self.recent[ring] & 0xFF, self.recent[ring] >> 8)
         return change, self.recent_positions[ring[-change.events :]]
 
     def state(self) -> dict[str, Any]:
         return {
             "bets_made": self.bets_made,
-            "calm_since": self.calm_since,
-            "calm_left": self.calm_left,
+            "bets_at_ring": self.bets_at_ring,
+            "received": self.received,
             "unspent": self.unspent,
             "capital": self.capital.copy(),
             "sample": self.sample[: self.sampled].copy(),
@@ -140,8 +127,8 @@ class Detector(Struct):
     def restore(self, state: dict[str, Any]) -> None:
         self.restart(len(state["counts"]))
         self.bets_made = state["bets_made"]
-        self.calm_since = state["calm_since"]
-        self.calm_left = state["calm_left"]
+        self.bets_at_ring = state["bets_at_ring"]
+        self.received = state["received"]
         self.unspent = state["unspent"]
         self.capital[:] = state["capital"]
         self.sampled = len(state["sample"])
@@ -160,29 +147,35 @@ class Detector(Struct):
         self.recent = lengthened(state["recent"], length)
 
 
-@kernel
-def watch(detector: Detector, batch: Watched, start: int, stop: int, bets: bool) -> int:
-    """As `Detector.watch`, but it also stops where `make_space` is needed."""
+@inline
+def bet_on(detector: Detector, batch: Watched, start: int, stop: int) -> tuple[int, bool]:
+    """Returns the first row not done, and whether the last one rang. None is done if `make_space` is needed."""
+    if detector.sampled < SAMPLE:
+        detector.unspent += batch.budget[start] * detector.share + _LEAST_BUDGET
+        if batch.watched[start]:
+            _sample(detector, batch.scores[start])
+        return start + 1, False
+    # A block is ranked before it is bet on. Only a ring ends one early, and that forgets the history anyway.
+    count = min(stop - start, _BLOCK, _LONGEST_HISTORY - detector.history)
+    if len(detector.recent) < RECENT:
+        count = min(count, len(detector.recent) - detector.bets_made)
     outcomes = on_stack(_BLOCK, np.uint32)
-    was_on = detector.calm_left > 0
-    while start < stop and (detector.calm_left > 0) == was_on:
-        if detector.sampled < SAMPLE:
-            detector.unspent += batch.budget[start] * detector.share + _LEAST_BUDGET
-            if batch.watched[start]:
-                _sample(detector, batch.scores[start])
-            start += 1
-            continue
-        # A block is ranked before it is bet on. Only an alarm ends one early, and that forgets the history anyway.
-        count = min(stop - start, _BLOCK, detector.calm_left or _BLOCK, _LONGEST_HISTORY - detector.history)
-        if bets and len(detector.recent) < RECENT:
-            count = min(count, len(detector.recent) - detector.bets_made)
-            if count == 0:
-                break
-        _rank(detector, batch, start, count, outcomes)
-        start += _bet(detector, batch, start, count, outcomes) if bets else count
-        if detector.history == _LONGEST_HISTORY:
-            _forget(detector)
-    return start
+    _rank(detector, batch, start, count, outcomes)
+    done, rang = _bet(detector, batch, start, count, outcomes)
+    if detector.history == _LONGEST_HISTORY:
+        _forget(detector)
+    return start + done, rang
+
+
+@kernel
+def _prime(detector: Detector, batch: Watched) -> None:
+    outcomes = on_stack(_BLOCK, np.uint32)
+    start, stop = 0, min(len(batch.scores), _LONGEST_HISTORY - 1 - detector.history)
+    while start < stop and detector.sampled < SAMPLE:
+        _sample(detector, batch.scores[start])
+        start += 1
+    for first in range(start, stop, _BLOCK):
+        _rank(detector, batch, first, min(stop - first, _BLOCK), outcomes)
 
 
 @inline
@@ -217,36 +210,36 @@ def _rank(detector: Detector, batch: Watched, start: int, count: int, bins: np.n
 
 
 @inline
-def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: np.ndarray) -> int:
-    """Returns the rows done: all, or those up to an alarm."""
+def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: np.ndarray) -> tuple[int, bool]:
+    """Returns the rows done, which are all or those up to a ring, and whether it rang."""
     unspent, share = detector.unspent, detector.share
+    received = detector.received
     bets_made = detector.bets_made
-    done, alarm = 0, False
-    while done < count and not alarm:
+    done, rang = 0, False
+    while done < count and not rang:
         row, outcome = unsigned(start + done), outcomes[done]
         done += 1
         unspent += batch.budget[row] * share + _LEAST_BUDGET
+        received += batch.budget[row] * share
         if batch.watched[row]:
             detector.recent[bets_made & (RECENT - 1)] = batch.cells[row] << 8 | outcome
             detector.recent_positions[bets_made & (RECENT - 1)] = batch.positions[row]
             total = add_and_multiply(
                 detector.capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT
             )
-            alarm = total >= BET_COUNT
+            rang = total >= BET_COUNT
             unspent *= (_SPENDING - 1) / _SPENDING
             bets_made += 1
-    if alarm:
+    if rang:
         for bet in range(BET_COUNT):
             detector.capital[bet] = 0
         _forget(detector)
-        detector.calm_left = detector.calm
-    elif detector.calm_left:
-        detector.calm_left -= bets_made - detector.bets_made
-        if detector.calm_left == 0:
-            detector.calm_since = bets_made - detector.calm
+        detector.bets_before = detector.bets_at_ring
+        detector.bets_at_ring = bets_made
+    detector.received = received
     detector.unspent = unspent
     detector.bets_made = bets_made
-    return done
+    return done, rang
 
 
 @routine

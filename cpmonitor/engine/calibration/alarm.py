@@ -1,257 +1,243 @@
-"""One group's drift alarm: a detector on the scores, one on each summary of the model's outputs, and their incidents.
+"""One group's alarm: a watch on the scores, on each summary of the outputs, and on a classifier's contradiction.
 
 Rules:
-- The detectors share the monitor's false-alarm budget: half for the scores, half among the outputs.
-- Scores are judged within the cells of a partition that changes seldom, because counts cannot be re-routed.
-- An incident lasts while any detector's alarm is on. If the scores' detector joins in, it describes the incident.
-- With a partition, outputs that move along with a feature are reported apart and raise no alarm.
-- Each detector runs ahead of the decisions, and pauses where its alarm turns on or off. When the decisions get there,
-  Python heeds it.
+- The e-detectors share the monitor's false-alarm budget: half for the scores, half among the outputs. Contradiction has
+  none, so it counts only where the scores are restless.
+- Scores are ranked within the cells of a partition that changes seldom, because counts cannot be re-routed.
+- Each watch runs ahead of the decisions, and pauses where it has news. When the decisions get there, Python heeds it.
 """
 
-from dataclasses import replace
-from typing import Annotated, Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline
 from cpmonitor.conformal.compiled.structs import Struct, Structs
 from cpmonitor.conformal.draws import Purpose, stream
-from cpmonitor.conformal.drift.bets import Change
-from cpmonitor.conformal.drift.diagnostics import clear_difference, cluster, distance
-from cpmonitor.conformal.drift.e_detector import Detector, Watched, watch
-from cpmonitor.conformal.partition.conformal_tree import as_numbers
-from cpmonitor.conformal.partition.partition import Partition, Placed
-from cpmonitor.conformal.window.ring import Ring, next_row, space_in
+from cpmonitor.conformal.drift.contradiction import Contradiction, contradiction_of
+from cpmonitor.conformal.drift.e_detector import Detector, Watched
+from cpmonitor.conformal.drift.learning import learn_from
+from cpmonitor.conformal.drift.records import Margins
+from cpmonitor.conformal.drift.watch import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, OPEN, RANG, Watch, follow
+from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Placed, standardised
 from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.incidents import CONTRADICTION, OF_LABELS, SCORES, Incidents, Moment
+from cpmonitor.engine.calibration.places import Places, note, room_in
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.ingest.batch import Batch
-from cpmonitor.engine.reporting.leaf_rules import leaf_rules
-from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.reporting.snapshot import Incident
-from cpmonitor.engine.settings.settings import DERIVED_FEATURES
 
 _LEAST_CALM = 2000
-_RECENT_ROWS = 8192
-_SCORES = 0  # the first detector; the others watch the summaries
-_PROGRESS = np.dtype([("ahead", "i8"), ("heeded", "?")], align=True)
-_PHRASES = {
-    "up": "moved up by about {:.2g} standard deviations",
-    "down": "moved down by about {:.2g} standard deviations",
-    "wider": "spread about {:.2g} times as wide",
-    "narrower": "narrowed to about {:.2g} of the spread",
-    "upper tail": "grew an upper tail of about {:.2%} of events",
-    "lower tail": "grew a lower tail of about {:.2%} of events",
+_SCORES = 0  # the first watch; the summaries' follow, and then contradiction's
+_MARGINS = {
+    SCORES: Margins(level=1.5, jitter=1.4, spikes=1.8),  # counts have longer tails
+    CONTRADICTION: Margins(level=1.7, jitter=math.inf, spikes=math.inf),
 }
+_OUTPUT_MARGINS = Margins(level=3.5, jitter=3.5, spikes=4.0)  # outputs rightly follow the world, holidays and all
+
+
+class Heard(NamedTuple):
+    """What the watches said of the errors at one event."""
+
+    onset: int | None  # of a fault that has just opened
+    mended: bool
 
 
 class Alarm(Struct):
-    detectors: Structs[Detector]
-    progress: Annotated[np.ndarray, _PROGRESS, 1]  # by detector: rows that it is ahead, and its alarm as last heeded
+    watches: Structs[Watch]
     partition: Partition
-    recent: Ring | None  # of a position and its features, if there are features
+    places: Places
+    contradiction: Contradiction | None
     is_on: bool
 
     def __init__(self, context: Context, group: str) -> None:
         settings = context.settings
         self._context = context
-        self._group = group
-        self._sources = ("scores", *context.task.nonconformity.summary_names)
-        outputs = len(self._sources) - 1
-        shares = [0.5, *[0.5 / outputs] * outputs] if outputs else [1.0]
-        cells = [settings.class_windows, *[1] * outputs]
-        calm = max(settings.window, _LEAST_CALM)  # by then the window holds nothing from before the change
-        self.detectors = Structs(
-            Detector(cells[index], stream(settings.seed, Purpose.DRIFT, index), share, calm)
-            for index, share in enumerate(shares)
-        )
-        self.progress = np.zeros(len(shares), _PROGRESS)
+        self._sources = (SCORES, *context.task.nonconformity.summary_names)
+        self.contradiction = None
+        if settings.classes:
+            self._sources += (CONTRADICTION,)
+            self.contradiction = Contradiction(len(settings.classes))
+        self.watches = Structs(self._new_watch(index) for index in range(len(self._sources)))
         self.partition = Partition.single_leaf(len(settings.features))
-        self.recent = Ring(_RECENT_ROWS, 1 + len(settings.features)) if settings.features else None
-        self.incident: Incident | None = None
-        self._raised = [False] * len(shares)  # by detector: it is part of the incident
+        self.places = Places(context)
+        self.is_restless = False  # the scores, as last heard
+        self._incidents = Incidents(context, group, self.places)
         self._replace_at = 0
 
     @property
+    def of_scores(self) -> Watch:
+        return self.watches[_SCORES]
+
+    @property
+    def incident(self) -> Incident | None:
+        return self._incidents.open
+
+    @property
     def scores_alarm(self) -> bool:
-        return self._raised[_SCORES]
+        return any(source in OF_LABELS for source in self._incidents.sources)
 
-    def heed(self, position: int, time: float) -> Change | None:
-        """Act on the detectors that turned on or off at this event. Returns the change, if the scores' turned on."""
-        change = None
-        for index, (ahead, heeded) in enumerate(self.progress.tolist()):
-            detector = self.detectors[index]
-            if ahead or detector.alarm == heeded:
+    def heed(self, now: Moment) -> Heard:
+        """Act on the news of this event."""
+        onset, mended = None, False
+        for source, watch in zip(self._sources, self.watches, strict=True):
+            if watch.ahead or watch.news == NO_NEWS:
                 continue
-            self.progress["heeded"][index] = detector.alarm
-            if not detector.alarm:
-                self._clear(index, position)
-                continue
-            found, positions = detector.explain()
-            self._raise(index, found, positions, position, time)
-            if index == _SCORES:
-                change = found
-        return change
+            if source == SCORES:
+                self.is_restless = watch.records.is_restless
+            if watch.news in (RANG, BROKE_RECORD) and (source != CONTRADICTION or self.is_restless):
+                found = self._incidents.begin(source, watch, self.partition, now)
+                if found and source in OF_LABELS:
+                    onset = found.onset
+                    self._replace_at = 0
+            elif watch.news == GREW:
+                self._incidents.improve(source, watch, self.partition)
+            elif watch.news == LASTED:
+                self._incidents.improve(source, watch, self.partition)
+                self._incidents.leave(source, now, "it lasted, and is the new level")
+            elif watch.news == MENDED:
+                self._incidents.leave(source, now, "it mended")
+                mended |= source == SCORES
+            watch.news = NO_NEWS
+        self._follow_incident()
+        return Heard(onset, mended)
 
-    def end(self, position: int, why: str) -> None:
-        if self.incident:
-            self._context.log.report(replace(self.incident, ended=position), self.incident, why)
-            self._set_incident(None)
+    def end(self, now: Moment, why: str) -> None:
+        """Take the stream as it is now for the new level."""
+        for watch in self.watches:
+            watch.settle()
+        self._incidents.end(now, why)
+        self._follow_incident()
 
     def make_space(self) -> None:
-        for detector in self.detectors:
-            detector.make_space()
-        if self.recent is not None:
-            self.recent.make_space()
+        for watch in self.watches:
+            watch.make_space()
+        self.places.make_space()
+
+    def forget_rows_ahead(self) -> None:
+        """They will not be decided after all."""
+        for runner in filter(None, (*self.watches, self.contradiction)):
+            runner.ahead = 0
 
     def prime(self, sample: Sample) -> None:
-        """Make a reference the history that the stream is compared with."""
+        """Make a reference the history that the stream is compared with, and learn from it what is ordinary."""
         size = len(sample.positions)
         cells = sample.rings * np.uint32(self.partition.leaves) + self.partition.route(sample.features)
-        streams = [(cells, self.partition.standardise(sample.features, sample.raw))]
-        streams += [(np.zeros(size, np.uint32), values.copy()) for values in sample.summaries.T]
-        for detector, (cells, values) in zip(self.detectors, streams, strict=False):
-            detector.prime(Watched(cells, values, np.ones(size, bool), np.zeros(size), sample.positions))
+        raw = standardised(NO_TREND, np.zeros((size, 0)), sample.raw)
+        streams = [(cells, self.partition.standardise(sample.features, sample.raw), raw)]
+        for values in sample.summaries.T[: len(self._context.task.nonconformity.summary_names)].copy():
+            streams.append((np.zeros(size, np.uint32), values, values))
+        for index, (cells, scores, raw) in enumerate(streams):
+            watch = self.watches[index]
+            rows = Watched(cells, scores, np.ones(size, bool), np.zeros(size), sample.positions)
+            if not watch.plain.blocks:
+                learn_from(watch, rows, raw, sample.times)
+            assert watch.detector is not None
+            watch.detector.prime(rows)
+        self.is_restless = self.of_scores.records.is_restless
+        self._follow_incident()
 
     def offer(self, partition: Partition, count: int, insist: bool = False) -> None:
         """Take a new partition if the count has doubled since the last, or if there has been an incident."""
         if (insist or count >= self._replace_at) and not partition.same_as(self.partition):
-            self.detectors[_SCORES].restart(self._context.settings.class_windows * partition.leaves)
+            self._restart_cells(partition.leaves)
             self.partition = partition
             self._replace_at = 2 * count
 
-    def feature_shifts(self, fitted_on: np.ndarray) -> dict[str, float]:
-        if self.recent is None or min(len(self.recent), len(fitted_on)) < 100:
-            return {}
-        recent = self.recent.content()[-1024:, 1:]
-        pairs = zip(self._context.settings.features, as_numbers(recent).T, as_numbers(fitted_on).T, strict=True)
-        return {name: distance(now, then) for name, now, then in pairs}
+    def _restart_cells(self, leaves: int) -> None:
+        assert self.of_scores.detector is not None
+        self.of_scores.detector.restart(self._context.settings.class_windows * leaves)
+        self.places.keep_outcomes(False)
+        self._follow_incident()
 
-    def _raise(self, index: int, change: Change, positions: np.ndarray, position: int, time: float) -> None:
-        log, source = self._context.log, self._sources[index]
-        onset = int(positions.min())
-        rows = np.zeros((0, 1)) if self.recent is None else self.recent.content()
-        moved = self._moved_features(rows, onset, 1e-3 if index == _SCORES else 0.1)
-        cells: tuple[str, ...] = ()
-        if index == _SCORES:
-            cells = self._hot_spots(rows, positions[change.striking]) or self._names(change.cells)
-        summary = f"{source.replace('_', ' ')} {_PHRASES[change.kind].format(change.size)} from about event {onset:,}"
-        if cells:
-            summary += f", where {' or '.join(cells[:3])}"
-        if moved:
-            summary += f"; {', '.join(moved)} moved too"
-        summary = of_group(self._group, summary)
-        a_feature_explains_it = index != _SCORES and set(moved) - {*DERIVED_FEATURES, "prediction"}
-        if a_feature_explains_it:
-            log.notify("features_moved", summary, position, group=self._group, features=list(moved))
-            return
-        self._raised[index] = True
-        if self.incident is None or index == _SCORES:
-            when = None if np.isnan(time) else time
-            found = Incident(
-                self._group, source, change.kind, change.size, position, onset, when, cells, moved, summary
-            )
-            log.report(found, replaces=self.incident)
-            self._set_incident(found)
-        if index == _SCORES:
-            self._replace_at = 0
+    def _new_watch(self, index: int) -> Watch:
+        settings, source = self._context.settings, self._sources[index]
+        outputs = len(self._context.task.nonconformity.summary_names)
+        key = stream(settings.seed, Purpose.DRIFT, index)
+        detector = None
+        if source == SCORES:
+            detector = Detector(settings.class_windows, key, share=0.5 if outputs else 1.0)
+        elif source != CONTRADICTION:
+            detector = Detector(1, key, share=0.5 / outputs)
+        calm = max(settings.window, _LEAST_CALM)  # by then the window holds nothing from before the change
+        return Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS), outlined=source == SCORES)
 
-    def _clear(self, index: int, position: int) -> None:
-        self._raised[index] = False
-        if not any(self._raised):
-            self.end(position, "calm again")
-
-    def _set_incident(self, incident: Incident | None) -> None:
-        self.incident = incident
-        self.is_on = incident is not None
-
-    def _moved_features(self, rows: np.ndarray, onset: int, chance: float) -> tuple[str, ...]:
-        names = self._context.settings.features
-        before, after = rows[rows[:, 0] < onset, 1:], rows[rows[:, 0] >= onset, 1:]
-        before = before if len(before) >= len(self.partition.sample) // 4 else self.partition.sample
-        pairs = zip(names, as_numbers(before).T, as_numbers(after).T, strict=True)
-        return tuple(name for name, then, now in pairs if clear_difference(then, now, 0.05, chance))
-
-    def _hot_spots(self, rows: np.ndarray, striking: np.ndarray) -> tuple[str, ...]:
-        """Where the events of a new tail crowd together. A fault is seldom kind enough to fill one leaf."""
-        chosen, terms = np.isin(rows[:, 0], striking), []
-        for (name, known), values in zip(self._context.categories.items(), as_numbers(rows[:, 1:]).T, strict=True):
-            if found := cluster(values[chosen], values):
-                low, high = found
-                if not known:
-                    terms.append(
-                        f"{name} is missing" if high == -np.inf else f"{name} is about {low:.4g} to {high:.4g}"
-                    )
-                elif low == high and 0 < low <= len(known):
-                    terms.append(f"{name} is {known[int(low) - 1]}")
-        return (" and ".join(terms),) if terms else ()
-
-    def _names(self, cells: list[int]) -> tuple[str, ...]:
-        settings, rules = self._context.settings, leaf_rules(self.partition, self._context.categories)
-        names = []
-        for ring, leaf in (divmod(cell, len(rules)) for cell in cells[:10]):
-            terms = [f"class is {settings.class_names[ring]}"] if settings.class_windows > 1 else []
-            if len(rules) > 1:
-                terms.append(rules[leaf])
-            names.append(" and ".join(terms))
-        return tuple(names)
+    def _follow_incident(self) -> None:
+        self.is_on = self.incident is not None
+        self.places.keep_outcomes(self.is_restless or self.scores_alarm)
 
     def state(self) -> dict[str, Any]:
         return {
-            "detectors": [detector.state() for detector in self.detectors],
-            "raised": list(self._raised),
-            "recent": None if self.recent is None else self.recent.content(),
+            "detectors": [watch.detector.state() for watch in self.watches if watch.detector],
+            "watches": [watch.state() for watch in self.watches],
+            "contradiction": self.contradiction and self.contradiction.lately.copy(),
             "replace_at": self._replace_at,
             "partition": self.partition.state(),
-            "incident": self.incident and self.incident.state(),
+            **self.places.state(),
+            **self._incidents.state(),
         }
 
     def restore(self, state: dict[str, Any], same_features: bool) -> None:
-        for index, (detector, saved) in enumerate(zip(self.detectors, state["detectors"], strict=True)):
-            detector.restore(saved)
-            self.progress["heeded"][index] = detector.alarm
-        self._raised = list(state["raised"])
-        self._set_incident(state["incident"] and Incident.from_state(state["incident"]))
-        if not same_features:
-            self.detectors[_SCORES].restart(self._context.settings.class_windows)
-        elif self.recent is not None:
-            self.recent.extend(state["recent"])
+        for watch, saved in zip(self.watches, state["detectors"], strict=False):
+            assert watch.detector is not None
+            watch.detector.restore(saved)
+        for watch, saved in zip(self.watches, state["watches"], strict=False):
+            watch.restore(saved)
+        if self.contradiction and state["contradiction"] is not None:
+            self.contradiction.lately[:] = state["contradiction"]
+        self._incidents.restore(state)
+        for source, watch in zip(self._sources, self.watches, strict=True):
+            if source in self._incidents.sources and watch.phase != OPEN:  # the state has no watches, being of format 1
+                watch.open_unmeasured()
+        self.is_restless = self.of_scores.records.is_restless
+        self._follow_incident()
+        if same_features:
+            self.places.restore(state)
             self._replace_at = state["replace_at"]
             self.partition = Partition.from_state(state["partition"])
+        else:
+            self._restart_cells(leaves=1)
 
 
 @inline
 def look_ahead(alarm: Alarm, batch: Batch, placed: Placed, start: int, stop: int) -> int:
-    """Run the detectors. Returns the row before which the decisions must pause for one of them, or else `stop`."""
-    if alarm.recent:
-        stop = min(stop, start + space_in(alarm.recent))
-    for index, detector in enumerate(alarm.detectors):
-        progress = alarm.progress[index]
-        if (detector.calm_left > 0) == progress.heeded and start + progress.ahead < stop:
+    """Run the watches. Returns the row before which the decisions must pause for one of them, or else `stop`."""
+    stop = start + room_in(alarm.places, stop - start)
+    if alarm.contradiction:
+        _find_contradictions(alarm.contradiction, batch, start, stop)
+    for index, watch in enumerate(alarm.watches):
+        if start + watch.ahead < stop:
             if index == _SCORES:
-                rows = Watched(placed.cells, placed.scores, batch.learns, batch.budget, batch.positions)
+                cells, scores, raw, watched = placed.cells, placed.scores, batch.raw_scores, batch.learns
+            elif watch.detector:
+                scores = raw = batch.summaries[index - 1]
+                cells, watched = batch.first_cell, batch.watched
             else:
-                rows = Watched(
-                    batch.first_cell, batch.summaries[index - 1], batch.watched, batch.budget, batch.positions
-                )
-            progress.ahead = watch(detector, rows, start + progress.ahead, stop, True) - start
-        stop = min(stop, start + progress.ahead)
+                scores = raw = batch.contradictions
+                cells, watched = batch.first_cell, batch.learns
+            rows = Watched(cells, scores, watched, batch.budget, batch.positions)
+            watch.ahead = follow(watch, rows, raw, batch.now, start + watch.ahead, stop) - start
+        stop = min(stop, start + watch.ahead)
     return stop
 
 
 @inline
-def catch_up(alarm: Alarm, batch: Batch, start: int, stop: int) -> bool:
-    """These rows are decided. Returns whether Python must `heed` a detector now."""
-    if alarm.recent:
-        for row in range(start, stop):
-            if batch.predicts[row]:
-                at = next_row(alarm.recent)
-                alarm.recent.rows[at, 0] = batch.positions[row]
-                for column in range(batch.features.shape[1]):
-                    alarm.recent.rows[at, 1 + column] = batch.features[row, column]
+def _find_contradictions(tracker: Contradiction, batch: Batch, start: int, stop: int) -> None:
+    for row in range(start + tracker.ahead, stop):
+        if batch.learns[row]:
+            batch.contradictions[row] = contradiction_of(tracker, batch.outputs[row], int(batch.labels[row]))
+    tracker.ahead = max(tracker.ahead, stop - start)
+
+
+@inline
+def catch_up(alarm: Alarm, batch: Batch, placed: Placed, start: int, stop: int) -> bool:
+    """These rows are decided. Returns whether Python must `heed` a watch now."""
+    note(alarm.places, batch, placed, start, stop)
+    if alarm.contradiction:
+        alarm.contradiction.ahead -= stop - start
     must_heed = False
-    for index, detector in enumerate(alarm.detectors):
-        progress = alarm.progress[index]
-        progress.ahead -= stop - start
-        must_heed |= progress.ahead == 0 and (detector.calm_left > 0) != progress.heeded
+    for watch in alarm.watches:
+        watch.ahead -= stop - start
+        must_heed |= watch.ahead == 0 and watch.news != NO_NEWS
     return must_heed

@@ -15,6 +15,7 @@ from cpmonitor.conformal.partition.partition import Partition, Placed
 from cpmonitor.conformal.window.window import Window
 
 _ERRORS_IN_A_BLOCK = 50  # expected; chance then halves or doubles the count in fewer than 1 block in 10,000
+_MARGIN = 1.25  # beyond what blocks of a restless stream had before the incident
 
 
 class Baseline(Struct):
@@ -34,13 +35,18 @@ class Baseline(Struct):
         self.least = least
         self.most = most
         self.rate: float | None = None  # in the last block
+        self.faults = 1  # since it was taken
 
     @classmethod
-    def before(cls, window: Window, partition: Partition, alpha: float, changed: int) -> "Baseline | None":
+    def before(
+        cls, window: Window, partition: Partition, alpha: float, changed: int, is_restless: bool
+    ) -> "Baseline | None":
         """From a window without its newest `changed` scores. None if no cell has enough of them."""
         thresholds = np.full((len(window.rings), window.leaves), np.inf)
         total = max(window.ring_sizes().sum(), 1)
+        block = math.ceil(_ERRORS_IN_A_BLOCK / alpha)
         kept = beyond = allowed = 0
+        ordinary: list[int] = []  # the errors of earlier blocks
         for ring, (leaves, scores, _) in enumerate(window.contents()):
             count = len(scores) - min(math.ceil(changed * len(scores) / total), len(scores) // 2)
             for leaf in range(window.leaves):
@@ -50,14 +56,19 @@ class Baseline(Struct):
                     kept += len(cell)
                     beyond += int(np.sum(cell > limit))
                     allowed += rank
+            if is_restless:
+                errors = np.cumsum(scores[:count] > thresholds[ring, leaves[:count]])
+                ordinary += (errors[block:] - errors[:-block])[:: block // 4].tolist()
         if not kept:
             return None
         # "Far" is a factor of two in the odds, or more where thresholds rest on few scores. Ties lower the rate.
         factor = max(2, 1 + 4 / math.sqrt(allowed))
-        block = math.ceil(_ERRORS_IN_A_BLOCK / alpha)
         rate = beyond / kept
         least = block * rate / (rate + factor * (1 - rate)) if rate > alpha / 2 else 0
-        return cls(partition, thresholds.ravel(), block, least, block * factor * alpha / (1 - alpha + factor * alpha))
+        most = block * factor * alpha / (1 - alpha + factor * alpha)
+        least = min([least, *(errors / _MARGIN for errors in ordinary)])
+        most = max([most, *(errors * _MARGIN for errors in ordinary)])
+        return cls(partition, thresholds.ravel(), block, least, most)
 
     def judge(self) -> bool:
         """If a verdict is due, give it and begin the next block. Returns whether it was."""
@@ -78,6 +89,7 @@ class Baseline(Struct):
             "seen": self.seen,
             "errors": self.errors,
             "rate": self.rate,
+            "faults": self.faults,
             "degraded": self.degraded,
         }
 
@@ -88,6 +100,7 @@ class Baseline(Struct):
         baseline.seen = state["seen"]
         baseline.errors = state["errors"]
         baseline.rate = state["rate"]
+        baseline.faults = state["faults"]
         baseline.degraded = state["degraded"]
         return baseline
 

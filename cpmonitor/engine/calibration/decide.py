@@ -8,7 +8,7 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
 from cpmonitor.conformal.compiled.simd import fill
-from cpmonitor.conformal.partition.partition import Partition, Placed, are_alike, place
+from cpmonitor.conformal.partition.partition import Partition, Placed, are_alike, centred, place
 from cpmonitor.conformal.predict import Rows, issue_flags, issue_intervals, issue_sets
 from cpmonitor.conformal.window.ring import next_row, space_in, write_side_by_side
 from cpmonitor.conformal.window.window import Entries
@@ -41,6 +41,7 @@ def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
         else:
             batch.raw[row, 0] = (batch.outputs[row, 0] - label) / batch.outputs[row, 2]
             batch.raw[row, 1] = -(batch.outputs[row, 1] - label) / batch.outputs[row, 2]
+            batch.raw_scores[row] = centred(batch.raw, row, 0.0)
 
 
 @routine
@@ -54,14 +55,13 @@ def decide_run(group: Group, batch: Batch, start: int, stop: int) -> tuple[int, 
         for row in range(unsigned(start), unsigned(stop)):
             batch.joins[row] = batch.learns[row] & is_open
     place(group.partition, batch.features, batch.raw, batch.rings, batch.placed, start, stop)
-    placed_before = batch.placed
+    placed_before = placed_aside = batch.placed
     if baseline:
         placed_before = _placed_under(baseline.partition, batch.placed_before, group, batch, start, stop)
         stop = count_errors(baseline, placed_before, batch.learns, start, stop)[0]
     if alarm:
-        stop = look_ahead(
-            alarm, batch, _placed_under(alarm.partition, batch.placed_aside, group, batch, start, stop), start, stop
-        )
+        placed_aside = _placed_under(alarm.partition, batch.placed_aside, group, batch, start, stop)
+        stop = look_ahead(alarm, batch, placed_aside, start, stop)
 
     stop = _issue(group, batch, start, stop)
 
@@ -71,7 +71,7 @@ def decide_run(group: Group, batch: Batch, start: int, stop: int) -> tuple[int, 
     fill(batch.drift, start, stop, alarm.is_on if alarm else False)
     _count_recent(group, batch, start, stop)
     if alarm:
-        must_tend |= catch_up(alarm, batch, start, stop)
+        must_tend |= catch_up(alarm, batch, placed_aside, start, stop)
     if baseline:
         _, baseline.seen, baseline.errors = count_errors(baseline, placed_before, batch.learns, start, stop)
         must_tend |= is_due(baseline, baseline.seen, baseline.errors)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
-from cpmonitor.conformal.drift.bets import Change
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
 from cpmonitor.conformal.predict import STEERING, Rule
 from cpmonitor.conformal.window.window import Content, Window
 from cpmonitor.engine.calibration.alarm import Alarm
 from cpmonitor.engine.calibration.baseline import Baseline
 from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
@@ -79,8 +79,13 @@ class Group(Struct):
         self.is_frozen = by is not None
         self.rule.steers = bool(self.context.settings.adapt) and by is None
 
-    def acknowledge(self) -> None:
-        """Let go of the thresholds from before an incident."""
+    def acknowledge(self, now: Moment) -> None:
+        """End the incident, and take the stream as it is for the new normal."""
+        if self.alarm:
+            self.alarm.end(now, "it was acknowledged")
+        self._drop_baseline()
+
+    def _drop_baseline(self) -> None:
         self.baseline = None
         if self.frozen_by == "alarm":
             self.freeze(None)
@@ -111,13 +116,16 @@ class Group(Struct):
             self.alarm.offer(self.partition, self.refitter.count if self.refitter else 0, insist=True)
             self.alarm.prime(sample)
 
-    def tend(self, position: int, time: float) -> None:
+    def tend(self, now: Moment) -> None:
         """Do whatever fell due at this event."""
-        change = self.alarm.heed(position, time) if self.alarm else None
+        position = now.position
+        onset, mended = self.alarm.heed(now) if self.alarm else (None, False)
+        if self.baseline and mended and self.baseline.faults == 1:
+            self._recover(self.baseline, position)
         if self.baseline:
             self._heed_verdict(self.baseline, position)
-        if change:
-            self._heed_alarm(change)
+        if onset is not None:
+            self._heed_alarm(position + 1 - onset)
         if self.refitter and self.refitter.count >= self.refitter.due:
             if self.refitter.busy:
                 self._finish_fit(position)
@@ -135,7 +143,7 @@ class Group(Struct):
         """The group is gone, or begins again as another."""
         self.context.log.borrowed += self.window.borrowed
         if self.alarm:
-            self.alarm.end(position, why)
+            self.alarm.end(Moment(position, np.nan), why)
 
     @property
     def is_warming(self) -> bool:
@@ -157,18 +165,26 @@ class Group(Struct):
         self.recent_by_ring = np.zeros((settings.class_windows, 2), np.int64)
         self.freeze(self.frozen_by)
 
-    def _heed_alarm(self, change: Change) -> None:
+    def _heed_alarm(self, events_since_onset: int) -> None:
         settings = self.context.settings
         assert isinstance(settings.drift, Drift)
         if self.baseline is None:
-            in_window = 0 if self.is_frozen or self.is_sealed else change.events
-            self.baseline = Baseline.before(self.window, self.partition, settings.alpha, in_window)
+            in_window = 0 if self.is_frozen or self.is_sealed else events_since_onset
+            is_restless = self.alarm is not None and self.alarm.is_restless
+            self.baseline = Baseline.before(self.window, self.partition, settings.alpha, in_window, is_restless)
+        else:
+            self.baseline.faults += 1
         if settings.drift.on_alarm == "reset":
             self.empty()
         elif settings.drift.on_alarm == "freeze" and self.baseline and not self.is_frozen:
             self.freeze("alarm")
         if self.refitter:
             self.refitter.refit_soon()
+
+    def _recover(self, baseline: Baseline, position: int) -> None:
+        if baseline.degraded:
+            self._notify("recovered", "the scores are back where they were before the incident", position, rate=None)
+        self._drop_baseline()
 
     def _heed_verdict(self, baseline: Baseline, position: int) -> None:
         was_degraded = baseline.degraded
@@ -179,7 +195,7 @@ class Group(Struct):
             summary = f"under the thresholds from before the incident, the rate is {rate:.3g} for alpha {alpha:g}"
             self._notify("degraded" if baseline.degraded else "recovered", summary, position, rate=rate)
         if not baseline.degraded and not self._scores_alarm:
-            self.acknowledge()
+            self._drop_baseline()
 
     def _begin_fit(self) -> None:
         assert self.refitter is not None
@@ -293,7 +309,7 @@ class Group(Struct):
             self.recent_by_cell[:] = state["recent_by_cell"]
             self.baseline = Baseline.from_state(state["baseline"]) if state["baseline"] and self.alarm else None
         if self.baseline is None:
-            self.acknowledge()
+            self._drop_baseline()
 
     def _without_features(self, content: Content, old: Settings) -> Content:
         settings, width = self.context.settings, self.context.task.raw_width

@@ -20,6 +20,7 @@ class Sample(NamedTuple):
     rings: np.ndarray
     summaries: np.ndarray
     positions: np.ndarray
+    times: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Sample":
         return Sample._make(column[rows] for column in self)

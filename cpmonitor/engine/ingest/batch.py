@@ -66,6 +66,8 @@ class Batch(Struct):
 
     # While being decided.
     raw: FloatRows  # the score before any partition
+    raw_scores: Floats  # the same, as one number
+    contradictions: Floats
     rings: Indices  # of the group's window
     joins: Bools  # the score joins the window
     watched: Bools  # by the detectors of the model's outputs
@@ -133,6 +135,7 @@ class Batch(Struct):
         self.features = np.zeros((rows, features))
         self.ranks = np.zeros((rows, 2), np.float32)
         self.raw = self.outputs if self.emits == FLAGS else np.zeros((rows, raw))
+        self.raw_scores = np.zeros(rows) if raw > 1 else self.raw.ravel()
         self.placed = Placed(rows)
         self.placed_aside = Placed(rows)
         self.placed_before = Placed(rows)
@@ -180,5 +183,8 @@ _VECTORS = {
     np.int32: ("faults", "groups", "pending_slots", "set_sizes", "among", "leaves"),
     np.uint32: ("rings", "first_cell"),
     np.int64: ("keys", "seen", "positions", "path_mask", "issued_at", "paths"),
-    np.float64: ("times", "labels", "now", "elapsed", "surely_elapsed", "budget", "delays_s", "p_values"),
+    np.float64: (
+        *("times", "labels", "now", "elapsed", "surely_elapsed", "budget"),
+        *("delays_s", "p_values", "contradictions"),
+    ),
 }

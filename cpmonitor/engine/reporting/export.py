@@ -20,6 +20,7 @@ from cpmonitor.conformal.predict import level_and_threshold
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.ingest.features import Categories
 from cpmonitor.engine.reporting import snapshot
+from cpmonitor.engine.reporting.exchangeability import exchangeability_of
 from cpmonitor.engine.reporting.leaf_rules import leaf_rules
 from cpmonitor.engine.tasks.kinds import INTERVALS
 from cpmonitor.errors import InputError
@@ -57,9 +58,10 @@ def figures_of(group: Group) -> snapshot.Group:
         frozen=group.is_frozen,
         alarm=bool(alarm and alarm.is_on),
         degraded=bool(baseline and baseline.degraded),
-        evidence=max(detector.evidence for detector in alarm.detectors) if alarm else 0.0,
-        learning=False,
-        exchangeability=snapshot.Exchangeability(),
+        evidence=max(watch.detector.evidence for watch in alarm.watches if watch.detector) if alarm else 0.0,
+        learning=bool(alarm and alarm.of_scores.is_learning),
+        restless=bool(alarm and alarm.is_restless),
+        exchangeability=exchangeability_of(alarm.of_scores, settings) if alarm else None,
         has_baseline=baseline is not None,
         baseline_rate=baseline.rate if baseline else None,
         windows=tuple(windows),
@@ -69,7 +71,7 @@ def figures_of(group: Group) -> snapshot.Group:
         ),
         trend=partition.has_trend,
         instability=partition.instability,
-        feature_shifts=alarm.feature_shifts(partition.sample) if alarm else {},
+        feature_shifts=alarm.places.feature_shifts(partition.sample) if alarm else {},
     )
 
 

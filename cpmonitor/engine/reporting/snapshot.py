@@ -23,7 +23,7 @@ class Incident:
         str  # "scores", "segment", or the output that moved: "prediction", "confidence", "predicted_class", "spread"
     )
     kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck"
-    size: float  # a shift in standard deviations, a ratio of spreads, or the share of events in a new tail
+    size: float  # a shift in standard deviations, a ratio of spreads, the share of a new tail, or the stuck value
     position: int  # of the event that raised the alarm
     onset: int  # the likeliest position of the change
     time: float | None  # of the event that raised the alarm, in Unix seconds
@@ -145,9 +145,10 @@ class Group:
     frozen: bool
     alarm: bool
     degraded: bool
-    evidence: float  # the largest detector's statistic over its alarm threshold: an alarm is raised at 1
+    evidence: float  # the largest detector's statistic over its threshold: it rings at 1
     learning: bool  # the alarm does not yet know what is ordinary
-    exchangeability: Exchangeability
+    restless: bool  # the scores ordinarily change, so the alarm goes by their records and not by the e-detector
+    exchangeability: Exchangeability | None  # None with `drift: false`
     has_baseline: bool  # the thresholds from before an incident are kept
     baseline_rate: float | None  # the error rate under those
     windows: tuple[ClassWindow, ...]

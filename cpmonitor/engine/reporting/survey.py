@@ -89,8 +89,9 @@ def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray, position: int, 
             row.troubled |= is_troubled(group.quality)
         if group.alarm:
             row.troubled |= group.alarm.is_on
-            for detector in group.alarm.detectors:
-                row.evidence = max(row.evidence, detector.capital.sum() / len(detector.capital))
+            for watch in group.alarm.watches:
+                if watch.detector:
+                    row.evidence = max(row.evidence, watch.detector.capital.sum() / len(watch.detector.capital))
 
 
 @inline

@@ -121,16 +121,24 @@ def _group(old: State) -> State:
         "refits": refits,
         "quality": None,
         "alarm": old["watch"] and _alarm(old["watch"]),
-        "baseline": baseline and {name: value for name, value in baseline.items() if name != "reported"},
+        "baseline": baseline
+        and {"faults": 1, **{name: value for name, value in baseline.items() if name != "reported"}},
     }
+
+
+def _baseline(old: State) -> State:
+    return {"faults": 1, **{name: value for name, value in old.items() if name != "reported"}}
 
 
 def _alarm(old: State) -> State:
     has_features = old["recent"].shape[1] > 1
     return {
         "detectors": list(map(_detector, old["detectors"])),
-        "raised": old["on"],
-        "recent": old["recent"] if has_features else None,
+        "watches": [],
+        "contradiction": None,
+        "events": old["recent"] if has_features else None,
+        "outcomes": None,
+        "sources": [old["incident"]["source"]] if old["incident"] else [],
         "replace_at": old["replace_at"],
         "partition": old["partition"],
         "incident": old["incident"] and _incident(old["incident"]),
@@ -142,11 +150,11 @@ def _incident(old: State) -> State:
 
 
 def _detector(old: State) -> State:
-    sampled, _, bets_made, calm_since, calm_left = old["counters"].tolist()
+    sampled, _, bets_made, calm_since, _ = old["counters"].tolist()
     return {
         "bets_made": bets_made,
-        "calm_since": calm_since,
-        "calm_left": calm_left,
+        "bets_at_ring": calm_since,
+        "received": 0.0,
         "unspent": float(old["purse"][0]),
         "capital": old["capital"],
         "sample": old["sample"][:sampled],

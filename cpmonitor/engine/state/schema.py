@@ -48,6 +48,16 @@ def _partition_fits(partition: dict[str, Any], sizes: Sizes) -> bool:
     )
 
 
+def _watch_fits(watch: dict[str, Any], _: Sizes) -> bool:
+    closed, filled = watch["blocks"]["closed"], watch["blocks"]["filled"]
+    return (
+        watch["block_size"] in (8, 64)
+        and 0 <= closed <= filled < closed + watch["block_size"] <= 64
+        and watch["aspect"] in range(5)
+        and watch["scale"] in range(20)
+    )
+
+
 PARTITION = Where(
     {
         "tree": {
@@ -83,8 +93,8 @@ INCIDENT = {
 }
 DETECTOR = Where(
     {
-        **_numbers(int, "bets_made calm_since calm_left"),
-        "unspent": float,
+        **_numbers(int, "bets_made bets_at_ring"),
+        **_numbers(float, "unspent received"),
         "capital": Array("f4", 16),
         "sample": Array("f8", None),
         "counts": Array("i4", None, 256),
@@ -93,11 +103,44 @@ DETECTOR = Where(
     },
     lambda detector, sizes: len(detector["sample"]) <= 256 and sizes["bets"] == min(detector["bets_made"], 8192),
 )
+MEANS = Where({"blocks": int, "values": Array("f8", 20, 3, 4)}, lambda means, _: means["blocks"] >= 0)
+WATCH = Where(
+    {
+        "blocks": {
+            "scores": Array("f8", 64),
+            **_numbers(int, "filled closed run"),
+            **_numbers(float, "centre reach spike last last_score"),
+        },
+        "records": {
+            "peaks": Array("f4", 20, 13, 3),
+            "limits": Array("f8", 20, 3),
+            "notes": Array("f8", 5, 13),
+            **_numbers(int, "epochs began"),
+            **_numbers(float, "began_time known_s run_limit"),
+            **_numbers(bool, "is_dependent is_restless"),
+        },
+        **dict.fromkeys(("plain", "live", "before"), MEANS),
+        "outline": Maybe(
+            Where(
+                {"points": Array("f8", "points", 2), **_numbers(int, "stride blocks"), "total": float},
+                lambda outline, sizes: sizes["points"] < 1024 and 0 <= outline["blocks"] < outline["stride"],
+            )
+        ),
+        **dict.fromkeys(("first", "since"), Array("f8", 4)),
+        **_numbers(int, "block_size excused_until rang_at phase aspect scale opened fresh_until next_news"),
+        **_numbers(bool, "is_trusted by_strides"),
+        "opened_time": float,
+    },
+    _watch_fits,
+)
 ALARM = Where(
     {
         "detectors": [DETECTOR],
-        "raised": [bool],
-        "recent": Maybe(Array("f8", None, "features and position")),
+        "watches": [WATCH],  # none, from format 1
+        "contradiction": Maybe(Array("f8", 2, "label names")),
+        "events": Maybe(Array("f8", None, "features and position")),
+        "outcomes": Maybe(Array("f8", None, 3)),
+        "sources": [str],
         "replace_at": int,
         "partition": PARTITION,
         "incident": Maybe(INCIDENT),
@@ -111,7 +154,7 @@ BASELINE = Where(
     {
         "partition": PARTITION,
         "thresholds": Array("f8", None),
-        **_numbers(int, "block seen errors"),
+        **_numbers(int, "block seen errors faults"),
         **_numbers(float, "least most"),
         "rate": Maybe(float),
         "degraded": bool,

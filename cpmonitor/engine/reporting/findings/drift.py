@@ -2,22 +2,59 @@
 
 import math
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
-from cpmonitor.engine.reporting.findings.wording import Finding, measure_of, sentence, shown
-from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.findings.wording import (
+    HOLDS,
+    Finding,
+    Level,
+    and_others,
+    command,
+    measure_of,
+    of_group,
+    sentence,
+    shown,
+)
+from cpmonitor.engine.reporting.snapshot import Group, Incident, Snapshot
 
 
 def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
-    if snapshot.alarm:
-        going_on = [incident.summary for incident in snapshot.incidents if incident.ended is None]
-        yield "alarm", "The stream has changed", sentence(going_on[-1] if going_on else "a drift alarm is on")
-    if degraded := [group for group in snapshot.active_groups if group.degraded]:
-        where = f" of group “{degraded[0].name}”" if degraded[0].name else ""
-        rate = degraded[0].baseline_rate
-        yield (
-            "alarm",
-            "Degraded since an incident",
-            f"Under the thresholds{where} from before the incident, {measure_of(snapshot).lower()} would be "
-            f"{shown(snapshot, math.nan if rate is None else rate)}: the window may have absorbed a fault. "
-            "Mend it, or acknowledge the new normal.",
+    groups = snapshot.active_groups
+    if alarmed := [group for group in groups if group.alarm]:
+        yield "alarm", "The stream has changed", _told(snapshot, alarmed)
+    if degraded := [group for group in groups if group.degraded]:
+        group = min(degraded, key=lambda group: group.restless)
+        rate = shown(snapshot, math.nan if group.baseline_rate is None else group.baseline_rate)
+        fact = (
+            f"Under the thresholds{of_group(group.name)} from before the incident, {measure_of(snapshot).lower()} "
+            f"would be {rate}: the window may have absorbed a fault.{and_others(len(degraded))}"
         )
+        # A restless stream takes new levels in its ordinary course, and its incident has paged already.
+        level: Level = "warning" if group.restless else "alarm"
+        yield level, "Degraded since an incident", f"{fact} {_remedy(group.name)}"
+    if lasting := [group for group in groups if group.has_baseline and group.baseline_rate is None and not group.alarm]:
+        yield "warning", "A change has lasted", _told(snapshot, lasting)
+    if learning := [group for group in groups if group.learning and not group.warming]:
+        where = f" for {len(learning):,} of {len(groups):,} groups" if len(groups) > 1 else ""
+        risk = "it may miss a fault, or take a first cycle for one"
+        yield "ok", HOLDS, f"The alarm is still learning what is ordinary{where}: {risk}."
+
+
+def _remedy(group: str) -> str:
+    return f"Mend it, or accept the new level with {command('acknowledge', group)}."
+
+
+def _told(snapshot: Snapshot, groups: list[Group]) -> str:
+    """The newest incident of these groups."""
+    names = {group.name for group in groups}
+    theirs = [each for each in snapshot.incidents if each.group in names and each.source != "segment"]
+    newest = max(theirs, key=lambda incident: (incident.ended is None, incident.position), default=None)
+    fact = sentence(f"{newest.summary}{_when(newest)}" if newest else f"the scores{of_group(groups[0].name)} changed")
+    others = f" {len(groups) - 1:,} more of the groups changed too." if len(groups) > 1 else ""
+    return f"{fact}{others} {_remedy(newest.group if newest else groups[0].name)}"
+
+
+def _when(incident: Incident) -> str:
+    if incident.time is None or not 0 <= incident.time < 1e11:
+        return ""
+    return f" (raised {datetime.fromtimestamp(incident.time, UTC):%Y-%m-%d %H:%M:%S} UTC)"

@@ -3,6 +3,7 @@
 _BY_HEADLINE = {
     "The stream has changed": "drift",
     "Degraded since an incident": "degraded",
+    "A change has lasted": "change_lasted",
     "The flag rate is above target": "off_target",
     "Coverage is below target": "off_target",
     "Coverage has collapsed": "coverage_collapsed",

@@ -1,0 +1,114 @@
+"""Scores, gathered into blocks whose aspects go to the running means."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.simd import rarely
+from cpmonitor.conformal.compiled.structs import Floats, Struct
+from cpmonitor.conformal.drift.means import ASPECTS, BLOCK, JITTER, LEVEL, SPIKES, SQUARE, STRIDE
+
+ROUND = BLOCK * STRIDE  # scores
+
+_REACH = 4.0  # rms deviations; beyond them a score counts by its logarithm, so that heavy tails do not rule the means
+_SPIKE = 4.5  # mean steps; one in 6,000 steps between independent normal scores rises further
+_LARGEST = 1e150  # squares stay finite
+_NUMBERS = ("filled", "closed", "centre", "reach", "spike", "last", "last_score", "run")
+
+
+class Blocks(Struct):
+    scores: Floats  # of this round
+    filled: int
+    closed: int  # scores of this round that are in a block
+    aspects: Floats  # of the last block
+    centre: float  # the usual level; NaN until the first round is in
+    reach: float
+    spike: float
+    last: float  # as it counted
+    last_score: float
+    run: int  # blocks in a row whose scores were all equal
+
+    def __init__(self) -> None:
+        self.scores = np.zeros(ROUND)
+        self.aspects = np.zeros(ASPECTS)
+        self.centre = math.nan
+
+    def state(self) -> dict[str, Any]:
+        return {"scores": self.scores.copy(), **{name: getattr(self, name) for name in _NUMBERS}}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.scores[:] = state["scores"]
+        for name in _NUMBERS:
+            setattr(self, name, state[name])
+
+
+@routine
+def close(blocks: Blocks, size: int) -> None:
+    """Work out the aspects of the next `size` scores."""
+    centre, reach, spike = blocks.centre, blocks.reach, blocks.spike
+    last, first = blocks.last - centre, unsigned(blocks.closed)
+    level = jitter = square = 0.0
+    spikes = 0
+    for index in range(first, first + unsigned(size)):
+        away = blocks.scores[index] - centre
+        if rarely(abs(away) > reach):
+            away = math.copysign(min(reach * (1 + math.log(min(abs(away) / reach, _LARGEST))), _LARGEST), away)
+        level += away
+        jitter += abs(away - last)
+        spikes += away - last > spike
+        square += away * away
+        last = away
+    blocks.aspects[LEVEL] = centre + level / size
+    blocks.aspects[JITTER] = jitter / size
+    blocks.aspects[SPIKES] = spikes / size
+    blocks.aspects[SQUARE] = square / size
+    blocks.last = centre + last
+    changes = 0
+    for index in range(first, first + unsigned(size)):
+        changes += blocks.scores[index] != blocks.last_score
+    blocks.run = 0 if changes else blocks.run + size // BLOCK
+    blocks.closed += size
+    blocks.last_score = blocks.scores[blocks.closed - 1]
+
+
+@inline
+def frame(blocks: Blocks, level: float, square: float, jitter: float) -> None:
+    """Say what is usual now."""
+    blocks.centre = level
+    blocks.reach = _REACH * math.sqrt(square) or _LARGEST
+    blocks.spike = _SPIKE * jitter
+
+
+@routine
+def first_frame(blocks: Blocks) -> None:
+    """By the quartiles of the first round, since one wild score in a mean would blind the alarm for long."""
+    low, middle, high = _ranked(blocks, ROUND // 4), _ranked(blocks, ROUND // 2), _ranked(blocks, 3 * ROUND // 4)
+    frame(blocks, middle, (high - low) ** 2, high - low)
+    blocks.last = middle
+
+
+@inline
+def _ranked(blocks: Blocks, rank: int) -> float:
+    found = -_LARGEST
+    for score in blocks.scores:
+        below = 0
+        for other in blocks.scores:
+            below += other < score
+        if below <= rank:
+            found = max(found, score)
+    return min(found, _LARGEST)
+
+
+@routine
+def alike_neighbours(blocks: Blocks) -> tuple[float, float]:
+    """This round's neighbours that both lie above the usual level, less their mean in a shuffle; and its variance."""
+    above = int(blocks.scores[0] > blocks.centre)
+    pairs = 0
+    for index in range(unsigned(ROUND - 1)):
+        next_is_above = blocks.scores[index + unsigned(1)] > blocks.centre
+        above += next_is_above
+        pairs += next_is_above & (blocks.scores[index] > blocks.centre)
+    expected = above * (above - 1) / ROUND
+    return pairs - expected, expected * (ROUND - above) * (ROUND - above + 1) / (ROUND * (ROUND - 1))
