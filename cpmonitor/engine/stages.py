@@ -7,13 +7,13 @@ It returns to Python only with a request for something rare, and then goes on fr
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel
-from cpmonitor.conformal.compiled.structs import Struct, expect, expect_fields
+from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.engine.calibration.decide import decide_run, score_labels
+from cpmonitor.engine.calibration.foresight import FURTHEST_AHEAD, expect_groups
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.calibration.slots import assign
 from cpmonitor.engine.ingest.batch import SIGNAL, Batch
 from cpmonitor.engine.ingest.event_time import EventClock, advance
-from cpmonitor.engine.keyed_queue import NONE
 from cpmonitor.engine.labels.join import join, remember
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled, rank_predictions
@@ -32,7 +32,6 @@ TEND_LAST = 3  # the group of the last row that is decided
 TEND_NEXT = 4  # the group of the first row that is not
 
 _PIECE = 1024  # rows, whose columns stay in the processor's cache from stage to stage
-_FURTHEST_AHEAD = 4  # rows
 
 
 class Stages(Struct):
@@ -110,8 +109,8 @@ def _decide(groups: Groups, batch: Batch) -> int:
         stop = batch.joined
     while stop < batch.joined and batch.groups[stop] == slot and (batch.predicts[stop] or batch.learns[stop]):
         stop += 1
-    if stop == start + 1 and start + _FURTHEST_AHEAD < batch.joined:
-        _expect_groups(groups, batch.groups[start + 1 :])
+    if stop == start + 1 and start + FURTHEST_AHEAD < batch.joined:
+        expect_groups(groups, batch.groups[start + 1 :], batch.raw_scores[start + 1 :])
     stop, must_tend = decide_run(groups.by_slot[slot], batch, start, stop)
     if stop == start:
         return TEND_NEXT
@@ -119,25 +118,6 @@ def _decide(groups: Groups, batch: Batch) -> int:
     note_events(groups.slots.rows[slot]["presence"], batch, start, stop)
     batch.decided = stop
     return TEND_LAST if must_tend else DONE
-
-
-@inline
-def _expect_groups(groups: Groups, slots: np.ndarray) -> None:
-    """Where groups take turns, most time goes in waiting for memory. So fetch the next ones, a level at each turn."""
-    if slots[3] != NONE:
-        expect(groups.by_slot[slots[3]])
-    if slots[2] != NONE:
-        expect_fields(groups.by_slot[slots[2]])
-    if slots[1] != NONE:
-        group = groups.by_slot[slots[1]]
-        expect_fields(group.window)
-        if group.alarm:
-            expect_fields(group.alarm)
-    if slots[0] != NONE:
-        group = groups.by_slot[slots[0]]
-        expect_fields(group.window.forest)
-        if group.alarm:
-            expect_fields(group.alarm.watches[0])
 
 
 @inline

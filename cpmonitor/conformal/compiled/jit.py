@@ -33,7 +33,7 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep the result on disk where there is a place for it."""
     # Numba files its cache under the qualified name and misses edits to a callee in another file.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS, forceinline=False)(function)
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
@@ -46,7 +46,7 @@ def inline(function: F) -> F:
 
 def routine(function: F) -> F:
     """Compile a larger or rarely run function that only kernels call."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, pipeline_class=PartCompiler)(function)
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, pipeline_class=PartCompiler, forceinline=False)(function)
 
 
 def bound(function: Any, struct: Any, *numbers: float) -> Callable[..., Any]:

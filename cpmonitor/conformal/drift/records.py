@@ -42,7 +42,7 @@ _FAULTS_BEFORE_RESTLESS = 3
 _CLEAR_DEPENDENCE = 5.0  # standard errors
 _LEAST_DEPENDENCE = 0.08  # a correlation; less than this hardly ever rings the e-detector
 _ARRAYS = ("peaks", "limits", "notes")
-_NUMBERS = ("epochs", "began", "began_time", "known_s", "run_limit", "is_dependent", "is_restless")
+_NUMBERS = ("epochs", "fine_blocks", "began", "began_time", "known_s", "run_limit", "is_dependent", "is_restless")
 
 
 class Margins(NamedTuple):
@@ -60,6 +60,7 @@ class Records(Struct):
     run_limit: float  # blocks
     margins: Floats  # by aspect
     epochs: int
+    fine_blocks: int  # that the fine scales have seen; they rest while a stream goes by strides
     began: int  # the block at which the open epoch did
     began_time: float
     known_s: float  # the length of all closed epochs
@@ -97,6 +98,12 @@ def note_peak(records: Records, scale: int, aspect: int, contrast: float) -> Non
 
 
 @inline
+def finest_known(records: Records) -> int:
+    """The finest scale whose records can be relied on. A scale that rested has those of `COARSE`, once that is ripe."""
+    return 0 if records.fine_blocks >= LEARNING_BLOCKS or records.began >= _RIPE_SPANS << COARSE else COARSE
+
+
+@inline
 def is_epoch_over(records: Records, blocks: int, time: float) -> bool:
     age = blocks - records.began
     return age >= _SHORTEST_EPOCH and (age * _GROWTH >= records.began or time - records.began_time >= _WEEK_S)
@@ -105,6 +112,8 @@ def is_epoch_over(records: Records, blocks: int, time: float) -> bool:
 @routine
 def close_epoch(records: Records, blocks: int, time: float, fine_scales_rested: bool) -> None:
     records.epochs += 1
+    if not fine_scales_rested:
+        records.fine_blocks += blocks - records.began
     records.began = blocks
     if time > records.began_time:
         records.known_s += time - records.began_time

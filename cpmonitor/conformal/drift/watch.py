@@ -51,6 +51,7 @@ from cpmonitor.conformal.drift.records import (
     Margins,
     Records,
     close_epoch,
+    finest_known,
     is_epoch_over,
     judge_restlessness,
     note_peak,
@@ -63,7 +64,6 @@ STUCK = ASPECTS  # as a fault's aspect
 
 TRUSTED_AFTER = 1024  # scores; by then clear dependence has shown itself
 
-_FINE_BLOCKS = 2048  # after these, a quiet and steady stream goes by strides, which costs far less
 _FRAME = 2  # the scale that says what is usual for a block
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
 _WORSE = 2.0  # times the open fault
@@ -93,7 +93,7 @@ class Watch(Struct):
     outline: Outline | None
     calm: int  # blocks after which a fault is the new level
     is_trusted: bool  # a ring counts from the first score on
-    by_strides: bool
+    by_strides: bool  # as a quiet and steady stream goes, which costs far less
     excused_until: int  # a block, before which a ring is the echo of a fault
     rang_at: int  # a block; 0 for never
     phase: int
@@ -110,6 +110,7 @@ class Watch(Struct):
         self.detector = detector
         self.calm = calm_scores // BLOCK
         self.blocks = Blocks()
+        self.by_strides = True
         self.block_size = ROUND
         self.records = Records(margins)
         self.plain = Means()
@@ -221,7 +222,6 @@ def _take_stock(watch: Watch, rang: bool, time: float) -> None:
         if blocks.filled < ROUND:
             return
         first_frame(blocks)
-        watch.block_size = BLOCK
     if rang and watch.by_strides:
         _go_by_blocks(watch)
     while blocks.filled >= blocks.closed + watch.block_size:
@@ -234,7 +234,7 @@ def _take_stock(watch: Watch, rang: bool, time: float) -> None:
         watch.news = TURNED
 
 
-@inline
+@routine
 def _close_block(watch: Watch, time: float) -> None:
     blocks, records, plain, live = watch.blocks, watch.records, watch.plain, watch.live
     count, finest = (STRIDE, COARSE) if watch.by_strides else (1, 0)
@@ -267,8 +267,7 @@ def _close_round(watch: Watch, time: float) -> None:
     if is_epoch_over(records, blocks, time):
         close_epoch(records, blocks, time, watch.by_strides)
         _judge_restlessness(watch)
-    may_stride = blocks >= _FINE_BLOCKS and watch.phase != OPEN and not records.is_restless
-    if may_stride:
+    if watch.phase != OPEN and not records.is_restless:
         watch.by_strides = True
         watch.block_size = ROUND
     elif watch.by_strides:
@@ -293,7 +292,7 @@ def _go_by_blocks(watch: Watch) -> None:
     resume_fine_scales(watch.live)
 
 
-@inline
+@routine
 def _heed_ring(watch: Watch, time: float) -> None:
     """The rings of a fault and of its mending do not make a stream restless."""
     records, now = watch.records, watch.plain.blocks
@@ -304,13 +303,13 @@ def _heed_ring(watch: Watch, time: float) -> None:
         records.notes[RINGS, 0] += 1
         _judge_restlessness(watch)
     if not records.is_restless and (watch.is_trusted or now * BLOCK >= TRUSTED_AFTER):
-        scale, aspect, _ = _strongest(watch, ready_scales(watch.live))
+        scale, aspect, _ = _strongest(watch, 0, ready_scales(watch.live))
         was_settled = watch.phase == SETTLED
         _heed_change(watch, RANG, scale, aspect, time)
         records.notes[RINGS, 0] -= was_settled and watch.phase == QUIET
 
 
-@inline
+@routine
 def _test_records(watch: Watch, scales: int, time: float) -> None:
     run = watch.blocks.run
     if watch.phase != QUIET and watch.aspect == STUCK:
@@ -322,16 +321,16 @@ def _test_records(watch: Watch, scales: int, time: float) -> None:
         else:
             _open(watch, BROKE_RECORD, 0, STUCK, time)
     elif watch.live.blocks >= STRIDE:
-        scale, aspect, severity = _strongest(watch, scales)
+        scale, aspect, severity = _strongest(watch, finest_known(watch.records), scales)
         if severity > 1:
             _heed_change(watch, BROKE_RECORD, scale, aspect, time)
 
 
 @routine
-def _strongest(watch: Watch, scales: int) -> tuple[int, int, float]:
+def _strongest(watch: Watch, finest: int, scales: int) -> tuple[int, int, float]:
     """The scale and aspect whose contrast is the largest share of its limit, and that share."""
     found = 0, LEVEL, 0.0
-    for scale in range(scales):
+    for scale in range(finest, scales):
         for aspect in range(CONTRASTS):
             rise = contrast(watch.live, scale, aspect)
             severity = (rise if rise > 0 or aspect == SPIKES else -rise / _FALL) / watch.records.limits[scale, aspect]
@@ -390,7 +389,20 @@ def _follow_fault(watch: Watch, blocks: int, time: float) -> None:
         watch.news = LASTED
     elif watch.phase == OPEN and age >= watch.next_news:
         watch.next_news = 4 * age
+        watch.aspect = _clearest_aspect(watch, age)
         watch.news = GREW
+
+
+@inline
+def _clearest_aspect(watch: Watch, age: int) -> int:
+    """A ring says nothing of which aspect moved, so the first guess may be wrong."""
+    clearest, most = watch.aspect, 0.0
+    for aspect in range(CONTRASTS if watch.aspect != STUCK else 0):
+        size = abs(watch.since[aspect] / age - _usual(watch, watch.scale, aspect))
+        clarity = size / _least_visible(watch, watch.scale, aspect)
+        if clarity > most:
+            clearest, most = aspect, clarity
+    return clearest
 
 
 @inline

@@ -31,7 +31,7 @@ from cpmonitor.engine.reporting.snapshot import Incident
 _LEAST_CALM = 2000
 _SCORES = 0  # the first watch; the summaries' follow, and then contradiction's
 _MARGINS = {
-    SCORES: Margins(level=1.5, jitter=1.4, spikes=1.8),  # counts have longer tails
+    SCORES: Margins(level=1.5, jitter=1.4, spikes=1.5),
     CONTRADICTION: Margins(level=1.7, jitter=math.inf, spikes=math.inf),
 }
 _OUTPUT_MARGINS = Margins(level=3.5, jitter=3.5, spikes=4.0)  # outputs rightly follow the world, holidays and all

@@ -115,7 +115,7 @@ WATCH = Where(
             "peaks": Array("f4", 20, 13, 3),
             "limits": Array("f8", 20, 3),
             "notes": Array("f8", 5, 13),
-            **_numbers(int, "epochs began"),
+            **_numbers(int, "epochs fine_blocks began"),
             **_numbers(float, "began_time known_s run_limit"),
             **_numbers(bool, "is_dependent is_restless"),
         },
