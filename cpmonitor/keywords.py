@@ -75,6 +75,7 @@ class Keywords(TypedDict, total=False):
     group_by: Sequence[str]
     max_groups: int | None
     partition: PartitionKeys | None
+    segments: Sequence[str]
     drift: DriftKeys | bool
     trigger: TriggerKeys | None
     significance: bool

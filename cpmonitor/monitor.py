@@ -49,6 +49,7 @@ class Monitor:
         group_by: The columns whose values never share a window.
         max_groups: The groups kept. At the cap, the one that has been idle longest gives way.
         partition: Even out the error rate along these features.
+        segments: Columns along which the error rate is watched, and not evened out.
         drift: False turns the alarm off; a dict sets it.
         trigger: The paths that accept events, and their rate cap.
         significance: Add the output column `significance`.
@@ -82,6 +83,7 @@ class Monitor:
         group_by: Sequence[str] = ("model_version",),
         max_groups: int | None = None,
         partition: PartitionKeys | None = None,
+        segments: Sequence[str] = (),
         drift: DriftKeys | bool = True,
         trigger: TriggerKeys | None = None,
         significance: bool = False,

@@ -214,7 +214,7 @@ def _features(monitor: Monitor, x: Any) -> dict[str, list[Any]]:
     """What the settings read of an example. A text model's example is a string, and has none of it."""
     settings = monitor.settings
     given = x if isinstance(x, Mapping) else {}
-    names = [*settings.features, *settings.group_by, *settings.cut_columns]
+    names = [*settings.features, *settings.segments, *settings.group_by, *settings.cut_columns]
     if settings.timed:
         names.append("time")
     columns = (settings.column(name) for name in names if name not in (*DERIVED_FEATURES, "prediction"))

@@ -182,6 +182,12 @@ class Engine:
                 chosen.quality.accept()
         if group is None:
             self._pipeline.vitals.inflow.accept()
+        self._acknowledge_segments(group, "acknowledged")
+
+    def _acknowledge_segments(self, group: str | None, why: str) -> None:
+        """Segments span the groups, so a command for one named group leaves them alone."""
+        if not group:
+            self._pipeline.segments.acknowledge(self._pipeline.position, self._pipeline.clock.time, why)
 
     def veto(self, region: Mapping[str, Cut]) -> None:
         vetoes = self._pipeline.reader.features.vetoes

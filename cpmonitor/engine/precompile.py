@@ -52,7 +52,7 @@ def _small(settings: Settings) -> Settings:
 def _events(settings: Settings) -> dict[str, Any]:
     feature, noise = uniforms(1, np.arange(2 * _EVENTS)).reshape(2, -1)
     score = (1 + 9 * (feature > 0.5)) * (1 + noise) / 20
-    events: dict[str, Any] = dict.fromkeys((*settings.features, *settings.cut_columns), feature)
+    events: dict[str, Any] = dict.fromkeys((*settings.features, *settings.segments, *settings.cut_columns), feature)
     events |= dict.fromkeys(settings.score_type.reads, score)
     events |= {"id": np.arange(_EVENTS).astype(str), "time": np.arange(_EVENTS), "label": score * noise}
     if settings.label_names:

@@ -18,6 +18,7 @@ from cpmonitor.engine.labels.join import join, remember
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled, rank_predictions
 from cpmonitor.engine.reporting.counters import Counters, count
+from cpmonitor.engine.segments.watch import SegmentWatch, watch_segments
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
 from cpmonitor.engine.trigger import Menu, run_menu
 from cpmonitor.engine.vitals.lately import look, until_next_look
@@ -30,6 +31,7 @@ NEW_GROUP = 1  # for the first row that is not admitted
 OWN_PAGE = 2  # for the first row that is not joined
 TEND_LAST = 3  # the group of the last row that is decided
 TEND_NEXT = 4  # the group of the first row that is not
+TEND_SEGMENTS = 5
 
 _PIECE = 1024  # rows, whose columns stay in the processor's cache from stage to stage
 
@@ -42,6 +44,7 @@ class Stages(Struct):
     selection_bias: SelectionBias
     counters: Counters
     vitals: Vitals
+    segments: SegmentWatch
     menu: Menu | None
     per_class: bool
 
@@ -133,7 +136,8 @@ def _leave_blank(batch: Batch, row: int) -> None:
 
 @inline
 def _count(stages: Stages, batch: Batch) -> int:
-    start, stop = batch.counted, batch.decided
+    start = batch.counted
+    stop = watch_segments(stages.segments, batch, start, batch.decided)
     count(stages.counters, batch, start, stop)
     if batch.emits != FLAGS:
         note_labelled(stages.selection_bias, batch, start, stop)
@@ -143,6 +147,6 @@ def _count(stages: Stages, batch: Batch) -> int:
     batch.counted = stop
     if stages.pending:
         remember(stages.pending, batch, start, stop)
-        if stages.pending.answering:  # the last row is a label that goes round again, for its next prediction
+        if stages.pending.answering and stop == batch.decided:  # that label goes round again, for its next prediction
             batch.joined = batch.decided = batch.counted = stop - 1
-    return DONE
+    return TEND_SEGMENTS if stages.segments.is_due else DONE

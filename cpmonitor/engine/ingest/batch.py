@@ -47,6 +47,7 @@ class Batch(Struct):
     outputs: FloatRows  # see `nonconformity`, also for the next
     summaries: FloatRows  # by summary, and then by row
     features: FloatRows
+    segments: FloatRows  # of `Settings.segment_columns`, coded as features are
     vetoed: Bools
     path_mask: Ints  # bit i: the event meets the cuts of path i
 
@@ -63,6 +64,7 @@ class Batch(Struct):
     exempt: Bools  # from the flag rate: the event is vetoed, or is known to be signal
     pending_slots: _Shorts  # where the prediction waits for its label, or -1
     delays_s: Floats
+    predicted_at: Floats  # for a late label, its event's time
 
     # While being decided.
     raw: FloatRows  # the score before any partition
@@ -99,12 +101,14 @@ class Batch(Struct):
     counted: int
     size: int
 
-    def __init__(self, emits: int, outputs: int, raw: int, issued_bytes: int, features: int, groups: int) -> None:
+    def __init__(
+        self, emits: int, outputs: int, raw: int, issued_bytes: int, features: int, segments: int, groups: int
+    ) -> None:
         """The other arguments are the widths of rows."""
         self.emits = emits
         self.capacity = 0
         self.sent_width = 0
-        self._widths = outputs, raw, issued_bytes, features, groups
+        self._widths = outputs, raw, issued_bytes, features, segments, groups
         self._heads: dict[int, Head] = {}
 
     def head(self, size: int) -> "Head":
@@ -124,7 +128,7 @@ class Batch(Struct):
         self.capacity = 0  # until all is allocated
         self._heads.clear()
         rows = 1 << max(rows - 1, 1).bit_length()
-        outputs, raw, issued_bytes, features, groups = self._widths
+        outputs, raw, issued_bytes, features, segments, groups = self._widths
         for dtype, names in _VECTORS.items():
             for name in names:
                 setattr(self, name, np.zeros(rows, dtype))
@@ -133,6 +137,7 @@ class Batch(Struct):
         self.outputs = np.zeros((rows, outputs))
         self.summaries = np.zeros((2, rows))
         self.features = np.zeros((rows, features))
+        self.segments = np.zeros((rows, segments))
         self.ranks = np.zeros((rows, 2), np.float32)
         self.raw = self.outputs if self.emits == FLAGS else np.zeros((rows, raw))
         self.raw_scores = np.zeros(rows) if raw > 1 else self.raw.ravel()
@@ -172,7 +177,7 @@ class Head:
 
 _AS_READ = (
     *("keys", "named", "times", "labels", "calibrate", "group_keys", "faults", "is_event", "predicts", "seen"),
-    *("positions", "outputs", "features", "vetoed", "path_mask"),
+    *("positions", "outputs", "features", "segments", "vetoed", "path_mask"),
 )
 _VECTORS = {
     np.bool_: (
@@ -185,6 +190,6 @@ _VECTORS = {
     np.int64: ("keys", "seen", "positions", "path_mask", "issued_at", "paths"),
     np.float64: (
         *("times", "labels", "now", "elapsed", "surely_elapsed", "budget"),
-        *("delays_s", "p_values", "contradictions"),
+        *("delays_s", "predicted_at", "p_values", "contradictions"),
     ),
 }

@@ -1,4 +1,4 @@
-"""The columns that a partition is fitted on, and those that trigger cuts and vetoes look at."""
+"""The columns that a partition is fitted on, those of segments, and those that trigger cuts and vetoes look at."""
 
 import numpy as np
 
@@ -17,17 +17,20 @@ class Features:
         self._settings = settings
         self._task = task
         self.categories: Categories = {name: [] for name in settings.features}
+        self.segment_categories: Categories = {name: [] for name in settings.segment_columns}
         self.set_vetoes([])
 
     def set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
         self.vetoes = vetoes
-        self.needed = bool(vetoes or self.categories or self._settings.cut_columns)
+        self.needed = bool(vetoes or self.categories or self.segment_categories or self._settings.cut_columns)
 
     def read(self, table: Table, batch: Batch) -> None:
-        """Write the batch's `features`, `path_mask` and `vetoed`. A vetoed event does not calibrate."""
+        """Write the batch's `features`, `segments`, `path_mask` and `vetoed`. A vetoed event does not calibrate."""
         size = table.size
         for index, name in enumerate(self.categories):
             self._read_feature(name, table, batch, batch.features[:size, index])
+        for index, (name, known) in enumerate(self.segment_categories.items()):
+            batch.segments[:size, index] = self._segment_values(name, known, table, batch)
         for bit, path in enumerate(self._settings.paths.values()):
             if path.cuts:
                 batch.path_mask[:size][~self._inside(path.cuts, table, batch)] &= ~(1 << bit)
@@ -38,13 +41,26 @@ class Features:
     def _read_feature(self, name: str, table: Table, batch: Batch, out: np.ndarray) -> None:
         assert self._settings.partition is not None
         if name in self._settings.partition.categorical and name in table:
-            out[:] = self._coded(name, table[name])
+            out[:] = _coded(self.categories[name], table[name])
             return
         out[:] = values = self._values(name, table, batch)
         if np.count_nonzero(gaps := np.isnan(values)):
             out[gaps] = np.nan
             if name in table and (words := marked(values, GARBLED)).any():
-                out[words] = self._coded(name, plain(table[name])[words])
+                out[words] = _coded(self.categories[name], plain(table[name])[words])
+
+    def _segment_values(self, name: str, known: list[str], table: Table, batch: Batch) -> np.ndarray:
+        """Numbers, and codes for the rest. A column that may hold text is converted once for each distinct value."""
+        column = table.get(name)
+        if column is None or (isinstance(column, np.ndarray) and column.dtype.kind in "fiu"):
+            values = self._values(name, table, batch)
+            return np.where(np.isnan(values), np.nan, values)
+        names, which = distinct(column)
+        values = numbers(names)
+        words = np.flatnonzero(marked(values, GARBLED))
+        values[np.isnan(values)] = np.nan
+        values[words] = from_codes(_codes(known, [names[index] for index in words]))
+        return values[which]
 
     def _values(self, name: str, table: Table, batch: Batch) -> np.ndarray:
         """A feature as numbers, whether it was sent or is derived from the model's outputs."""
@@ -57,20 +73,6 @@ class Features:
             return batch.summaries[summaries.index("predicted_class" if self._settings.classes else name), :size]
         return np.full(size, np.nan)
 
-    def _coded(self, feature: str, column: Column) -> np.ndarray:
-        """Categories are numbered as they first appear. Once the codes run out, all new ones share the last."""
-        known = self.categories[feature]
-        names, which = distinct(column)
-        codes = []
-        for name in (name[:MAX_TEXT_LENGTH] for name in names):
-            if name and name not in known and len(known) < CODES - 2:
-                known.append(name)
-            if name in known:
-                codes.append(known.index(name) + 1)
-            else:
-                codes.append(CODES - 1 if name else 0)
-        return from_codes(np.array(codes)[which])
-
     def _inside(self, region: dict[str, Cut], table: Table, batch: Batch) -> np.ndarray:
         inside = np.ones(table.size, bool)
         for name, cut in region.items():
@@ -78,3 +80,21 @@ class Features:
             values = self._values(name, table, batch)
             inside &= (values >= low) & (values <= high)
         return inside
+
+
+def _coded(known: list[str], column: Column) -> np.ndarray:
+    names, which = distinct(column)
+    return from_codes(_codes(known, names)[which])
+
+
+def _codes(known: list[str], names: list[str]) -> np.ndarray:
+    """Categories are numbered as they first appear. Once the codes run out, all new ones share the last."""
+    codes = []
+    for name in (name[:MAX_TEXT_LENGTH] for name in names):
+        if name and name not in known and len(known) < CODES - 2:
+            known.append(name)
+        if name in known:
+            codes.append(known.index(name) + 1)
+        else:
+            codes.append(CODES - 1 if name else 0)
+    return np.array(codes, np.int64)

@@ -41,7 +41,8 @@ def text_columns(settings: Settings) -> list[str]:
 
 def _our_columns(settings: Settings, task: Task) -> list[str]:
     common = ("id", "time", "label", "calibrate", "run", "block")
-    return list(dict.fromkeys((*task.columns, *common, *settings.group_by, *settings.features, *settings.cut_columns)))
+    named = (*settings.group_by, *settings.features, *settings.segments, *settings.cut_columns)
+    return list(dict.fromkeys((*task.columns, *common, *named)))
 
 
 class Reader:
@@ -56,6 +57,7 @@ class Reader:
             raw=task.raw_width,
             issued_bytes=task.issued_bytes,
             features=len(settings.features),
+            segments=len(settings.segment_columns),
             groups=len(settings.group_by),
         )
         self.checker = Checker()
@@ -68,7 +70,8 @@ class Reader:
         derived = (*DERIVED_FEATURES, "prediction")
         groups = () if settings.group_by == ("model_version",) else settings.group_by
         self._required_features = [name for name in (*settings.features, *settings.cut_columns) if name not in derived]
-        self._required = [*self._required_features, *groups]
+        segments = [name for name in settings.segments if name not in derived]
+        self._required = [*self._required_features, *segments, *groups]
         self._timed = settings.timed
 
     @cached_property

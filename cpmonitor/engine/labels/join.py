@@ -108,6 +108,8 @@ def _admit_prediction(pending: Pending, slots: Slots, batch: Batch, row: int) ->
     page, at = page_of(pending.pages, slot)
     _copy(batch.outputs[row], page.numbers[at])
     _copy(batch.features[row], page.numbers[at, batch.outputs.shape[1] :])
+    pending.segments[slot, 0] = batch.times[row]
+    _copy(batch.segments[row], pending.segments[slot, 1:])
     slots.rows[group].waiting += 1
     if pending.waiting.count > pending.most:
         pending.table_full += _expire_oldest(pending, slots)
@@ -217,6 +219,8 @@ def _answer(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -
     _copy(page.numbers[at, : batch.outputs.shape[1]], batch.outputs[row])
     _copy(page.numbers[at, batch.outputs.shape[1] :], batch.features[row])
     _copy(page.issued[at], batch.issued[row])
+    batch.predicted_at[row] = pending.segments[slot, 0]
+    _copy(pending.segments[slot, 1:], batch.segments[row])
     remove(pending.waiting, slot)
     slots.rows[prediction.group].waiting -= 1
     _mark_answered(pending, batch.keys[row], prediction.group, prediction.position)

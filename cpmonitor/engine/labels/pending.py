@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.structs import IntRows, Struct
+from cpmonitor.conformal.compiled.structs import FloatRows, IntRows, Struct
 from cpmonitor.conformal.window.ring import lengthened
 from cpmonitor.engine.calibration.slots import Slots
 from cpmonitor.engine.keyed_queue import NONE, KeyedQueue
@@ -42,6 +42,7 @@ def room_for_predictions(settings: Settings, task: Task) -> tuple[int, int]:
     """How many may wait, and the bytes of each."""
     assert settings.labels is not None
     each = _SLOT_BYTES + 8 * (task.output_width + len(settings.features)) + task.issued_bytes
+    each += 8 * (1 + len(settings.segment_columns))
     return min(settings.labels.max_pending, max(settings.labels.max_bytes // each, 1)), each
 
 
@@ -49,6 +50,7 @@ class Pending(Struct):
     waiting: KeyedQueue
     predictions: Annotated[np.ndarray, _PREDICTION, 1]
     pages: Pages
+    segments: FloatRows  # by slot: the event's own time, and then its `Batch.segments`
     held: KeyedQueue
     labels: Annotated[np.ndarray, _LABEL, 1]
     label_groups: IntRows  # the group that each label names, as `Batch.group_keys`
@@ -82,6 +84,7 @@ class Pending(Struct):
         self.answered = KeyedQueue()
         self.predictions = np.zeros(0, _PREDICTION)
         self.pages = Pages(task.output_width + len(settings.features), task.issued_bytes)
+        self.segments = np.zeros((0, 1 + len(settings.segment_columns)))
         self.labels = np.zeros(0, _LABEL)
         self.label_groups = np.zeros((0, len(settings.group_by)), np.int64)
         self.answers = np.zeros(0, _ANSWER)
@@ -93,6 +96,7 @@ class Pending(Struct):
         most = max(self.most, waiting.count) + 1
         if (length := waiting.length_for(rows, most)) > len(waiting.links):
             self.predictions = lengthened(self.predictions, max(length, len(self.predictions)))
+            self.segments = lengthened(self.segments, len(self.predictions))
             waiting.lengthen(length)
         self.pages.reserve(min(waiting.count + rows, most))
         if (length := held.length_for(rows, HELD_ROWS + 2)) > len(held.links):
@@ -125,8 +129,9 @@ class Pending(Struct):
                 columns["group"] = places[np.where(alive, columns["group"], NONE)]
             return {"key": queue.links["key"][order], **columns}
 
+        order = self.waiting.in_order()
         return {
-            "waiting": {**table(self.waiting, self.predictions), "slot": self.waiting.in_order()},
+            "waiting": {**table(self.waiting, self.predictions), "slot": order, "segments": self.segments[order]},
             "pages": self.pages.state(self.waiting.used),
             "held": {**table(self.held, self.labels), "group_keys": self.label_groups[self.held.in_order()]},
             "answered": table(self.answered, self.answers),
@@ -150,6 +155,8 @@ class Pending(Struct):
         self.waiting = KeyedQueue(waiting["key"], waiting["slot"])
         self.predictions = _records(waiting, _PREDICTION, waiting["slot"], self.waiting.used)
         self.doubt = state["doubt"]
+        self.segments = lengthened(self.segments[:0], self.waiting.used)
+        self.segments[waiting["slot"]] = waiting["segments"]
         self.pages.restore(state["pages"])
         self.held = KeyedQueue(held["key"])
         self.labels = _records(held, _LABEL, slice(None), len(held["key"]))

@@ -13,11 +13,11 @@ from cpmonitor.engine.reporting.snapshot import (
     GroupQuality,
     LabelCounts,
     Quality,
-    Segments,
     Skew,
     Snapshot,
 )
 from cpmonitor.engine.reporting.survey import Surveyed, survey
+from cpmonitor.engine.segments.ranking import segments_of
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS
 
 
@@ -51,7 +51,7 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         trigger=pipeline.menu.counts() if pipeline.menu else None,
         groups=tuple(shown),
         all_groups=totals,
-        segments=Segments(),
+        segments=segments_of(pipeline.segments, settings),
         without_reference=pipeline.groups.without_reference(most=3),
         evicted_groups=log.evicted_groups,
         incident_count=log.incident_count,

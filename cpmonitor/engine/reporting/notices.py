@@ -39,7 +39,7 @@ class Log:
 
     def state(self) -> dict[str, Any]:
         return {
-            "incidents": [incident.state() for incident in self.incidents],
+            "incidents": [incident.state() for incident in sorted(self.incidents, key=lambda each: each.position)],
             "incident_count": self.incident_count,
             "refits": self.refits,
             "failed_refits": self.failed_refits,

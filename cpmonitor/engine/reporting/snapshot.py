@@ -19,11 +19,9 @@ class Incident:
     """A change beyond what the stream ordinarily does. Positions count the monitor's events from 0."""
 
     group: str
-    source: (
-        str  # "scores", "segment", or the output that moved: "prediction", "confidence", "predicted_class", "spread"
-    )
+    source: str  # "scores", "segment", or an output that moved: "prediction", "confidence", "predicted_class", "spread"
     kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck"
-    size: float  # a shift in standard deviations, a ratio of spreads, the share of a new tail, or the stuck value
+    size: float  # a shift in standard deviations, a ratio of spreads or rates, a new tail's share, or the stuck value
     position: int  # of the event that raised the alarm
     onset: int  # the likeliest position of the change
     time: float | None  # of the event that raised the alarm, in Unix seconds

@@ -157,6 +157,7 @@ class Settings(Section, frozen=True):
     group_by: tuple[str, ...] = ("model_version",)
     max_groups: Annotated[int, Meta(ge=1, le=limits.MAX_GROUPS)] = 0
     partition: Partition | None = None
+    segments: Annotated[tuple[str, ...], Meta(max_length=limits.MAX_SEGMENTS)] = ()
     drift: Drift | bool = True
     trigger: Trigger | None = None
     significance: bool = False
@@ -206,14 +207,19 @@ class Settings(Section, frozen=True):
     def _check_names(self) -> None:
         if min(len(set(self.class_names)), len(set(self.classes))) < len(self.classes):
             raise ValueError(f"classes {list(self.classes)} name one twice")
-        known = (*INPUTS, *self.features, *self.group_by, *self.cut_columns, *(f"probs_{c}" for c in self.class_names))
+        if len(set(self.segments)) < len(self.segments):
+            raise ValueError(f"segments {list(self.segments)} name one twice")
+        if "label" in self.segments:
+            raise ValueError("segments names 'label', and coverage is never even along it; try 'prediction'")
+        named = (*self.features, *self.segments, *self.cut_columns)
+        known = (*INPUTS, *named, *self.group_by, *(f"probs_{c}" for c in self.class_names))
         for name in self.columns:
             if name not in known:
                 raise ValueError(f"columns maps our name to yours, and {name!r} is not ours; {suggestion(name, known)}")
         for name in self.pass_through:
             if name in self.outputs:
                 raise ValueError(f"pass_through names {name!r}, which is an output column; rename it in the input")
-        for name in {*self.features, *self.cut_columns} & {*DERIVED_FEATURES}:
+        for name in {*named} & {*DERIVED_FEATURES}:
             if "probs" not in self.score_type.reads:
                 raise ValueError(f"the feature {name!r} needs a classifier's probabilities")
 
@@ -241,6 +247,11 @@ class Settings(Section, frozen=True):
     @property
     def features(self) -> tuple[str, ...]:
         return self.partition.features if self.partition else ()
+
+    @property
+    def segment_columns(self) -> tuple[str, ...]:
+        """Those of `segments` that are not read anyway, as features."""
+        return tuple(name for name in self.segments if name not in self.features)
 
     @property
     def partition_basis(self) -> object:

@@ -70,6 +70,7 @@ def _pipeline(old: State, waits: bool) -> State:
             "labelled": old["fairness"]["labelled"],
         },
         "trigger": old["trigger"] and _trigger(old["trigger"]),
+        "segments": None,
         "counters": _counters(old["tally"]),
         "vitals": None,
         "log": {
@@ -181,6 +182,7 @@ def _pending(old: State, settings: State, groups: int) -> State:
         "waiting": {
             **{name: slots[name][waiting] for name in ("key", "position", "time", "rank_0", "rank_1")},
             "slot": waiting,
+            "segments": np.full((len(waiting), 1), np.nan),
             "issued_at": old["issued_at"][waiting],
             "p_value": np.full(len(waiting), np.nan, np.float32),
             "summary": np.full(len(waiting), np.nan, np.float32),

@@ -109,3 +109,10 @@ def _packed(pages: list[State], slots: np.ndarray) -> list[State]:
                 values[is_here] = pages[number][name][places[is_here]]
         packed.append(page)
     return packed
+
+
+def with_segments(pending: dict[str, Any], old: Settings, new: Settings) -> dict[str, Any]:
+    """A new column gets a copy of the time, which nothing reads: see `WatchedColumn.since`."""
+    places = {name: place for place, name in enumerate(old.segment_columns, 1)}
+    values = pending["waiting"]["segments"][:, [0, *(places.get(name, 0) for name in new.segment_columns)]]
+    return {**pending, "waiting": {**pending["waiting"], "segments": values}}

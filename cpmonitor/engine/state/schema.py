@@ -236,6 +236,7 @@ PENDING = Where(
         "waiting": {
             **_columns("i8", "key slot position issued_at", "waiting"),
             **_columns("f8", "time", "waiting"),
+            "segments": Array("f8", "waiting", "time and segments"),
             **_columns("f4", "p_value summary rank_0 rank_1", "waiting"),
             **_columns("i4", "group", "waiting"),
             **_columns("?", "calibrate warming", "waiting"),
@@ -307,6 +308,47 @@ VITALS = {
     "error_sum": float,
     "undeclared": [str],
 }
+BINNED = {
+    "binning": {
+        "cuts": Maybe(Where(Array("f8", 32), lambda cuts, _: cuts[-1] == np.inf)),
+        "numbers": Where(Array("f8", None), lambda numbers, _: len(numbers) <= 254),
+        "overflowed": bool,
+        "sample": Where(Array("f8", None), lambda sample, _: len(sample) <= 1024),
+    },
+    "breaks": {**_numbers(float, "budget raised_by peak"), **_numbers(int, "looked_at judged last_look")},
+    "peaks": Array("f8", None),
+    "fresh": _columns("i8", "events judged errors", "bins"),
+    "presence": _columns("i8", "events first last longest_gap next_longest_gap", "bins"),
+    "runs": {
+        **_columns("f8", "past_judged past_errors judged errors evidence peak", "bins"),
+        **_columns("i8", "onset", "bins"),
+        **_columns("?", "broken settled", "bins"),
+    },
+}
+WATCHED_COLUMN = Where(
+    {
+        **_numbers(str, "name origin"),
+        "history": Array("i8", 16, "bins", 2),
+        "counts": {
+            **_numbers(int, "epoch epoch_ticks ticks_left events fresh_judged settles_at since"),
+            "fresh_budget": float,
+        },
+        "binned": Maybe(BINNED),
+        "incident": Maybe(INCIDENT),
+    },
+    lambda column, sizes: (
+        0 <= column["counts"]["epoch"] < 16
+        and sizes["bins"] == {"hour": 24, "class": sizes["label names"]}.get(column["origin"], 512)
+        and (column["binned"] is None) == (column["origin"] in ("hour", "class"))
+    ),
+)
+SEGMENTS = {
+    "rows": int,
+    "time": float,
+    "columns": [WATCHED_COLUMN],
+    "categories": ByName([str]),
+    "class_shares": Maybe({**_columns("i8", "in_sets as_label", "label names"), **_numbers(int, "sets labels")}),
+}
 PIPELINE = {
     "settings": dict,
     **_numbers(int, "position referenced"),
@@ -337,6 +379,7 @@ PIPELINE = {
         lambda _, sizes: sizes["rows"] <= 500,
     ),
     "trigger": Maybe(TRIGGER),
+    "segments": Maybe(SEGMENTS),
     "counters": COUNTERS,
     "vitals": Maybe(VITALS),
     "log": {"incidents": [INCIDENT], **_numbers(int, "incident_count refits failed_refits evicted_groups borrowed")},
@@ -372,6 +415,7 @@ def _sizes(pipeline: dict[str, Any]) -> Sizes:
         "paths": len(settings.paths),
         "summaries": len(task.nonconformity.summary_names),
         "issued": task.issued_bytes,
+        "time and segments": 1 + len(settings.segment_columns),
         "features": features,
         "features and position": features + 1,
         "outputs and features": task.output_width + features,

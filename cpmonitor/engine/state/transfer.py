@@ -12,7 +12,7 @@ from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import rescored_by
 from cpmonitor.engine.settings.settings import Settings
-from cpmonitor.engine.state.reshape import newest_predictions, with_classes, without_features
+from cpmonitor.engine.state.reshape import newest_predictions, with_classes, with_segments, without_features
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.vitals.presence import new_presence
 
@@ -33,6 +33,7 @@ def state_of(pipeline: Pipeline) -> dict[str, Any]:
         "trigger": pipeline.menu and pipeline.menu.state(),
         "counters": pipeline.counters.state(),
         "vitals": pipeline.vitals.state(),
+        "segments": pipeline.segments.state(),
         "log": pipeline.log.state(),
     }
 
@@ -66,6 +67,7 @@ def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
         if new.max_groups < old.max_groups:
             pipeline.groups.shrink(pipeline.position)
     going_on = [group.alarm.incident for group in pipeline.groups if group.alarm and group.alarm.incident]
+    going_on += [column.incident for column in pipeline.segments.columns if column.incident]
     for incident in [each for each in pipeline.log.incidents if each.ended is None and each not in going_on]:
         pipeline.log.report(replace(incident, ended=pipeline.position), incident, "its group is no longer watched")
 
@@ -93,7 +95,9 @@ def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings,
     pipeline.task.nonconformity.restore(state["neighbours"])
     pipeline.selection_bias.restore(state["selection_bias"])
     pipeline.groups.restore(state, old)
+    pipeline.segments.restore(state["segments"], old, pipeline.position)
     if pipeline.pending and (pending := state["pending"]):
+        pending = with_segments(pending, old, pipeline.settings)
         assert pipeline.settings.labels is not None
         if pipeline.pending.most < room_for_predictions(old, new_task(old))[0]:
             pending = newest_predictions(pending, pipeline.pending.most, pipeline.settings.labels.max_pending)

@@ -107,6 +107,6 @@ class Report:
 
 
 def _unpartitioned(settings: Settings) -> Settings:
-    unused = {*settings.features} - {*INPUTS, *settings.group_by, *settings.cut_columns}
+    unused = {*settings.features} - {*INPUTS, *settings.segments, *settings.group_by, *settings.cut_columns}
     columns = {ours: theirs for ours, theirs in settings.columns.items() if ours not in unused}
     return structs.replace(settings, partition=None, columns=columns)

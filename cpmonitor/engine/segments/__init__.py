@@ -1,0 +1,1 @@
+"""Parts of the stream that are watched, and never calibrated apart."""

@@ -1,0 +1,306 @@
+"""All that watches one monitor's segments, and its part of the count stage.
+
+Rules:
+- Segments span the groups. An outcome counts once its window has stopped warming.
+- Everything is judged at the end of a tick, which is a fixed number of rows. So batch boundaries change nothing.
+- An event in a broken segment has `drift` set, and its outcome counts in that column alone. So one fault is one
+  incident, however many columns go along with it.
+"""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
+from cpmonitor.conformal.compiled.structs import Struct, Structs
+from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.decide import is_judged
+from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.features import Features
+from cpmonitor.engine.segments.binning import SAMPLE, add_to_sample, bin_of
+from cpmonitor.engine.segments.breaks import look
+from cpmonitor.engine.segments.classes import ClassShares, count_classes
+from cpmonitor.engine.segments.column import EPOCHS, HOURS, WatchedColumn
+from cpmonitor.engine.segments.gaps import note_events
+from cpmonitor.engine.settings.settings import Settings
+
+_ERRORS_IN_A_TICK = 10  # expected, within the limits below
+_TICK_LIMITS = (128, 1024)  # rows
+_EPOCHS_IN_A_SAMPLE = 4
+_HOUR_S = 3600
+_UNCLAIMED = -1
+
+
+class SegmentWatch(Struct):
+    columns: Structs[WatchedColumn]  # declared ones and features
+    hours: WatchedColumn
+    classes: WatchedColumn | None
+    class_shares: ClassShares | None
+    tick: int
+    rows: int  # so far
+    any_broken: bool
+    claims: Annotated[np.ndarray, np.int8, 1]  # by row in hand: the column in which its segment is broken
+    is_due: bool  # Python must `tend` it, after the event at this position
+    position: int
+    time: float  # of the last event that had one
+
+    def __init__(self, context: Context, features: Features) -> None:
+        settings = self._settings = context.settings
+        self._log = context.log
+        self._features = features
+        named = (("declared", settings.segment_columns), ("feature", settings.features))
+        self.columns = Structs(
+            WatchedColumn(settings, name, origin, index) for origin, names in named for index, name in enumerate(names)
+        )
+        self.hours = WatchedColumn(settings, "hour_of_day", "hour")
+        self.classes = WatchedColumn(settings, "class", "class") if settings.classes else None
+        self.class_shares = ClassShares(len(settings.classes)) if settings.classes else None
+        wanted = 1 << math.ceil(math.log2(_ERRORS_IN_A_TICK / settings.alpha))
+        self.tick = min(max(wanted, _TICK_LIMITS[0]), _TICK_LIMITS[1])
+        self.time = math.nan
+        self.claims = np.full(self.tick, _UNCLAIMED, np.int8)
+
+    def all_columns(self) -> list[WatchedColumn]:
+        return [*self.columns, self.hours, *([self.classes] if self.classes else [])]
+
+    def texts(self, column: WatchedColumn) -> list[str]:
+        known = self._features.categories if column.is_feature else self._features.segment_categories
+        return known.get(column.name, [])
+
+    def tend(self) -> None:
+        self.is_due = False
+        time = None if math.isnan(self.time) else self.time
+        first = max(self.columns, key=WatchedColumn.newly_broken, default=None)
+        if first and first.newly_broken():
+            for column in self.columns:
+                if column is not first and column.breaks and not column.incident:
+                    column.breaks.drop_runs(np.flatnonzero(column.breaks.runs["evidence"]))
+        for column in self.all_columns():
+            column.cut_if_needed()
+            column.heed(self._log, self.texts(column), self.position, time)
+            if column.ticks_left <= 0:
+                column.review()
+        self._note_incidents()
+
+    def acknowledge(self, position: int, time: float | None, why: str) -> None:
+        for column in self.columns:
+            column.end(self._log, position, time, why)
+            column.forget_empty_regions()
+        self._note_incidents()
+
+    def _note_incidents(self) -> None:
+        self.any_broken = any(column.incident for column in self.columns)
+        self.claims[:] = _UNCLAIMED
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "time": self.time,
+            "columns": [column.state() for column in self.all_columns()],
+            "categories": {name: list(known) for name, known in self._features.segment_categories.items()},
+            "class_shares": self.class_shares and self.class_shares.state(),
+        }
+
+    def restore(self, state: dict[str, Any] | None, old: Settings, position: int) -> None:
+        """A column goes on where its values and its outcomes mean what they did. Any other begins at `position`."""
+        new = self._settings
+        saved = {(each["origin"], each["name"]): each for each in state["columns"]} if state else {}
+        for column in self.all_columns():
+            if column.is_feature:
+                same_values = old.partition_basis == new.partition_basis
+            elif column is self.classes:
+                same_values = old.classes == new.classes
+            else:
+                same_values = old.column(column.name) == new.column(column.name)
+            found = saved.get((column.origin, column.name))
+            if found and same_values and (old.alpha, bool(old.drift)) == (new.alpha, bool(new.drift)):
+                column.restore(found)
+            elif column.binning:
+                column.since = position
+        if state:
+            self.rows = state["rows"]
+            self.time = state["time"]
+            for name, known in self._features.segment_categories.items():
+                known[:] = state["categories"].get(name, ()) if old.column(name) == new.column(name) else ()
+            if self.class_shares and old.classes == new.classes:
+                self.class_shares.restore(state["class_shares"])
+        self._note_incidents()
+
+
+@inline
+def watch_segments(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
+    """Count decided rows. Returns the first row not done, which is before `stop` only if the watch `is_due`."""
+    if len(watch.columns) or watch.classes or not np.isnan(batch.now[stop - 1]):
+        return _watch(watch, batch, start, stop)
+    watch.rows += stop - start
+    return stop
+
+
+@routine
+def _watch(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
+    while start < stop and not watch.is_due:
+        end = min(stop, start + watch.tick - (watch.rows & (watch.tick - 1)))
+        if watch.any_broken:
+            _claim_rows(watch, batch, start, end)
+        for number, column in enumerate(watch.columns):
+            _count_bins(watch, number, column, batch, start, end)
+        if not np.isnan(batch.now[end - 1]):
+            _count_hours(watch.hours, batch, start, end)
+            _note_time(watch, batch, start, end)
+        if watch.classes:
+            _count_labels(watch.classes, batch, start, end)
+            count_classes(watch.class_shares, batch, start, end)
+        watch.rows += end - start
+        if watch.rows & (watch.tick - 1) == 0:
+            _end_tick(watch, batch, end - 1)
+        start = end
+    return start
+
+
+@inline
+def _counts(batch: Batch, row: int) -> bool:
+    return is_judged(batch, row) & ~batch.warming[row]
+
+
+@inline
+def _value(column: WatchedColumn, batch: Batch, row: int) -> float:
+    place = unsigned(column.index)
+    return batch.features[row, place] if column.is_feature else batch.segments[row, place]
+
+
+@routine
+def _claim_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        watch.claims[row - start] = _UNCLAIMED
+        if not (batch.predicts[row] or batch.learns[row]):
+            continue
+        for number, column in enumerate(watch.columns):
+            if column.breaks.broken and batch.positions[row] >= column.since:
+                index = bin_of(column.binning, _value(column, batch, row))
+                if column.breaks.runs[index].broken:
+                    watch.claims[row - start] = number
+                    batch.drift[row] = True
+
+
+@routine
+def _count_bins(watch: SegmentWatch, number: int, column: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
+    binning, used = column.binning, column.used
+    all_judged = 0
+    budget = column.fresh_budget
+    for row in range(unsigned(start), unsigned(stop)):
+        budget += batch.budget[row]
+        if (batch.predicts[row] | batch.learns[row]) & (batch.positions[row] >= column.since):
+            index = bin_of(binning, _value(column, batch, row))
+            claim = watch.claims[row - unsigned(start)]
+            judged = _counts(batch, row) & ((claim == _UNCLAIMED) | (claim == number))
+            fresh = column.fresh[unsigned(index)]
+            fresh.events += batch.predicts[row]
+            fresh.judged += judged
+            fresh.errors += judged & batch.missed[row]
+            all_judged += judged
+            used = max(used, index + 1)
+    column.fresh_budget = budget
+    column.fresh_judged += all_judged
+    column.used = used
+    # An odd step, since events and labels may take turns.
+    step = (_EPOCHS_IN_A_SAMPLE * column.epoch_ticks * watch.tick // SAMPLE) | 1 if binning.is_cut else 1
+    for row in range(start + -watch.rows % step, stop, step):
+        if batch.predicts[row]:
+            add_to_sample(binning, _value(column, batch, row))
+
+
+@inline
+def _count_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
+    """Nearly always, all rows are events of one hour. Then the loop takes several at once."""
+    if batch.all_predict and not np.isnan(batch.times[start]):
+        hour = _hour_of(batch.times[start])
+        low, high = float(hour * _HOUR_S), float((hour + 1) * _HOUR_S)
+        outside = judged = errors = np.int32(0)
+        for row in range(unsigned(start), unsigned(stop)):
+            outside = np.int32(outside + (not (low <= batch.times[row]) & (batch.times[row] < high)))
+            judged = np.int32(judged + _counts(batch, row))
+            errors = np.int32(errors + (_counts(batch, row) & batch.missed[row]))
+        if not outside:
+            _add_to_hour(hours, hour, judged, errors)
+            return
+    for row in range(unsigned(start), unsigned(stop)):
+        time = batch.times[row] if batch.is_event[row] else batch.predicted_at[row]
+        if _counts(batch, row) and not np.isnan(time):
+            _add_to_hour(hours, _hour_of(time), 1, signed(batch.missed[row]))
+
+
+@inline
+def _note_time(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> None:
+    for row in range(stop - 1, start - 1, -1):
+        if batch.is_event[row] and not np.isnan(batch.times[row]):
+            watch.time = batch.times[row]
+            return
+
+
+@inline
+def _hour_of(time: float) -> int:
+    """Since 1970."""
+    return math.floor(time) // _HOUR_S
+
+
+@inline
+def _add_to_hour(hours: WatchedColumn, hour: int, judged: int, errors: int) -> None:
+    epoch, of_day = unsigned(hour // HOURS % EPOCHS), unsigned(hour % HOURS)
+    hours.history[epoch, of_day, 0] += judged
+    hours.history[epoch, of_day, 1] += errors
+
+
+@inline
+def _count_labels(classes: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
+    for row in range(unsigned(start), unsigned(stop)):
+        if _counts(batch, row):
+            classes.history[classes.epoch, int(batch.labels[row]), 0] += 1
+            classes.history[classes.epoch, int(batch.labels[row]), 1] += batch.missed[row]
+
+
+@routine
+def _end_tick(watch: SegmentWatch, batch: Batch, row: int) -> None:
+    watch.position = batch.seen[row] - (not batch.is_event[row])
+    for column in watch.columns:
+        _note_presence(column)
+        if 2 * column.fresh_judged >= watch.tick:  # enough to tell how the whole stream is doing
+            watch.is_due |= _take_outcomes(watch, column)
+            watch.is_due |= _has_ended_epoch(column)
+        if not column.binning.is_cut and column.binning.overflowed:
+            watch.is_due |= column.binning.sampled >= SAMPLE
+    if not np.isnan(batch.now[row]):
+        watch.is_due |= _has_ended_epoch(watch.hours)
+    if watch.classes:
+        watch.is_due |= _has_ended_epoch(watch.classes)
+
+
+@inline
+def _has_ended_epoch(column: WatchedColumn) -> bool:
+    column.ticks_left -= 1
+    return column.ticks_left <= 0
+
+
+@inline
+def _note_presence(column: WatchedColumn) -> None:
+    since = column.events
+    for index in range(unsigned(column.used)):
+        column.events += column.fresh[index].events
+    for index in range(unsigned(column.used)):
+        if column.fresh[index].events:
+            note_events(column.presence[index], column.fresh[index].events, since, column.events)
+            column.fresh[index].events = 0
+
+
+@inline
+def _take_outcomes(watch: SegmentWatch, column: WatchedColumn) -> bool:
+    """Returns whether there is news of an incident."""
+    fresh, breaks = column.fresh[: column.used], column.breaks
+    news = look(breaks, fresh, column.fresh_budget / len(watch.columns), watch.position)
+    for index in range(unsigned(len(fresh))):
+        column.history[column.epoch, index, 0] += fresh[index].judged
+        column.history[column.epoch, index, 1] += fresh[index].errors
+        fresh[index].judged = fresh[index].errors = 0
+    column.fresh_judged = 0
+    column.fresh_budget = 0.0
+    return news or (breaks.broken > 0 and breaks.judged >= column.settles_at)
