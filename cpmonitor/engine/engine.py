@@ -161,6 +161,7 @@ class Engine:
             self.take_over()
         for chosen in self._pipeline.groups.named(group):
             self._pipeline.groups.reset(chosen, self._pipeline.position)
+        self._acknowledge_segments(group, "reset")
 
     def drop(self, group: str) -> None:
         """Retire a group, with the predictions that wait in it and the reference that `calibrate` gave it."""

@@ -1,8 +1,9 @@
 """Has a segment's error rate jumped? A CUSUM for each bin of a column, and the bar that it must clear.
 
 Rules:
-- A bin is expected to err at its own past rate, or at alpha if that is more. Where the whole column errs more than
-  expected, each bin is expected to rise with it. So a fault of the whole stream breaks no segment.
+- A bin is expected to err at its own past rate, or at alpha if that is more. Where the whole column errs clearly
+  more than expected, each bin is expected to rise with it, and at least to its rate. So a fault of the whole stream
+  breaks no segment.
 - A *run* lasts while a bin's evidence is above 0. Its outcomes join the bin's past only if it ends without a break.
 - The bar is what chance and the false-alarm budget ask for, and more where earlier runs peaked above chance. The
   highest peak is left out, so that one fault does not make the next ordinary.
@@ -26,10 +27,10 @@ RUN = np.dtype(
     align=True,
 )
 
-_ODDS_RATIO = 5.0  # the break that is found soonest; one of less than about half that is never found
+_ODDS_RATIO = 6.0  # the break that is found soonest; one of less than about half that is never found
 _LEAST_PAST = 5  # errors expected, before a bin can break
 _MOST_PAST = 200  # errors expected, at which its past is halved
-_MOST_EXPECTED = 0.95
+_CLEAR_RISE = 2.0  # standard errors, of the whole column's errors in one look
 _BAR_LIMITS = (12.0, 35.0)  # of the part that the budget sets
 _RAISE = 2.6  # times the excess of an ordinary peak over chance
 
@@ -75,22 +76,26 @@ class Breaks(Struct):
 @routine
 def look(breaks: Breaks, fresh: np.ndarray, budget: float, position: int) -> bool:
     """`fresh` has each bin's `judged` and `errors` since the last look. Returns whether any broke or mended."""
-    expected = errors = 0.0
+    expected = judged = errors = 0.0
     looked_at = 0
     for index in range(len(fresh)):
         if fresh[index].judged:
             expected += fresh[index].judged * _usual_rate(breaks.runs[index], breaks.alpha)
             errors += fresh[index].errors
-            breaks.judged += fresh[index].judged
+            judged += fresh[index].judged
             looked_at += 1
+    breaks.judged += int(judged)
     breaks.looked_at = looked_at
     breaks.budget += (budget - breaks.budget) / 16 if breaks.budget else budget
     bar = min(max(math.log(looked_at / breaks.budget), _BAR_LIMITS[0]), _BAR_LIMITS[1]) + breaks.raised_by
-    rise = max(errors / expected, 1.0)
+    all_rose = errors > expected + _CLEAR_RISE * math.sqrt(expected * (1 - expected / judged))
     changed = False
     for index in range(len(fresh)):
         if fresh[index].judged:
-            changed |= _look_at_bin(breaks, breaks.runs[index], fresh[index].judged, fresh[index].errors, rise, bar)
+            rate = _usual_rate(breaks.runs[index], breaks.alpha)
+            if all_rose:
+                rate = min(max(rate * errors / expected, errors / judged), 1.0)
+            changed |= _look_at_bin(breaks, breaks.runs[index], fresh[index].judged, fresh[index].errors, rate, bar)
     breaks.last_look = position
     return changed
 
@@ -98,18 +103,17 @@ def look(breaks: Breaks, fresh: np.ndarray, budget: float, position: int) -> boo
 @inline
 def _usual_rate(run: np.record, alpha: float) -> float:
     """One standard error above the past rate, which a short past does not fix well."""
-    return max((run.past_errors + math.sqrt(run.past_errors)) / (run.past_judged + 1), alpha)
+    return min(max((run.past_errors + math.sqrt(run.past_errors)) / (run.past_judged + 1), alpha), 1.0)
 
 
 @inline
-def _look_at_bin(breaks: Breaks, run: np.record, judged: int, errors: int, rise: float, bar: float) -> bool:
+def _look_at_bin(breaks: Breaks, run: np.record, judged: int, errors: int, rate: float, bar: float) -> bool:
     if not run.judged:
         run.onset = breaks.last_look
     run.judged += judged
     run.errors += errors
     could_rise = errors or run.evidence
     if could_rise and (run.past_judged * breaks.alpha >= _LEAST_PAST or run.settled):
-        rate = min(rise * _usual_rate(run, breaks.alpha), _MOST_EXPECTED)
         run.evidence += errors * math.log(_ODDS_RATIO) - judged * math.log(1 + (_ODDS_RATIO - 1) * rate)
     if run.broken:
         run.evidence = min(run.evidence, run.peak)

@@ -23,7 +23,7 @@ from cpmonitor.engine.settings.settings import Settings
 
 EPOCHS = 16
 HOURS = 24
-FRESH = np.dtype([("events", "i8"), ("judged", "i8"), ("errors", "i8")])
+FRESH = np.dtype([("tally", "i8"), ("judged", "i8"), ("errors", "i8")])
 MATERIAL = 2.0  # times the stream's error rate, or alpha if that is more
 
 _LONGEST_EPOCH = 512  # ticks
@@ -47,7 +47,7 @@ class WatchedColumn(Struct):
     index: int  # among the batch's `features` or `segments`
     binning: Binning | None
     breaks: Breaks | None
-    fresh: Annotated[np.ndarray, FRESH, 1]  # by bin: events since the last tick, and outcomes since the last look
+    fresh: Annotated[np.ndarray, FRESH, 1]  # by bin: this tick's rows (see `watch`), and outcomes since the last look
     fresh_judged: int
     fresh_budget: float
     used: int  # no later bin has had an event
@@ -243,4 +243,4 @@ def _by_field(records: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _used(presence: np.ndarray, fresh: np.ndarray) -> int:
-    return int(np.flatnonzero(presence["events"] + fresh["events"] + fresh["judged"]).max(initial=-1)) + 1
+    return int(np.flatnonzero(presence["events"] + fresh["tally"] + fresh["judged"]).max(initial=-1)) + 1

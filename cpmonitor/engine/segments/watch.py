@@ -13,9 +13,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
-from cpmonitor.conformal.compiled.structs import Struct, Structs
+from cpmonitor.conformal.compiled.structs import Ints, Struct, Structs
 from cpmonitor.engine.calibration.context import Context
-from cpmonitor.engine.calibration.decide import is_judged
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.segments.binning import SAMPLE, add_to_sample, bin_of
@@ -24,12 +23,16 @@ from cpmonitor.engine.segments.classes import ClassShares, count_classes
 from cpmonitor.engine.segments.column import EPOCHS, HOURS, WatchedColumn
 from cpmonitor.engine.segments.gaps import note_events
 from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.kinds import FLAGS
 
 _ERRORS_IN_A_TICK = 10  # expected, within the limits below
 _TICK_LIMITS = (128, 1024)  # rows
 _EPOCHS_IN_A_SAMPLE = 4
 _HOUR_S = 3600
 _UNCLAIMED = -1
+# A *tally* is three counts in one word, so that one addition counts a row: events, and then these.
+_JUDGED, _ERRORS = 16, 32
+_COUNT = 0xFFFF
 
 
 class SegmentWatch(Struct):
@@ -39,6 +42,8 @@ class SegmentWatch(Struct):
     class_shares: ClassShares | None
     tick: int
     rows: int  # so far
+    budget: float  # of false alarms, in this tick
+    tallies: Ints  # by row in hand
     any_broken: bool
     claims: Annotated[np.ndarray, np.int8, 1]  # by row in hand: the column in which its segment is broken
     is_due: bool  # Python must `tend` it, after the event at this position
@@ -59,6 +64,7 @@ class SegmentWatch(Struct):
         wanted = 1 << math.ceil(math.log2(_ERRORS_IN_A_TICK / settings.alpha))
         self.tick = min(max(wanted, _TICK_LIMITS[0]), _TICK_LIMITS[1])
         self.time = math.nan
+        self.tallies = np.zeros(self.tick, np.int64)
         self.claims = np.full(self.tick, _UNCLAIMED, np.int8)
 
     def all_columns(self) -> list[WatchedColumn]:
@@ -97,6 +103,7 @@ class SegmentWatch(Struct):
         return {
             "rows": self.rows,
             "time": self.time,
+            "budget": self.budget,
             "columns": [column.state() for column in self.all_columns()],
             "categories": {name: list(known) for name, known in self._features.segment_categories.items()},
             "class_shares": self.class_shares and self.class_shares.state(),
@@ -121,6 +128,7 @@ class SegmentWatch(Struct):
         if state:
             self.rows = state["rows"]
             self.time = state["time"]
+            self.budget = state["budget"]
             for name, known in self._features.segment_categories.items():
                 known[:] = state["categories"].get(name, ()) if old.column(name) == new.column(name) else ()
             if self.class_shares and old.classes == new.classes:
@@ -143,6 +151,8 @@ def _watch(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
         end = min(stop, start + watch.tick - (watch.rows & (watch.tick - 1)))
         if watch.any_broken:
             _claim_rows(watch, batch, start, end)
+        if len(watch.columns):
+            _tally_rows(watch, batch, start, end)
         for number, column in enumerate(watch.columns):
             _count_bins(watch, number, column, batch, start, end)
         if not np.isnan(batch.now[end - 1]):
@@ -159,8 +169,12 @@ def _watch(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
 
 
 @inline
-def _counts(batch: Batch, row: int) -> bool:
-    return is_judged(batch, row) & ~batch.warming[row]
+def _counts(batch: Batch, emits: int, row: int) -> bool:
+    """`is_judged` and past warming, without a branch, so that loops take several rows at once."""
+    is_flag = emits == FLAGS
+    return (is_flag & batch.predicts[row] & ~batch.vetoed[row] | (not is_flag) & batch.learns[row]) & ~batch.warming[
+        row
+    ]
 
 
 @inline
@@ -184,30 +198,43 @@ def _claim_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> Non
 
 
 @routine
-def _count_bins(watch: SegmentWatch, number: int, column: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
-    binning, used = column.binning, column.used
-    all_judged = 0
-    budget = column.fresh_budget
+def _tally_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> None:
+    emits = batch.emits
+    for row in range(unsigned(start), unsigned(stop)):
+        watch.tallies[row - unsigned(start)] = _tally(batch, row, _counts(batch, emits, row))
+    budget = watch.budget
     for row in range(unsigned(start), unsigned(stop)):
         budget += batch.budget[row]
-        if (batch.predicts[row] | batch.learns[row]) & (batch.positions[row] >= column.since):
-            index = bin_of(binning, _value(column, batch, row))
+    watch.budget = budget
+
+
+@inline
+def _tally(batch: Batch, row: int, counts: bool) -> int:
+    return signed(batch.predicts[row]) | signed(counts) << _JUDGED | signed(counts & batch.missed[row]) << _ERRORS
+
+
+@routine
+def _count_bins(watch: SegmentWatch, number: int, column: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
+    binning, used = column.binning, column.used
+    values, place = batch.features if column.is_feature else batch.segments, unsigned(column.index)
+    is_plain = batch.all_predict and not watch.any_broken
+    for row in range(unsigned(start), unsigned(stop)):
+        tally = watch.tallies[row - unsigned(start)]
+        if not is_plain:
             claim = watch.claims[row - unsigned(start)]
-            judged = _counts(batch, row) & ((claim == _UNCLAIMED) | (claim == number))
-            fresh = column.fresh[unsigned(index)]
-            fresh.events += batch.predicts[row]
-            fresh.judged += judged
-            fresh.errors += judged & batch.missed[row]
-            all_judged += judged
-            used = max(used, index + 1)
-    column.fresh_budget = budget
-    column.fresh_judged += all_judged
+            if claim != _UNCLAIMED and claim != number:
+                tally &= _COUNT
+            if not tally or batch.positions[row] < column.since:
+                continue
+        index = bin_of(binning, values[row, place])
+        column.fresh[unsigned(index)].tally += tally
+        used = max(used, index + 1)
     column.used = used
     # An odd step, since events and labels may take turns.
     step = (_EPOCHS_IN_A_SAMPLE * column.epoch_ticks * watch.tick // SAMPLE) | 1 if binning.is_cut else 1
     for row in range(start + -watch.rows % step, stop, step):
         if batch.predicts[row]:
-            add_to_sample(binning, _value(column, batch, row))
+            add_to_sample(binning, values[row, place])
 
 
 @inline
@@ -219,14 +246,14 @@ def _count_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> N
         outside = judged = errors = np.int32(0)
         for row in range(unsigned(start), unsigned(stop)):
             outside = np.int32(outside + (not (low <= batch.times[row]) & (batch.times[row] < high)))
-            judged = np.int32(judged + _counts(batch, row))
-            errors = np.int32(errors + (_counts(batch, row) & batch.missed[row]))
+            judged = np.int32(judged + _counts(batch, batch.emits, row))
+            errors = np.int32(errors + (_counts(batch, batch.emits, row) & batch.missed[row]))
         if not outside:
             _add_to_hour(hours, hour, judged, errors)
             return
     for row in range(unsigned(start), unsigned(stop)):
         time = batch.times[row] if batch.is_event[row] else batch.predicted_at[row]
-        if _counts(batch, row) and not np.isnan(time):
+        if _counts(batch, batch.emits, row) and not np.isnan(time):
             _add_to_hour(hours, _hour_of(time), 1, signed(batch.missed[row]))
 
 
@@ -254,7 +281,7 @@ def _add_to_hour(hours: WatchedColumn, hour: int, judged: int, errors: int) -> N
 @inline
 def _count_labels(classes: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
     for row in range(unsigned(start), unsigned(stop)):
-        if _counts(batch, row):
+        if _counts(batch, batch.emits, row):
             classes.history[classes.epoch, int(batch.labels[row]), 0] += 1
             classes.history[classes.epoch, int(batch.labels[row]), 1] += batch.missed[row]
 
@@ -263,12 +290,14 @@ def _count_labels(classes: WatchedColumn, batch: Batch, start: int, stop: int) -
 def _end_tick(watch: SegmentWatch, batch: Batch, row: int) -> None:
     watch.position = batch.seen[row] - (not batch.is_event[row])
     for column in watch.columns:
-        _note_presence(column)
+        _take_tallies(column)
+        column.fresh_budget += watch.budget
         if 2 * column.fresh_judged >= watch.tick:  # enough to tell how the whole stream is doing
             watch.is_due |= _take_outcomes(watch, column)
             watch.is_due |= _has_ended_epoch(column)
         if not column.binning.is_cut and column.binning.overflowed:
             watch.is_due |= column.binning.sampled >= SAMPLE
+    watch.budget = 0.0
     if not np.isnan(batch.now[row]):
         watch.is_due |= _has_ended_epoch(watch.hours)
     if watch.classes:
@@ -282,14 +311,20 @@ def _has_ended_epoch(column: WatchedColumn) -> bool:
 
 
 @inline
-def _note_presence(column: WatchedColumn) -> None:
-    since = column.events
+def _take_tallies(column: WatchedColumn) -> None:
+    since, events, judged = column.events, 0, 0
     for index in range(unsigned(column.used)):
-        column.events += column.fresh[index].events
+        events += column.fresh[index].tally & _COUNT
     for index in range(unsigned(column.used)):
-        if column.fresh[index].events:
-            note_events(column.presence[index], column.fresh[index].events, since, column.events)
-            column.fresh[index].events = 0
+        fresh = column.fresh[index]
+        if fresh.tally & _COUNT:
+            note_events(column.presence[index], fresh.tally & _COUNT, since, since + events)
+        judged += fresh.tally >> _JUDGED & _COUNT
+        fresh.judged += fresh.tally >> _JUDGED & _COUNT
+        fresh.errors += fresh.tally >> _ERRORS
+        fresh.tally = 0
+    column.events += events
+    column.fresh_judged += judged
 
 
 @inline

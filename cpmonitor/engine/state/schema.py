@@ -317,7 +317,7 @@ BINNED = {
     },
     "breaks": {**_numbers(float, "budget raised_by peak"), **_numbers(int, "looked_at judged last_look")},
     "peaks": Array("f8", None),
-    "fresh": _columns("i8", "events judged errors", "bins"),
+    "fresh": _columns("i8", "tally judged errors", "bins"),
     "presence": _columns("i8", "events first last longest_gap next_longest_gap", "bins"),
     "runs": {
         **_columns("f8", "past_judged past_errors judged errors evidence peak", "bins"),
@@ -344,7 +344,7 @@ WATCHED_COLUMN = Where(
 )
 SEGMENTS = {
     "rows": int,
-    "time": float,
+    **_numbers(float, "time budget"),
     "columns": [WATCHED_COLUMN],
     "categories": ByName([str]),
     "class_shares": Maybe({**_columns("i8", "in_sets as_label", "label names"), **_numbers(int, "sets labels")}),
