@@ -3,10 +3,10 @@ import copy
 import numpy as np
 import pytest
 from scipy.signal import lfilter
+from streams import rows
 
 from cpmonitor import ConfigError, InputError, Monitor
 from cpmonitor.engine.reporting.findings.segments import of_segments
-from cpmonitor.engine.reporting.verdict import judge
 
 SHOPS = np.array(list("ABCDEFGHIJKLMNOPQRST"))
 DAY_S = 86_400
@@ -27,10 +27,6 @@ def sales(seed, n, broken=""):
 
 def joined(*parts):
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def rows(events, which):
-    return {name: values[which] for name, values in events.items()}
 
 
 def watching(*segments, **keys):
@@ -60,7 +56,7 @@ def test_a_broken_segment_is_one_incident_that_names_it_and_marks_its_events():
     assert incident.time == 1.7e9 + incident.position - 20_000
     assert drift[1500:][events["shop"][1500:] == "G"].all()
     assert monitor.snapshot().alarm
-    assert judge(monitor.snapshot()).level == "alarm"
+    assert monitor.verdict().level == "alarm"
     assert "shop is G" in said(monitor, "alarm")
 
 

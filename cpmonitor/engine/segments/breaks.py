@@ -27,7 +27,7 @@ RUN = np.dtype(
     align=True,
 )
 
-_ODDS_RATIO = 6.0  # the break that is found soonest; one of less than about half that is never found
+_ODDS_RATIO = 5.0  # the break that is found soonest; one of less than about half that is never found
 _LEAST_PAST = 5  # errors expected, before a bin can break
 _MOST_PAST = 200  # errors expected, at which its past is halved
 _CLEAR_RISE = 2.0  # standard errors, of the whole column's errors in one look
@@ -70,7 +70,7 @@ class Breaks(Struct):
     def drop_runs(self, bins: np.ndarray) -> None:
         for name in ("judged", "errors", "evidence", "peak", "broken"):
             self.runs[name][bins] = 0
-        self.broken = np.count_nonzero(self.runs["broken"])
+        self.broken = int(self.runs["broken"].sum())
 
 
 @routine

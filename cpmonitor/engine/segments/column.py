@@ -42,11 +42,11 @@ class WatchedColumn(Struct):
     ticks_left: int  # in this epoch
     since: int  # the first position whose value is known
 
-    # The rest is for declared columns and features.
+    # The rest is for declared columns and features. The hour and the class have None for the two structs.
     is_feature: bool
     index: int  # among the batch's `features` or `segments`
-    binning: Binning | None
-    breaks: Breaks | None
+    binning: Binning
+    breaks: Breaks
     fresh: Annotated[np.ndarray, FRESH, 1]  # by bin: this tick's rows (see `watch`), and outcomes since the last look
     fresh_judged: int
     fresh_budget: float
@@ -63,7 +63,7 @@ class WatchedColumn(Struct):
         self.history = np.zeros((EPOCHS, bins, 2), np.int64)
         self.epoch_ticks = self.ticks_left = _LONGEST_EPOCH if origin == "hour" else 1
         self.incident: Incident | None = None
-        self.binning = self.breaks = None
+        self.binning = self.breaks = None  # type: ignore[assignment]
         if origin in ("declared", "feature"):
             self.is_feature = origin == "feature"
             self.index = index
@@ -93,7 +93,7 @@ class WatchedColumn(Struct):
     def cut_if_needed(self) -> None:
         """New cuts begin the numbers' counts afresh, so they wait while those have something to say."""
         binning, breaks = self.binning, self.breaks
-        if not (binning and breaks and binning.needs_cutting()):
+        if not (binning and binning.needs_cutting()):
             return
         if binning.is_cut and (self.incident or len(empty_bins(self.presence, self.events)[0])):
             return
@@ -112,7 +112,7 @@ class WatchedColumn(Struct):
         self.epoch += 1
         merges = self.epoch == EPOCHS and self.epoch_ticks < _LONGEST_EPOCH
         if self.breaks:
-            self._review_breaks(self.breaks, merges)
+            self._review_breaks(merges)
         if merges:
             self.epoch = EPOCHS // 2
             self.epoch_ticks *= 2
@@ -123,7 +123,8 @@ class WatchedColumn(Struct):
         self.history[self.epoch :] = 0
         self.ticks_left = self.epoch_ticks
 
-    def _review_breaks(self, breaks: Breaks, merges: bool) -> None:
+    def _review_breaks(self, merges: bool) -> None:
+        breaks = self.breaks
         self._peaks = np.r_[self._peaks[1 - _MOST_PEAKS :], breaks.peak]
         breaks.peak = 0.0
         if (ticks := len(self._peaks) * self.epoch_ticks) >= _LEAST_TICKS and self._settings.drift:
@@ -161,7 +162,7 @@ class WatchedColumn(Struct):
             self.end(log, position, time, "now a standing warning")
 
     def end(self, log: Log, position: int, time: float | None, why: str) -> None:
-        if self.incident and self.breaks:
+        if self.incident:
             self.breaks.settle(np.flatnonzero(self.breaks.runs["broken"]))
             self._close(log, position, time, why)
 
@@ -175,7 +176,6 @@ class WatchedColumn(Struct):
             self.presence[empty_bins(self.presence, self.events)[0]] = 0
 
     def _describe(self, broken: np.ndarray, texts: list[str], position: int, time: float | None) -> Incident:
-        assert self.breaks is not None
         runs = self.breaks.runs[broken]
         rate = float(runs["errors"].sum() / runs["judged"].sum())
         before = float(runs["past_errors"].sum() / runs["past_judged"].sum())
@@ -200,7 +200,7 @@ class WatchedColumn(Struct):
 
     def state(self) -> dict[str, Any]:
         binned = None
-        if self.binning and self.breaks:
+        if self.binning:
             binned = {
                 "binning": self.binning.state(),
                 "breaks": {name: getattr(self.breaks, name) for name in _OF_BREAKS},
@@ -220,7 +220,7 @@ class WatchedColumn(Struct):
         self.history[:] = state["history"]
         for name, count in state["counts"].items():
             setattr(self, name, count)
-        if self.binning and self.breaks:
+        if self.binning:
             binned = state["binned"]
             self.binning.restore(binned["binning"])
             for name, value in binned["breaks"].items():
@@ -229,12 +229,11 @@ class WatchedColumn(Struct):
             for name, records in self._records().items():
                 for field, values in binned[name].items():
                     records[field] = values
-            self.breaks.broken = np.count_nonzero(self.breaks.runs["broken"])
+            self.breaks.broken = int(self.breaks.runs["broken"].sum())
             self.used = _used(self.presence, self.fresh)
             self.incident = state["incident"] and Incident.from_state(state["incident"])
 
     def _records(self) -> dict[str, np.ndarray]:
-        assert self.breaks is not None
         return {"fresh": self.fresh, "presence": self.presence, "runs": self.breaks.runs}
 
 

@@ -19,14 +19,16 @@ from cpmonitor.engine.segments.watch import SegmentWatch
 from cpmonitor.engine.settings.settings import Settings
 
 _MOST_SHOWN = 10
+_MATERIAL_FOR_A_FEATURE = 3.0  # its leaves are judged as cells, and a fit is never exact at a step within one
 _LEAST_EPOCHS = 4
 _BY_EPOCH_CHANCE = 0.05  # that dependence alone passes the second test, in any segment
 _STATES = ("broken", "off", "ok")
 
 
 def segments_of(watch: SegmentWatch, settings: Settings) -> Segments:
-    looked_at = sum(np.count_nonzero(column.history[:, :, 0].any(axis=0)) for column in watch.all_columns())
-    worst, empty = [], []
+    looked_at = sum(int(column.history[:, :, 0].any(axis=0).sum()) for column in watch.all_columns())
+    worst: list[Segment] = []
+    empty: list[EmptyRegion] = []
     for column in watch.all_columns():
         if column.history.any():
             worst += _worst(column, watch.texts(column), settings.alpha, looked_at)
@@ -36,7 +38,7 @@ def segments_of(watch: SegmentWatch, settings: Settings) -> Segments:
     empty.sort(key=lambda region: -region.expected)
     common = watch.class_shares.common(settings.class_names) if watch.class_shares else []
     return Segments(
-        looked_at=int(looked_at),
+        looked_at=looked_at,
         worst=tuple(worst[:_MOST_SHOWN]),
         empty=tuple(empty[:_MOST_SHOWN]),
         common_classes=tuple(common[:_MOST_SHOWN]),
@@ -48,7 +50,8 @@ def _worst(column: WatchedColumn, texts: list[str], alpha: float, looked_at: int
     judged, errors = history.sum(axis=0).T
     usual = min(max(errors.sum() / judged.sum(), alpha), 1 - 1e-9)
     by_count, by_epoch, sigmas = _significance(history, usual)
-    off = (errors > MATERIAL * usual * judged) & (by_count > -NormalDist().inv_cdf(FALSE_VERDICTS / looked_at))
+    material = _MATERIAL_FOR_A_FEATURE if column.is_feature else MATERIAL
+    off = (errors > material * usual * judged) & (by_count > -NormalDist().inv_cdf(FALSE_VERDICTS / looked_at))
     off &= by_epoch > -NormalDist().inv_cdf(_BY_EPOCH_CHANCE / looked_at)
     broken = np.zeros(len(off), bool)
     if column.breaks:

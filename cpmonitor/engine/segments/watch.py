@@ -158,7 +158,7 @@ def _watch(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
         if not np.isnan(batch.now[end - 1]):
             _count_hours(watch.hours, batch, start, end)
             _note_time(watch, batch, start, end)
-        if watch.classes:
+        if watch.classes and watch.class_shares:
             _count_labels(watch.classes, batch, start, end)
             count_classes(watch.class_shares, batch, start, end)
         watch.rows += end - start
@@ -172,7 +172,7 @@ def _watch(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
 def _counts(batch: Batch, emits: int, row: int) -> bool:
     """`is_judged` and past warming, without a branch, so that loops take several rows at once."""
     is_flag = emits == FLAGS
-    return (is_flag & batch.predicts[row] & ~batch.vetoed[row] | (not is_flag) & batch.learns[row]) & ~batch.warming[
+    return (is_flag & batch.predicts[row] & ~batch.exempt[row] | (not is_flag) & batch.learns[row]) & ~batch.warming[
         row
     ]
 
@@ -249,12 +249,27 @@ def _count_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> N
             judged = np.int32(judged + _counts(batch, batch.emits, row))
             errors = np.int32(errors + (_counts(batch, batch.emits, row) & batch.missed[row]))
         if not outside:
-            _add_to_hour(hours, hour, judged, errors)
+            _add_to_hour(hours, hour, signed(judged), signed(errors))
             return
+    _count_mixed_hours(hours, batch, start, stop)
+
+
+@inline
+def _count_mixed_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
+    hour = judged = errors = 0
+    low = high = 0.0
     for row in range(unsigned(start), unsigned(stop)):
         time = batch.times[row] if batch.is_event[row] else batch.predicted_at[row]
-        if _counts(batch, batch.emits, row) and not np.isnan(time):
-            _add_to_hour(hours, _hour_of(time), 1, signed(batch.missed[row]))
+        if not _counts(batch, batch.emits, row) or np.isnan(time):
+            continue
+        if not low <= time < high:
+            _add_to_hour(hours, hour, judged, errors)
+            hour = _hour_of(time)
+            low, high = float(hour * _HOUR_S), float((hour + 1) * _HOUR_S)
+            judged = errors = 0
+        judged += 1
+        errors += batch.missed[row]
+    _add_to_hour(hours, hour, judged, errors)
 
 
 @inline

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from cpmonitor.engine.reporting.findings.wording import Finding, measure_of, percent, shown
+from cpmonitor.engine.reporting.findings.wording import Finding, command, measure_of, percent, shown
 from cpmonitor.engine.reporting.snapshot import CommonClass, Segment, Snapshot
 
-_ACKNOWLEDGE = "`cpmonitor ctl CONFIG acknowledge`"
+_ACKNOWLEDGE = command("acknowledge")
 _MOST_NAMED = 3
 
 
@@ -49,7 +49,7 @@ def _also(rules: list[str]) -> str:
 
 def _remedy(snapshot: Snapshot, segment: Segment) -> str:
     if segment.origin == "feature":
-        return "The partition misses it: run `cpmonitor ctl CONFIG refit`, or raise window so that leaves can be finer."
+        return f"The partition misses it: run {command('refit')}, or raise window so that leaves can be finer."
     features = ", ".join([*snapshot.settings.features, segment.column])
     first = "send the hour as a column hour_of_day, and " if segment.origin == "hour" else ""
     return f"To even it out, {first}set partition: {{features: [{features}]}}."
