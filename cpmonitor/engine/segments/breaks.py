@@ -1,9 +1,8 @@
 """Has a segment's error rate jumped? A CUSUM for each bin of a column, and the bar that it must clear.
 
 Rules:
-- A bin is expected to err at its own past rate, or at alpha if that is more. Where the whole column errs clearly
-  more than expected, each bin is expected to rise with it, and at least to its rate. So a fault of the whole stream
-  breaks no segment.
+- A bin is expected to err at its own past rate, or at alpha if that is more. Where the whole column errs more than
+  expected, each bin is expected to rise with it, and at least to its rate. So a fault of the whole stream breaks none.
 - A *run* lasts while a bin's evidence is above 0. Its outcomes join the bin's past only if it ends without a break.
 - The bar is what chance and the false-alarm budget ask for, and more where earlier runs peaked above chance. The
   highest peak is left out, so that one fault does not make the next ordinary.
@@ -30,7 +29,7 @@ RUN = np.dtype(
 _ODDS_RATIO = 5.0  # the break that is found soonest; one of less than about half that is never found
 _LEAST_PAST = 5  # errors expected, before a bin can break
 _MOST_PAST = 200  # errors expected, at which its past is halved
-_CLEAR_RISE = 2.0  # standard errors, of the whole column's errors in one look
+_SLACK = 2.0  # n looks at healthy bins peak this far below log(n), since the expected rates are cautious
 _BAR_LIMITS = (12.0, 35.0)  # of the part that the budget sets
 _RAISE = 2.6  # times the excess of an ordinary peak over chance
 
@@ -55,7 +54,7 @@ class Breaks(Struct):
         """`peaks` has one for each epoch, in order, and they span so many looks."""
         highest = int(peaks.argmax())
         others = np.r_[peaks[: max(highest - 1, 0)], peaks[highest + 2 :]]  # one fault may end in two epochs
-        by_chance = math.log(max(looks * self.looked_at, 1))
+        by_chance = math.log(max(looks * self.looked_at, 1)) - _SLACK
         self.raised_by = _RAISE * max(others.max(initial=0) - by_chance, 0)
 
     def settle(self, bins: np.ndarray) -> None:
@@ -87,13 +86,12 @@ def look(breaks: Breaks, fresh: np.ndarray, budget: float, position: int) -> boo
     breaks.judged += int(judged)
     breaks.looked_at = looked_at
     breaks.budget += (budget - breaks.budget) / 16 if breaks.budget else budget
-    bar = min(max(math.log(looked_at / breaks.budget), _BAR_LIMITS[0]), _BAR_LIMITS[1]) + breaks.raised_by
-    all_rose = errors > expected + _CLEAR_RISE * math.sqrt(expected * (1 - expected / judged))
+    bar = min(max(math.log(looked_at / breaks.budget) - _SLACK, _BAR_LIMITS[0]), _BAR_LIMITS[1]) + breaks.raised_by
     changed = False
     for index in range(len(fresh)):
         if fresh[index].judged:
             rate = _usual_rate(breaks.runs[index], breaks.alpha)
-            if all_rose:
+            if errors > expected:
                 rate = min(max(rate * errors / expected, errors / judged), 1.0)
             changed |= _look_at_bin(breaks, breaks.runs[index], fresh[index].judged, fresh[index].errors, rate, bar)
     breaks.last_look = position
