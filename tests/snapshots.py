@@ -8,12 +8,16 @@ from cpmonitor.engine.reporting.snapshot import (
     ClassWindow,
     Diagnostics,
     Exchangeability,
+    Figure,
     Group,
+    GroupQuality,
     GroupTotals,
     Histogram,
     InputRate,
     LabelCounts,
     Leaf,
+    Quality,
+    Segment,
     Segments,
     Skew,
     Snapshot,
@@ -135,3 +139,18 @@ def snapshot(keys=None, **changes):
         lately=lately(),
     )
     return replace(healthy, **changes)
+
+
+def troubled_regressor():
+    """Its stream has a daily cycle, its error has doubled, and one of its segments has broken."""
+    error = Figure(recent=2.0, usual=1.0, limit=1.4, over=256, worse=True)
+    size = Figure(recent=5.0, usual=4.5, limit=6.0, over=256, worse=False)
+    daily = Exchangeability(False, "cycle", 86_400.0, 48.0, "The scores have a daily cycle.")
+    broken = Segment("carrier", "declared", "carrier is WN", 200, 130, 9.5, "broken")
+    return snapshot(
+        {"task": "regression", "alpha": 0.1},
+        widths=histogram([1, 10, np.inf], [0, 90, 10], 450.0),
+        groups=(group(restless=True, exchangeability=daily, quality=GroupQuality(error, size)),),
+        quality=Quality(labels=100, error_sum=120.0, results=90, size_sum=450.0, error=error, size=size),
+        segments=Segments(looked_at=40, worst=(broken,)),
+    )

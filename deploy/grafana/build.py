@@ -8,16 +8,32 @@ import json
 from pathlib import Path
 from string import ascii_uppercase
 
-from grafana_foundation_sdk.builders import bargauge, common, dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    heatmap,
+    prometheus,
+    stat,
+    statetimeline,
+    timeseries,
+)
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
-from grafana_foundation_sdk.models.common import DataSourceRef, TooltipDisplayMode, VizOrientation
+from grafana_foundation_sdk.models.common import (
+    BigValueColorMode,
+    BigValueTextMode,
+    DataSourceRef,
+    TooltipDisplayMode,
+    VizOrientation,
+)
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-Panel = bargauge.Panel | heatmap.Panel | stat.Panel | timeseries.Panel
+Panel = bargauge.Panel | heatmap.Panel | stat.Panel | statetimeline.Panel | timeseries.Panel
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+LEVEL_COLOURS = {"ok": "green", "waiting": "blue", "warning": "orange", "alarm": "red"}  # best first
 
 
 def series(name: str, also: str = "") -> str:
@@ -61,7 +77,7 @@ def graph(title: str, about: str, unit: str, queries: dict[str, str], span: int 
     panel.legend(common.VizLegendOptions().show_legend(True))
     panel.tooltip(common.VizTooltipOptions().mode(TooltipDisplayMode.MULTI))
     dashed = [model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [10, 10]})]
-    return filled(panel.override_by_regexp("/^(target|alarm|cap).*/", dashed), title, about, unit, queries)
+    return filled(panel.override_by_regexp("/^(target|alarm|cap|usual|limit).*/", dashed), title, about, unit, queries)
 
 
 def tile(title: str, about: str, unit: str, expression: str) -> Panel:
@@ -70,9 +86,39 @@ def tile(title: str, about: str, unit: str, expression: str) -> Panel:
     return filled(panel, title, about, unit, {title: expression})
 
 
-def lamp(title: str, about: str, gauge: str, off: str, on: str, on_colour: str) -> Panel:
-    words = {"0": model.ValueMappingResult(off, "green"), "1": model.ValueMappingResult(on, on_colour)}
-    return tile(title, about, "none", f"max({series(gauge)})").mappings([model.ValueMap(words)])
+def words(meanings: dict[str, str]) -> model.ValueMap:
+    """Shows 0, 1 and so on as these words, each in its colour."""
+    results = [model.ValueMappingResult(word, its_colour) for word, its_colour in meanings.items()]
+    return model.ValueMap({str(value): result for value, result in enumerate(results)})
+
+
+def names(title: str, about: str, queries: dict[str, str], otherwise: str) -> Panel:
+    """Lists the legends of the series that exist."""
+    panel = stat.Panel().span(8).height(8).no_value(otherwise).thresholds(colour("text"))
+    panel.text_mode(BigValueTextMode.NAME).orientation(VizOrientation.HORIZONTAL)
+    panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    return filled(panel, title, about, "none", queries)
+
+
+def timeline(title: str, about: str, meanings: dict[str, str], queries: dict[str, str]) -> Panel:
+    panel = statetimeline.Panel().span(12).height(6).mappings([words(meanings)])
+    return filled(panel, title, about, "none", queries)
+
+
+def level(over_time: bool = False) -> str:
+    """The worst shard's, as its place in `LEVEL_COLOURS`. Over time it is the worst of each step."""
+    terms = []
+    for rank, name in enumerate(LEVEL_COLOURS):
+        is_on = series("verdict", f'level="{name}"')
+        if over_time:
+            is_on = f"max_over_time({is_on}[$__rate_interval])"
+        terms.append(f"{rank} * {is_on}")
+    return f"max({' or '.join(terms)})"
+
+
+def against_usual(figure: str) -> dict[str, str]:
+    """For each shard, since each has its own worst group."""
+    return {f"{part} on {{{{instance}}}}": series(f"{figure}_{part}") for part in ("recent", "usual", "limit")}
 
 
 def bars(title: str, about: str, unit: str, queries: dict[str, str]) -> Panel:
@@ -107,19 +153,14 @@ def band(error_rate: str, judged: str, target: str) -> dict[str, str]:
 
 
 def board(name: str, title: str, tasks: str, tiles: list[Panel], rows: dict[str, list[Panel]]) -> dashboard.Dashboard:
-    """What both dashboards share: the variables, the lamps on top, and the rows on drift and the daemon below."""
+    """What both dashboards share: the variables, the verdict on top, and the rows on the alarm and the daemon below."""
     made = dashboard.Dashboard(title).uid(f"cpmonitor-{name}").tags(["cpmonitor"]).refresh("30s").time("now-1h", "now")
     made.tooltip(model.DashboardCursorSync.CROSSHAIR)
     made.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
     made.with_variable(variable("job", tasks)).with_variable(variable("monitor", f'job="$job", {tasks}'))
-    lamps = [
-        lamp("Drift", "The e-detector's alarm.", "drift_alarm", "calm", "ALARM", "red"),
-        lamp("Sensitivity", "Whether the window has absorbed a change.", "degraded", "normal", "DEGRADED", "red"),
-        lamp("Calibration", "Whether every group has enough scores.", "warming", "ready", "warming", "yellow"),
-    ]
-    for panel in lamps + tiles:
+    for panel in verdict_panels(tiles):
         made.with_panel(panel)
-    for heading, panels in (rows | shared_rows()).items():
+    for heading, panels in (segment_row() | rows | shared_rows()).items():
         made.with_row(dashboard.Row(heading))
         for panel in panels:
             made.with_panel(panel)
@@ -127,20 +168,58 @@ def board(name: str, title: str, tasks: str, tiles: list[Panel], rows: dict[str,
 
 
 # fmt: off
-def shared_rows() -> dict[str, list[Panel]]:
-    leaf = "instance, group, leaf"
+def verdict_panels(tiles: list[Panel]) -> list[Panel]:
+    verdict = tile("Verdict", "As on the status page; of the worst shard. Only an alarm pages.", "none", level())
+    verdict.mappings([words(LEVEL_COLOURS)]).color_mode(BigValueColorMode.BACKGROUND)
+    findings = names("Findings", "If there are any, `cpmonitor ctl CONFIG status` says where, and what to do.", {
+        "{{finding}} on {{instance}}": f"{series('finding')} == 1"}, "none")
+    found = f"max by (finding) (max_over_time({series('finding')}[$__rate_interval]))"
+    ever = f"max by (finding) (max_over_time({series('finding')}[$__range] @ end())) == 1"
+    return [
+        verdict, findings.height(4), *tiles,
+        timeline("Verdict over time", "A gap is a daemon that did not answer.", LEVEL_COLOURS, {
+            "verdict": level(over_time=True)}),
+        timeline("Findings over time", "If there were any.", {"absent": "transparent", "found": "orange"}, {
+            "{{finding}}": f"{found} and {ever}"}).no_value("none"),
+    ]
+
+
+def segment_row() -> dict[str, list[Panel]]:
+    def error_rate(part: str, by: str) -> str:
+        return f"{total(series(f'{part}_errors'), by)} / ({total(series(f'{part}_judged'), by)} > 0)"
+
     return {
-        "Exchangeability": [
-            graph("Drift evidence", "The largest statistic over its threshold, shown up to 2.", "none", {
+        "Where": [
+            names("Segments in trouble", "If there are any. Broken is an incident, and off a warning.", {
+                "broken: {{segment}}": f"max by (segment) ({series('segment_broken')}) == 1",
+                "off: {{segment}}": f"max by (segment) ({series('segment_off')}) == 1"}, "none"),
+            bars("Error rate in the worst segments",
+                 "If any are watched. Flags or misses; the worst of many lie above alpha by chance.", "percentunit", {
+                "{{segment}} on {{instance}}": f"sort_desc({error_rate('segment', 'instance, column, segment')})",
+                "alpha": f"max({series('alpha')})"}),
+            bars("Error rate in each leaf", "Since the last refit. Every leaf should be near alpha.", "percentunit", {
+                "{{group}} leaf {{leaf}} on {{instance}}": error_rate("leaf", "instance, group, leaf")}),
+        ],
+    }
+
+
+def shared_rows() -> dict[str, list[Panel]]:
+    learning = tile("Alarm", "While it learns what is ordinary, it may miss a fault.", "none",
+                    f"max({series('drift_learning')})")
+    return {
+        "The alarm, and exchangeability": [
+            learning.mappings([words({"ready": "green", "learning": "blue"})]).span(3).height(8),
+            graph("Drift evidence", "Shown up to 2. On a steady stream, 1 raises the alarm.", "none", {
                 "evidence": f"clamp_max(max({series('drift_evidence_ratio')}), 2)",
-                "alarm level": "vector(1)",
-                "incidents": f"sum(increase({series('incidents_total')}[$__rate_interval]))"}),
+                "incidents": f"sum(increase({series('incidents_total')}[$__rate_interval]))"}, span=7),
+            names("Exchangeability", "If it does not hold, why. Most real streams have a cause, and it pages nobody.", {
+                "holds": f"min({series('exchangeable')}) == 1",
+                "{{cause}}": f"count by (cause) ({series('exchangeability_cause')})"}, "unknown").span(4),
+            tile("Cycle", "If the scores have one, its period.", "s", f"max({series('cycle_period_seconds')})")
+                .no_value("none").span(3).height(8),
             graph("P-values", "Both stay near 0 while p-values are uniform and independent.", "none", {
                 "distance from uniform": f"max({series('uniformity_distance')})",
-                "serial correlation": f"max({series('serial_correlation')})"}),
-            bars("Error rate in each leaf", "Since the last refit. Every leaf should be near alpha.", "percentunit", {
-                "{{group}} leaf {{leaf}} on {{instance}}":
-                    f"{total(series('leaf_errors'), leaf)} / ({total(series('leaf_judged'), leaf)} > 0)"}),
+                "serial correlation": f"max({series('serial_correlation')})"}, span=7),
         ],
         "Daemon": [
             graph("Events", "Each event has exactly one status.", "hertz", {
@@ -199,12 +278,22 @@ def triggers() -> dashboard.Dashboard:
 def models() -> dashboard.Dashboard:
     target = f"1 - max({series('alpha')})"
     tiles = [
-        lamp("Labels", "Whether labelled events are a fair sample.", "unverified", "fair", "UNVERIFIED", "orange"),
         tile("Coverage", "Over the range on display.", "percentunit",
              f"{count('covered_total')} / ({count('labels_total')} > 0)"),
+        tile("Model error", "Over the range on display: 1 - accuracy, or the mean absolute error.", "none",
+             f"{count('model_error_total')} / ({count('model_labels_total')} > 0)"),
         tile("Waiting for a label", "Predictions in the pending table.", "short", total(series("pending_predictions"))),
     ]
     return board("models", "cpmonitor: models", 'task!="anomaly"', tiles, {
+        "Model quality": [
+            graph("Error against the usual", "1 - accuracy, or the mean absolute error, of the worst group. "
+                  "Steering holds coverage as a model fails, so look here.", "none", against_usual("model_error")),
+            graph("Size against the usual", "The mean size of sets or width of intervals, of the worst group.", "none",
+                  against_usual("result_size")),
+            graph("Error and size", "Of all groups and shards together.", "none", {
+                "mean error": f"{rate('model_error_total')} / {rate('model_labels_total')}",
+                "mean size": f"{rate('result_size_total')} / {rate('results_total')}"}),
+        ],
         "Coverage": [
             graph("Coverage", "Of results as issued, against the target and the band of chance.", "percentunit", band(
                 f"{rate('covered_total')} / {rate('labels_total')}", series("labels_total"), target)),

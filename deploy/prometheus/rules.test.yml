@@ -2,152 +2,162 @@
 # Each case lists every alert that fires, so the healthy monitors beside the sick ones test for false alerts.
 rule_files: [rules.yml]
 evaluation_interval: 1m
-group_eval_order: [cpmonitor.recording, cpmonitor.guarantee, cpmonitor.stream, cpmonitor.daemon]
 
 tests:
-  - name: coverage
+  - name: an alarm pages once for all shards, through a restart, and names its findings
     interval: 1m
     input_series:
-      # Two shards at 0.9 and 0.5, weighted 3 to 1: 0.8 in all, where the mean of the ratios is 0.7.
-      - {series: 'cpmonitor_labels_total{monitor="low", instance="a"}', values: 0+300x30}
-      - {series: 'cpmonitor_covered_total{monitor="low", instance="a"}', values: 0+270x30}
-      - {series: 'cpmonitor_labels_total{monitor="low", instance="b"}', values: 0+100x30}
-      - {series: 'cpmonitor_covered_total{monitor="low", instance="b"}', values: 0+50x30}
-      - {series: 'cpmonitor_window_size{monitor="low"}', values: 10000x30}
-      - {series: 'cpmonitor_alpha{monitor="low"}', values: 0.1x30}
-      - {series: 'cpmonitor_monitor_info{monitor="low", task="regression"}', values: 1x30}
-      # The same 0.8 from 150 labels may be chance.
-      - {series: 'cpmonitor_labels_total{monitor="few"}', values: 0+5x30}
-      - {series: 'cpmonitor_covered_total{monitor="few"}', values: 0+4x30}
-      - {series: 'cpmonitor_window_size{monitor="few"}', values: 10000x30}
-      - {series: 'cpmonitor_alpha{monitor="few"}', values: 0.1x30}
-      - {series: 'cpmonitor_monitor_info{monitor="few", task="regression"}', values: 1x30}
-      # So may 0.85 from a window of 100 scores, however many labels measure it.
-      - {series: 'cpmonitor_labels_total{monitor="small"}', values: 0+100000x30}
-      - {series: 'cpmonitor_covered_total{monitor="small"}', values: 0+85000x30}
-      - {series: 'cpmonitor_window_size{monitor="small"}', values: 100x30}
-      - {series: 'cpmonitor_alpha{monitor="small"}', values: 0.1x30}
-      - {series: 'cpmonitor_monitor_info{monitor="small", task="regression"}', values: 1x30}
-      # A total of 0.895 is too near the target to matter, and hides a rare class at 0.4. A pooled class has no target.
-      - {series: 'cpmonitor_labels_total{monitor="sets"}', values: 0+10000x30}
-      - {series: 'cpmonitor_covered_total{monitor="sets"}', values: 0+8950x30}
-      - {series: 'cpmonitor_class_labels_total{monitor="sets", class="fraud"}', values: 0+100x30}
-      - {series: 'cpmonitor_class_covered_total{monitor="sets", class="fraud"}', values: 0+40x30}
-      - {series: 'cpmonitor_class_labels_total{monitor="sets", class="pooled"}', values: 0+100x30}
-      - {series: 'cpmonitor_class_covered_total{monitor="sets", class="pooled"}', values: 0+40x30}
-      - {series: 'cpmonitor_window_size{monitor="sets", class="fraud"}', values: 1000000x30}
-      - {series: 'cpmonitor_alpha{monitor="sets"}', values: 0.1x30}
-      - {series: 'cpmonitor_monitor_info{monitor="sets", task="classification"}', values: 1x30}
-      # Signal efficiency is not coverage.
-      - {series: 'cpmonitor_labels_total{monitor="jets"}', values: 0+1000x30}
-      - {series: 'cpmonitor_covered_total{monitor="jets"}', values: 0+500x30}
-      - {series: 'cpmonitor_window_size{monitor="jets"}', values: 10000x30}
-      - {series: 'cpmonitor_alpha{monitor="jets"}', values: 0.1x30}
-      - {series: 'cpmonitor_monitor_info{monitor="jets", task="anomaly"}', values: 1x30}
+      - {series: 'cpmonitor_verdict{job="j", monitor="m\"", instance="a", level="alarm"}', values: 0x60}
+      - {series: 'cpmonitor_finding{job="j", monitor="m\"", instance="a", finding="warming"}', values: 1x60}
+      - {series: 'cpmonitor_verdict{job="j", monitor="m\"", instance="b", level="alarm"}', values: 0x9 1x9 stale _ 1x17 0x20}
+      - {series: 'cpmonitor_finding{job="j", monitor="m\"", instance="b", finding="drift"}', values: 0x9 1x9 stale _ 1x17 0x20}
+      - {series: 'cpmonitor_finding{job="j", monitor="m\"", instance="b", finding="off_target"}', values: 0x14 1x9 0x35}
+      - {series: 'cpmonitor_finding{job="j", monitor="m\"", instance="b", finding="veto"}', values: 0x60}
+      - {series: 'cpmonitor_incidents_total{job="j", monitor="m\"", instance="b"}', values: 0x9 1x50}
     alert_rule_test:
-      - eval_time: 30m
-        alertname: CpmonitorCoverageLow
+      - eval_time: 21m
+        alertname: CpmonitorAlarm
         exp_alerts:
-          - exp_labels: {monitor: low, severity: critical}
+          - exp_labels: {job: j, monitor: m", severity: critical}
             exp_annotations:
-              summary: low covers 80% of labels, below its target beyond chance
-              remedy: &coverage Look for an incident on the status page. Turn on adapt, or after a lasting change run cpmonitor ctl CONFIG reset.
-          - exp_labels: {monitor: sets, class: fraud, severity: critical}
-            exp_annotations:
-              summary: sets covers 40% of class fraud, below its target beyond chance
-              remedy: *coverage
+              summary: m" is in alarm; drift on b; off_target on b
+              remedy: >-
+                Run cpmonitor ctl CONFIG status, which says what broke, where, and what to do. If the change is meant,
+                run cpmonitor ctl CONFIG acknowledge.
+    promql_expr_test:
+      - expr: &firing count by (alertname, monitor, instance, finding) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - {expr: *firing, eval_time: 10m, exp_samples: &page [{labels: '{alertname="CpmonitorAlarm", monitor="m\""}', value: 1}]}
+      - {expr: *firing, eval_time: 39m, exp_samples: *page}
+      - {expr: *firing, eval_time: 45m, exp_samples: []}
 
-  - name: flag rate
+  - name: an incident that no scrape saw is a ticket for an hour
     interval: 1m
     input_series:
-      - {series: 'cpmonitor_flags_total{monitor="high"}', values: 0+2000x20}
-      - {series: 'cpmonitor_flags_total{monitor="silent"}', values: 0x20}
-      - {series: 'cpmonitor_flags_total{monitor="near"}', values: 0+1100x20}
-      - {series: 'cpmonitor_flags_total{monitor="few"}', values: 0+0.2x20}
-      - {series: 'cpmonitor_expected_flags_total{monitor="high"}', values: 0+1000x20}
-      - {series: 'cpmonitor_expected_flags_total{monitor="silent"}', values: 0+1000x20}
-      - {series: 'cpmonitor_expected_flags_total{monitor="near"}', values: 0+1000x20}
-      - {series: 'cpmonitor_expected_flags_total{monitor="few"}', values: 0+0.001x20}
-      - {series: 'cpmonitor_alpha{monitor="high"}', values: 0.01x20}
-      - {series: 'cpmonitor_alpha{monitor="silent"}', values: 0.01x20}
-      - {series: 'cpmonitor_alpha{monitor="near"}', values: 0.01x20}
-      - {series: 'cpmonitor_alpha{monitor="few"}', values: 0.01x20}
-      - {series: 'cpmonitor_window_size{monitor="high"}', values: 100000x20}
-      - {series: 'cpmonitor_window_size{monitor="silent"}', values: 100000x20}
-      - {series: 'cpmonitor_window_size{monitor="near"}', values: 10000000x20}
-      - {series: 'cpmonitor_window_size{monitor="few"}', values: 100000x20}
+      - {series: 'cpmonitor_incidents_total{monitor="brief"}', values: 3x9 4x70}
+      - {series: 'cpmonitor_incidents_total{monitor="restarted", epoch="1"}', values: 3x8 stale}
+      - {series: 'cpmonitor_incidents_total{monitor="restarted", epoch="2"}', values: _x10 4x70}
+      - {series: 'cpmonitor_incidents_total{monitor="calm", epoch="1"}', values: 3x8 stale}
+      - {series: 'cpmonitor_incidents_total{monitor="calm", epoch="2"}', values: _x10 3x70}
+      - {series: 'cpmonitor_incidents_total{monitor="stepped_back", epoch="1"}', values: 3x8 stale}
+      - {series: 'cpmonitor_incidents_total{monitor="stepped_back", epoch="2"}', values: _x10 2x70}
+      # One scrape saw this one, so it paged.
+      - {series: 'cpmonitor_incidents_total{monitor="seen"}', values: 3x9 4x70}
+      - {series: 'cpmonitor_verdict{monitor="seen", level="alarm"}', values: 0x9 1 0x70}
     promql_expr_test:
-      - expr: &firing count by (alertname, monitor, instance) (ALERTS{alertstate="firing"})
-        eval_time: 20m
-        exp_samples:
-          - {labels: '{alertname="CpmonitorFlagRateOff", monitor="high"}', value: 1}
-          - {labels: '{alertname="CpmonitorFlagRateOff", monitor="silent"}', value: 1}
-
-  - name: states
-    interval: 1m
-    input_series:
-      - {series: 'cpmonitor_drift_alarm{monitor="moved", instance="a"}', values: 0x60}
-      - {series: 'cpmonitor_drift_alarm{monitor="moved", instance="b"}', values: 0x37 1x20}
-      - {series: 'cpmonitor_incidents_total{monitor="brief"}', values: 3x37 4x20}
-      - {series: 'cpmonitor_incidents_total{monitor="calm"}', values: 3x60}
-      - {series: 'cpmonitor_degraded{monitor="moved"}', values: 0x37 1x20}
-      - {series: 'cpmonitor_degraded{monitor="calm"}', values: 0x60}
-      - {series: 'cpmonitor_unverified{monitor="biased"}', values: 1x60}
-      - {series: 'cpmonitor_unverified{monitor="calm"}', values: 0x37 1x20}
-      - {series: 'cpmonitor_failed_refits_total{monitor="moved"}', values: 0x37 1x20}
-      - {series: 'cpmonitor_failed_refits_total{monitor="calm"}', values: 2x60}
-    promql_expr_test:
-      - {expr: *firing, eval_time: 20m, exp_samples: []}
-      - expr: *firing
-        eval_time: 40m
-        exp_samples:
-          - {labels: '{alertname="CpmonitorDrift", monitor="moved"}', value: 1}
-          - {labels: '{alertname="CpmonitorDrift", monitor="brief"}', value: 1}
-          - {labels: '{alertname="CpmonitorDegraded", monitor="moved"}', value: 1}
-          - {labels: '{alertname="CpmonitorUnverified", monitor="biased"}', value: 1}
-          - {labels: '{alertname="CpmonitorRefitFailing", monitor="moved"}', value: 1}
-
-  - name: stream
-    interval: 1m
-    input_series:
-      - {series: 'cpmonitor_events_total{monitor="cold", status="warming"}', values: 0+10x70}
-      - {series: 'cpmonitor_events_total{monitor="quiet", status="ok"}', values: 0+10x55 550x15}
-      - {series: 'cpmonitor_events_total{monitor="dirty", status="ok"}', values: 0+95x70}
-      - {series: 'cpmonitor_events_total{monitor="dirty", status="invalid"}', values: 0+5x70}
-      - {series: 'cpmonitor_events_total{monitor="fine", status="warming"}', values: 0+10x20 200x50}
-      - {series: 'cpmonitor_events_total{monitor="fine", status="invalid"}', values: 0+1x70}
-      - {series: 'cpmonitor_events_total{monitor="fine", status="ok", instance="busy"}', values: 0+1000x70}
-      - {series: 'cpmonitor_events_total{monitor="fine", status="ok", instance="idle"}', values: 0x70}
-      - {series: 'cpmonitor_trigger_dead_seconds_total{monitor="capped"}', values: 0+6x70}
-      - {series: 'cpmonitor_trigger_elapsed_seconds_total{monitor="capped"}', values: 0+60x70}
-      - {series: 'cpmonitor_trigger_dead_seconds_total{monitor="fine"}', values: 0+0.1x70}
-      - {series: 'cpmonitor_trigger_elapsed_seconds_total{monitor="fine"}', values: 0+60x70}
-    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
       - expr: *firing
         eval_time: 70m
         exp_samples:
-          - {labels: '{alertname="CpmonitorStuckWarming", monitor="cold"}', value: 1}
-          - {labels: '{alertname="CpmonitorNoInput", monitor="quiet"}', value: 1}
-          - {labels: '{alertname="CpmonitorInvalidEvents", monitor="dirty"}', value: 1}
-          - {labels: '{alertname="CpmonitorDeadTime", monitor="capped"}', value: 1}
+          - {labels: '{alertname="CpmonitorBriefIncident", monitor="brief"}', value: 1}
+          - {labels: '{alertname="CpmonitorBriefIncident", monitor="restarted"}', value: 1}
+      - {expr: *firing, eval_time: 80m, exp_samples: []}
+
+  - name: a finding that lasts is a ticket
+    interval: 1m
+    input_series:
+      - {series: 'cpmonitor_finding{monitor="m", finding="error_grew"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="m", finding="coverage_unverified"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="m", finding="never_warm"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="m", finding="events_refused"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="m", finding="dead_time"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="m", finding="input_fell"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="m", finding="degraded"}', values: 1x40}
+      - {series: 'cpmonitor_failed_refits_total{monitor="m"}', values: 0x37 1x20}
+      - {series: 'cpmonitor_finding{monitor="calm", finding="warming"}', values: 1x40}
+      - {series: 'cpmonitor_finding{monitor="calm", finding="error_grew"}', values: 0x40}
+      - {series: 'cpmonitor_finding{monitor="calm", finding="input_fell"}', values: 0x29 1x4 0x10}
+      - {series: 'cpmonitor_failed_refits_total{monitor="calm"}', values: 2x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="CpmonitorModelWorse", monitor="m", finding="error_grew"}', value: 1}
+          - {labels: '{alertname="CpmonitorUnverified", monitor="m", finding="coverage_unverified"}', value: 1}
+          - {labels: '{alertname="CpmonitorStuckWarming", monitor="m", finding="never_warm"}', value: 1}
+          - {labels: '{alertname="CpmonitorInvalidEvents", monitor="m", finding="events_refused"}', value: 1}
+          - {labels: '{alertname="CpmonitorDeadTime", monitor="m", finding="dead_time"}', value: 1}
+          - {labels: '{alertname="CpmonitorWarning", monitor="m", finding="input_fell"}', value: 1}
+          - {labels: '{alertname="CpmonitorWarning", monitor="m", finding="degraded"}', value: 1}
+          - {labels: '{alertname="CpmonitorRefitFailing", monitor="m"}', value: 1}
+
+  - name: silence
+    interval: 1m
+    input_series:
+      # A fast stream stops after 5 minutes.
+      - {series: 'cpmonitor_finding{monitor="fast", finding="no_input"}', values: 0x6 1x130}
+      - {series: 'cpmonitor_input_silence_seconds{monitor="fast"}', values: 0x4 0+60x130}
+      - {series: 'cpmonitor_usual_pause_seconds{monitor="fast"}', values: 0x130}
+      - {series: 'cpmonitor_events_total{monitor="fast"}', values: 0+1000x5 5000x130}
+      # So does this one, but its late labels go on.
+      - {series: 'cpmonitor_finding{monitor="labels_only", finding="no_input"}', values: 0x130}
+      - {series: 'cpmonitor_input_silence_seconds{monitor="labels_only"}', values: 0x130}
+      - {series: 'cpmonitor_usual_pause_seconds{monitor="labels_only"}', values: 0x130}
+      - {series: 'cpmonitor_events_total{monitor="labels_only"}', values: 0+1000x5 5000x130}
+      # A half-hourly stream stops.
+      - {series: 'cpmonitor_finding{monitor="slow", finding="no_input"}', values: 0x60 1x70}
+      - {series: 'cpmonitor_input_silence_seconds{monitor="slow"}', values: 0+60x130}
+      - {series: 'cpmonitor_usual_pause_seconds{monitor="slow"}', values: 1800x130}
+      - {series: 'cpmonitor_events_total{monitor="slow"}', values: 500x130}
+      # Nothing ever comes.
+      - {series: 'cpmonitor_finding{monitor="new", finding="no_input"}', values: 1x130}
+      - {series: 'cpmonitor_input_silence_seconds{monitor="new"}', values: 0+60x130}
+      - {series: 'cpmonitor_usual_pause_seconds{monitor="new"}', values: 0x130}
+      - {series: 'cpmonitor_events_total{monitor="new"}', values: 0x130}
+      # One shard of two gets everything.
+      - {series: 'cpmonitor_finding{monitor="fine", instance="idle", finding="no_input"}', values: 1x130}
+      - {series: 'cpmonitor_finding{monitor="fine", instance="busy", finding="no_input"}', values: 0x130}
+      - {series: 'cpmonitor_input_silence_seconds{monitor="fine", instance="idle"}', values: 0+60x130}
+      - {series: 'cpmonitor_input_silence_seconds{monitor="fine", instance="busy"}', values: 0x130}
+      - {series: 'cpmonitor_usual_pause_seconds{monitor="fine", instance="busy"}', values: 0x130}
+      - {series: 'cpmonitor_events_total{monitor="fine", instance="idle"}', values: 0x130}
+      - {series: 'cpmonitor_events_total{monitor="fine", instance="busy"}', values: 0+1000x130}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: &fast
+          - {labels: '{alertname="CpmonitorNoInput", monitor="fast"}', value: 1}
+          - {labels: '{alertname="CpmonitorNoInput", monitor="labels_only"}', value: 1}
+      - {expr: *firing, eval_time: 119m, exp_samples: *fast}
+      - expr: *firing
+        eval_time: 121m
+        exp_samples:
+          - {labels: '{alertname="CpmonitorNoInput", monitor="fast"}', value: 1}
+          - {labels: '{alertname="CpmonitorNoInput", monitor="labels_only"}', value: 1}
+          - {labels: '{alertname="CpmonitorNoInput", monitor="slow"}', value: 1}
+          - {labels: '{alertname="CpmonitorNoInput", monitor="new"}', value: 1}
 
   - name: labels
     interval: 4m
     input_series:
-      - {series: 'cpmonitor_labels_total{monitor="starved"}', values: 7x375}
-      - {series: 'cpmonitor_labels_total{monitor="batched"}', values: 7x180 900x195}
-      - {series: 'cpmonitor_labels_total{monitor="jets"}', values: 0x375}
+      # The verdict warns that labels have stopped.
+      - {series: 'cpmonitor_finding{monitor="stopped", finding="coverage_unknown"}', values: 1x375}
+      - {series: 'cpmonitor_verdict{monitor="stopped", level="waiting"}', values: 0x375}
+      # It waits for the first label, which never comes.
+      - {series: 'cpmonitor_finding{monitor="starved", finding="coverage_unknown"}', values: 1x375}
+      - {series: 'cpmonitor_verdict{monitor="starved", level="waiting"}', values: 1x375}
+      - {series: 'cpmonitor_labels_total{monitor="starved"}', values: 0x375}
       - {series: 'cpmonitor_pending_predictions{monitor="starved"}', values: 100x375}
-      - {series: 'cpmonitor_pending_predictions{monitor="batched"}', values: 100x375}
-      - {series: 'cpmonitor_pending_predictions{monitor="jets"}', values: 100x375}
       - {series: 'cpmonitor_monitor_info{monitor="starved", task="regression"}', values: 1x375}
-      - {series: 'cpmonitor_monitor_info{monitor="batched", task="regression"}', values: 1x375}
+      # Labels come weekly, and the verdict has learned that.
+      - {series: 'cpmonitor_finding{monitor="weekly", finding="coverage_unknown"}', values: 0x375}
+      - {series: 'cpmonitor_labels_total{monitor="weekly"}', values: 7000x375}
+      - {series: 'cpmonitor_pending_predictions{monitor="weekly"}', values: 100x375}
+      - {series: 'cpmonitor_monitor_info{monitor="weekly", task="regression"}', values: 1x375}
+      # An anomaly monitor needs none.
+      - {series: 'cpmonitor_finding{monitor="jets", finding="warming"}', values: 1x375}
+      - {series: 'cpmonitor_labels_total{monitor="jets"}', values: 0x375}
+      - {series: 'cpmonitor_pending_predictions{monitor="jets"}', values: 100x375}
       - {series: 'cpmonitor_monitor_info{monitor="jets", task="anomaly"}', values: 1x375}
     promql_expr_test:
-      - {expr: *firing, eval_time: 23h, exp_samples: []}
+      - {expr: *firing, eval_time: 23h, exp_samples: [{labels: '{alertname="CpmonitorNoLabels", monitor="stopped"}', value: 1}]}
       - expr: *firing
         eval_time: 25h
         exp_samples:
+          - {labels: '{alertname="CpmonitorNoLabels", monitor="stopped"}', value: 1}
           - {labels: '{alertname="CpmonitorNoLabels", monitor="starved"}', value: 1}
 
   - name: daemon

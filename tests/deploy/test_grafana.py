@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import urllib.parse
 import urllib.request
+from collections import Counter
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
@@ -16,6 +18,11 @@ import yaml
 from daemons import eventually, free_address
 from demos import demo
 from programs import require
+from snapshots import snapshot, troubled_regressor
+
+from cpmonitor.service.telemetry.http import HttpServer
+from cpmonitor.service.telemetry.metrics import Exporter
+from cpmonitor.service.telemetry.service_counts import ServiceFigures
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 FILES = {path.name: path.read_text() for path in (DEPLOY / "grafana" / "dashboards").iterdir()}
@@ -38,6 +45,16 @@ def test_every_panel_reads_from_the_datasource_variable(name):
     assert {panel["datasource"]["uid"] for panel in board["panels"] if panel["type"] != "row"} == {"${datasource}"}
 
 
+@pytest.mark.parametrize("name", FILES)
+def test_the_verdict_comes_first_and_every_line_of_panels_is_full(name):
+    panels = json.loads(FILES[name])["panels"]
+    assert [panel["title"] for panel in panels[:2]] == ["Verdict", "Findings"]
+    widths = Counter()
+    for panel in panels:
+        widths[panel["gridPos"]["y"]] += panel["gridPos"]["w"]
+    assert set(widths.values()) == {24}
+
+
 def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(tmp_path):
     program, address = require("prometheus"), free_address()
     with ExitStack() as stack:
@@ -45,10 +62,13 @@ def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(tmp_path)
             stack.enter_context(demo(tmp_path / data, "--data", data, "--seconds", "0", "--keep-running"))
             for data in BOARDS
         ]
+        made_up = HttpServer(free_address(), lambda: True, _made_up_metrics)
+        stack.callback(made_up.close)
+        targets = [made_up.url.removeprefix("http://"), *(each.address for each in demos)]
         config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
-        (tmp_path / "targets.yml").write_text(yaml.safe_dump([{"targets": [each.address for each in demos]}]))
+        (tmp_path / "targets.yml").write_text(yaml.safe_dump([{"targets": targets}]))
         shutil.copy(DEPLOY / "prometheus" / "rules.yml", tmp_path)
         options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
         server = stack.enter_context(subprocess.Popen([program, *options], cwd=tmp_path))
@@ -72,18 +92,40 @@ def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(tmp_path)
         with suppress(AssertionError):
             eventually(all_answered, 120)
         assert not waiting
+        (verdict,) = json.loads(FILES["models.json"])["panels"][0]["targets"]
+        (level,) = ask("query", query=_filled(verdict["expr"], "troubled"))["result"]
+        assert level["value"][1] == "3"
+        (page,) = eventually(lambda: [each for each in ask("alerts")["alerts"] if _is_made_up_page(each)], 30)
+        assert f"segment_broken on {targets[0]}" in page["annotations"]["summary"]
         assert {rule["health"] for group in ask("rules")["groups"] for rule in group["rules"]} == {"ok"}
 
 
+def _made_up_metrics():
+    """Trouble that the demos need not end in."""
+    troubled = troubled_regressor()
+    off = replace(troubled.segments.worst[0], rule="carrier is AA", state="off")
+    troubled = replace(troubled, segments=replace(troubled.segments, worst=(*troubled.segments.worst, off)))
+    return Exporter().exposition({"troubled": troubled, "healthy": snapshot()}, ServiceFigures())
+
+
+def _is_made_up_page(alert):
+    return (alert["labels"]["alertname"], alert["labels"].get("monitor")) == ("CpmonitorAlarm", "troubled")
+
+
+def _filled(query, monitor):
+    return Template(query).substitute(job="cpmonitor", monitor=monitor, __rate_interval="1m", __range="1h")
+
+
 def _queries():
+    """A panel whose description begins with "If" may be empty on a demo, so it asks about a made-up monitor."""
     for name, monitor, skipped in BOARDS.values():
         board = json.loads(FILES[name])
-        values = {"job": "cpmonitor", "monitor": monitor, "__rate_interval": "1m", "__range": "1h"}
         for variable in board["templating"]["list"][1:]:
             selector = variable["query"].removeprefix("label_values(").rpartition(",")[0]
-            yield Template(selector + ' and on (monitor) cpmonitor_alpha{monitor="$monitor"}').substitute(values)
+            yield _filled(selector + ' and on (monitor) cpmonitor_alpha{monitor="$monitor"}', monitor)
         for panel in board["panels"]:
-            if panel["type"] != "row" and not panel["description"].startswith(skipped):
-                yield from (Template(target["expr"]).substitute(values) for target in panel["targets"])
-    yield "monitor:cpmonitor_flags_over_expected:margin10m"
-    yield "monitor_class:cpmonitor_coverage:margin6h"
+            if panel["type"] == "row" or panel["description"].startswith(skipped):
+                continue
+            for target in panel["targets"]:
+                made_up = "healthy" if target["legendFormat"] == "holds" else "troubled"
+                yield _filled(target["expr"], made_up if panel["description"].startswith("If") else monitor)

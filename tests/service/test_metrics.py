@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
+from alerting import assert_answers
 from programs import require
 from prometheus_client.parser import text_string_to_metric_families
-from snapshots import class_window, diagnostics, group, histogram, labels, leaf, snapshot
+from snapshots import class_window, diagnostics, group, histogram, labels, leaf, snapshot, troubled_regressor
 
-from cpmonitor.engine.reporting.snapshot import PathCounts, TriggerCounts
+from cpmonitor.engine.reporting.findings.names import NAMES
+from cpmonitor.engine.reporting.snapshot import InputRate, PathCounts, Segment, Segments, TriggerCounts
 from cpmonitor.service.telemetry import metrics
-from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures
+from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures, View
 
 STORED = Path(__file__).with_name("metrics.prom")
 DOC = Path(__file__).parents[2] / "docs" / "metrics.md"
@@ -48,20 +49,22 @@ def every_metric():
         ),
         groups=(group(windows=windows, leaves=(leaf(6, 60, 60, thresholds=(0.7, np.inf)),)),),
     )
-    demand = snapshot({"task": "regression"}, widths=histogram([1, 10, np.inf], [0, 90, 10], 450.0), groups=())
+    demand = troubled_regressor()
     figures = ServiceFigures(
         started=1.7e9,
         inputs={"tcp://127.0.0.1:5555": InputFigures(messages=12, bytes=4096, undecodable=1)},
         outputs={"tcp://127.0.0.1:5557": OutputFigures(messages=11, events=10_099)},
         last_input={"jets": 1.7e9},
+        silent_s={"jets": 0.5},
         checkpoint_time=1.7e9,
     )
     text = metrics.Exporter().exposition({"jets": jets, "pets": pets, "demand": demand}, figures).decode()
     return "".join(line for line in text.splitlines(keepends=True) if "cpmonitor_" in line)
 
 
-def samples(snapshots, name):
-    families = text_string_to_metric_families(metrics.Exporter().exposition(snapshots, ServiceFigures()).decode())
+def samples(snapshots, name, figures=None):
+    text = metrics.Exporter().exposition(snapshots, figures or ServiceFigures()).decode()
+    families = text_string_to_metric_families(text)
     return [sample for family in families for sample in family.samples if sample.name == f"cpmonitor_{name}"]
 
 
@@ -78,15 +81,19 @@ def test_promtool_finds_no_fault():
 
 
 def test_the_stored_copy_and_the_doc_hold_every_metric_with_its_type_and_labels():
-    scopes = (*metrics.MONITOR_SCOPES, metrics.CAPPED, *metrics.SERVICE_SCOPES)
     declared = {
         f"cpmonitor_{name}": (scope.kind(name), set(scope.labels) - {"monitor"})
-        for scope in scopes
+        for scope in metrics.SCOPES
         for name, *_ in scope.metrics
     }
     assert set(re.findall(r"^# TYPE (\w+)", STORED.read_text(), re.MULTILINE)) == set(declared)
     rows = re.findall(r"^\| `(cpmonitor_\w+)(?:\{(.*?)\})?` \| (\w+) \|", DOC.read_text(), re.MULTILINE)
     assert {name: (kind, set(re.findall(r"\w+", keys))) for name, keys, kind in rows} == declared
+
+
+def test_the_doc_lists_every_finding():
+    table = DOC.read_text().partition("| About | Findings |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(NAMES)
 
 
 def test_p_value_buckets_are_the_share_at_each_nominal_level():
@@ -97,6 +104,42 @@ def test_p_value_buckets_are_the_share_at_each_nominal_level():
 def test_what_is_unknown_has_no_sample():
     for name in ("uniformity_distance", "recent_error_ratio", "baseline_error_ratio", "trigger_events_total"):
         assert not samples({"m": snapshot()}, name)
+
+
+def test_quality_and_exchangeability_have_no_sample_where_they_are_not_watched():
+    unwatched = snapshot(groups=(group(exchangeability=None),))
+    for name in ("exchangeable", "exchangeability_cause", "model_error_total", "model_error_recent"):
+        assert not samples({"m": unwatched}, name)
+
+
+@pytest.mark.parametrize(
+    ("now", "figures", "level", "findings"),
+    [
+        (snapshot(), ServiceFigures(), "ok", set()),
+        (snapshot(), ServiceFigures(silent_s={"m": 1700}), "waiting", {"no_input"}),
+        (snapshot(input_rate=InputRate(usual_gap_s=1800)), ServiceFigures(silent_s={"m": 1700}), "ok", set()),
+        (snapshot(), ServiceFigures(losses={"m": "gone"}), "warning", {"state_lost"}),
+        (snapshot(), ServiceFigures(unreadable={"m": "9 of 9"}), "warning", {"undecodable"}),
+        (snapshot(groups=(group(alarm=True, frozen=True),)), ServiceFigures(), "alarm", {"drift", "frozen"}),
+        (snapshot(groups=(group(), group(name="retired", alarm=True, idle=True))), ServiceFigures(), "ok", set()),
+    ],
+)
+def test_the_verdict_is_the_one_that_status_gives(now, figures, level, findings):
+    verdict = View({"m": now}, figures).verdict("m")
+    levels = [s.labels["level"] for s in samples({"m": now}, "verdict", figures) if s.value]
+    found = {s.labels["finding"] for s in samples({"m": now}, "finding", figures) if s.value}
+    assert levels == [verdict.level] == [level]
+    assert found == set(verdict.findings) == findings
+
+
+def test_segments_have_short_valid_and_distinct_labels():
+    rules = ["x" * 10_000 + "a", "x" * 10_000 + "b", "half a pair \ud800", 'a"} 1\n', "missing", "missing"]
+    worst = tuple(Segment("c", "declared", rule, 100, 1, 9.0 - rank, "ok") for rank, rule in enumerate(rules))
+    found = samples({"m": snapshot(segments=Segments(6, worst))}, "segment_sigmas")
+    sigmas = {s.labels["segment"]: s.value for s in found}
+    assert sorted(sigmas.values()) == sorted(s.value for s in found) == [5, 6, 7, 8, 9]
+    assert sigmas['a"} 1\n'] == 6
+    assert max(map(len, sigmas)) == metrics.MAX_LABEL
 
 
 def test_users_text_stays_one_label_value():
@@ -120,7 +163,7 @@ def test_series_are_capped_and_troubled_groups_survive_the_cap():
 )
 def test_prometheus_reads_the_recent_coverage_although_the_counters_step(tmp_path, restarts, config_hash, step):
     """A million labels were covered at 90%. Now 100 come each minute, covered at 50%."""
-    exporter, figures, series = metrics.Exporter(), ServiceFigures(started=1.7e9), {}
+    exporter, figures, scrapes = metrics.Exporter(), ServiceFigures(started=1.7e9), []
     judged, covered, hashed = 10**6, 900_000, "same"
     for minute in range(20):
         judged, covered = judged + 100, covered + 50
@@ -131,24 +174,10 @@ def test_prometheus_reads_the_recent_coverage_although_the_counters_step(tmp_pat
         now = replace(
             snapshot({"task": "regression"}, labels=labels(judged=judged, covered=covered)), config_hash=hashed
         )
-        for line in exporter.exposition({"m": now}, figures).decode().splitlines():
-            if line.startswith(("cpmonitor_labels_total", "cpmonitor_covered_total", "cpmonitor_monitor_info")):
-                name, value = line.split()
-                series.setdefault(name, ["_"] * 20)[minute] = f"{float(value):.0f}"
-    case = {
-        "interval": "1m",
-        "input_series": [{"series": name, "values": " ".join(values)} for name, values in series.items()],
-        "promql_expr_test": [
-            {
-                "expr": "round(sum(100 * monitor_class:cpmonitor_coverage:ratio6h))",
-                "eval_time": "19m",
-                "exp_samples": [{"labels": "{}", "value": 50}],
-            }
-        ],
-    }
-    rules = Path(__file__).parents[2] / "deploy" / "prometheus" / "rules.yml"
-    (tmp_path / "case.yml").write_text(yaml.safe_dump({"rule_files": [str(rules)], "tests": [case]}))
-    subprocess.run([require("promtool"), "test", "rules", tmp_path / "case.yml"], check=True)
+        scrapes.append(exporter.exposition({"m": now}, figures))
+    query = "round(100 * sum(rate(cpmonitor_covered_total[1h])) / sum(rate(cpmonitor_labels_total[1h])))"
+    counters = {"cpmonitor_covered_total", "cpmonitor_labels_total"}
+    assert_answers(tmp_path, scrapes, 1, [(query, 19, {"{}": 50})], counters)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Prometheus metrics, read from snapshots at each scrape, so that deciding never touches a lock.
 
 Whatever accumulates is a counter, which sums across shards. A figure that is unknown has no sample; it is never zero.
-No label holds a run, a refit or a leaf's rule, and no metric has more than `MAX_SERIES` series for one monitor.
-docs/metrics.md lists every metric.
+No label holds a run, a refit or a leaf's rule, or is longer than `MAX_LABEL`, and no metric has more than `MAX_SERIES`
+series for one monitor. docs/metrics.md lists every metric.
 
 A monitor's counters are stored state, so they can step back, as after a lost journal tail. Prometheus would take that
 for a reset and add each one's whole history to its rate. So they carry an `epoch`, and a new one begins a new series.
@@ -10,6 +10,7 @@ for a reset and add each one's whole history to its rate. So they carry an `epoc
 
 import math
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -19,11 +20,25 @@ import numpy as np
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
-from cpmonitor.engine.reporting.snapshot import ClassWindow, Group, Histogram, Leaf, PathCounts, Snapshot
+from cpmonitor.engine.reporting.findings.names import NAMES
+from cpmonitor.engine.reporting.findings.wording import LEVELS
+from cpmonitor.engine.reporting.snapshot import (
+    ClassWindow,
+    Exchangeability,
+    Figure,
+    Group,
+    Histogram,
+    Leaf,
+    PathCounts,
+    Quality,
+    Segment,
+    Snapshot,
+)
 from cpmonitor.engine.tasks.kinds import FLAGS
-from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures
+from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures, View
 
 MAX_SERIES = 1024
+MAX_LABEL = 200  # characters
 NOMINAL_LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 T = TypeVar("T")
@@ -80,6 +95,34 @@ def _feature_shifts(snapshot: Snapshot) -> Rows:
     return (((*key, name), shift) for key, group in _groups(snapshot) for name, shift in group.feature_shifts.items())
 
 
+def _exchangeabilities(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Exchangeability]]:
+    return ((key, group.exchangeability) for key, group in _groups(snapshot) if group.exchangeability)
+
+
+def _causes(snapshot: Snapshot) -> Rows:
+    return (((*key, found.cause), 1) for key, found in _exchangeabilities(snapshot) if found.cause)
+
+
+def _segments(snapshot: Snapshot) -> Iterable[tuple[tuple[str, ...], Segment]]:
+    """Two can read alike, as the value "missing" and a missing value do. The worse one then stands for both."""
+    return {(each.column, each.rule): each for each in reversed(snapshot.segments.worst)}.items()
+
+
+def _figure(name: str, about: str, read: Callable[[Quality], Figure | None]) -> Scope[Figure]:
+    """A measure of quality, beside what is usual for it."""
+
+    def rows(snapshot: Snapshot) -> list[tuple[tuple[str, ...], Figure]]:
+        figure = read(snapshot.quality) if snapshot.quality else None
+        return _whole(figure) if figure else []
+
+    gauges: tuple[tuple[str, str, Callable[[Figure], Any]], ...] = (
+        (f"{name}_recent", f"The recent {about}, in the group that is worst against its usual.", lambda f: f.recent),
+        (f"{name}_usual", f"The usual {about} of that group.", lambda f: f.usual),
+        (f"{name}_limit", f"The {about} above which that group is worse than it ordinarily gets.", lambda f: f.limit),
+    )
+    return Scope((), rows, gauges)
+
+
 def _paths(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], PathCounts]]:
     return _keyed(snapshot.trigger.paths if snapshot.trigger else {})
 
@@ -106,19 +149,25 @@ _MONITOR = Scope[Snapshot]((), _whole, (
     ("window_capacity", "Scores that each window keeps.", lambda s: s.settings.window),
     ("scores_needed", "Scores that a window needs to stop warming.", lambda s: s.settings.scores_needed),
     ("event_timestamp_seconds", "The newest event time.", lambda s: s.time),
+    ("usual_pause_seconds", "The longest ordinary pause between events; 0 if under ten seconds.",
+     lambda s: s.input_rate.usual_gap_s),
     ("skewed_events_total", "Events whose time was far from the stream's.", lambda s: s.skew.events),
     ("vetoed_total", "Events in a vetoed region.", lambda s: s.vetoed),
     ("vetoes", "Vetoes in force.", lambda s: len(s.vetoes)),
     ("borrowed_total", "Decisions for which a starved leaf used an ancestor's scores.", lambda s: s.borrowed),
     ("groups", "Groups that have a window.", lambda s: s.all_groups.count),
+    ("idle_groups", "Groups that get no events any more, which the verdict leaves out.", lambda s: s.all_groups.idle),
     ("evicted_groups_total", "Idle groups dropped to make room.", lambda s: s.evicted_groups),
     ("warming", "1 while any group is short of scores.", lambda s: s.all_groups.warming > 0),
     ("frozen", "1 while any group's window is frozen.", lambda s: s.all_groups.frozen > 0),
-    ("drift_alarm", "1 while any group's drift alarm is on.", lambda s: s.alarm),
+    ("drift_alarm", "1 while an incident is open in a segment, or in a group that is not idle.", lambda s: s.alarm),
+    ("drift_learning", "1 while the alarm of a group that is not idle is still learning what is ordinary.",
+     lambda s: any(group.learning for group in s.active_groups)),
     ("degraded", "1 while the error rate under the thresholds from before an incident is off.", lambda s: s.degraded),
-    ("drift_evidence_ratio", "The largest drift statistic over its threshold; 1 raises the alarm.",
+    ("drift_evidence_ratio", "The largest drift statistic over its threshold; 1 raises the alarm unless restless.",
      lambda s: s.all_groups.evidence),
-    ("incidents_total", "Drift incidents.", lambda s: s.incident_count),
+    ("incidents_total", "Incidents: changes beyond what the stream ordinarily does.", lambda s: s.incident_count),
+    ("segments", "Segments that have judged something.", lambda s: s.segments.looked_at),
     ("uniformity_distance", "Kolmogorov distance of recent p-values from uniform.", lambda s: s.diagnostics.uniformity),
     ("serial_correlation", "Lag-one correlation of recent p-values.", lambda s: s.diagnostics.serial_correlation),
     ("recent_error_ratio", "The flag or miss rate over the stretch that ADWIN finds stable.", _recent_error_ratio),
@@ -141,6 +190,19 @@ _RESULTS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.kind.emits != F
     ("empty_total", "Empty sets or intervals.", lambda s: s.empty),
     ("unbounded_total", "Intervals without finite ends.", lambda s: s.unbounded),
 ))
+_QUALITY = Scope[Quality]((), lambda s: _whole(s.quality) if s.quality else (), (
+    ("model_labels_total", "Labels against which the model's error was measured.", lambda q: q.labels),
+    ("model_error_total", "Those that were not the likeliest class, or their absolute errors.", lambda q: q.error_sum),
+    ("results_total", "Sets, or bounded intervals.", lambda q: q.results),
+    ("result_size_total", "Their sizes or widths.", lambda q: q.size_sum),
+))
+_SEGMENTS = Scope[Segment](("column", "segment"), _segments, (
+    ("segment_judged", "Recent flag decisions or labels; in a broken segment, since it broke.", lambda s: s.judged),
+    ("segment_errors", "The flags or misses among them.", lambda s: s.errors),
+    ("segment_sigmas", "Standard deviations by which those are too many.", lambda s: s.sigmas),
+    ("segment_off", "1 while the segment has long erred too often, which is a warning.", lambda s: s.state == "off"),
+    ("segment_broken", "1 while the segment is broken, which is an incident.", lambda s: s.state == "broken"),
+))
 _HISTOGRAMS = Scope[Snapshot]((), _whole, histograms=True, metrics=(
     ("p_value", "P-values of events, or of true labels: the coverage-against-nominal curve.",
      lambda s: _at_nominal_levels(s.p_values)),
@@ -157,12 +219,21 @@ _CLASSES = Scope[tuple[int, int]](("class",), lambda s: _keyed(s.labels.by_class
 _GROUPS = Scope[Group](("group",), _groups, (
     ("group_warming", "1 while the group is short of scores.", lambda g: g.warming),
     ("group_frozen", "1 while the group's window is frozen.", lambda g: g.frozen),
-    ("group_drift_alarm", "1 while the group's drift alarm is on.", lambda g: g.alarm),
+    ("group_idle", "1 while the group gets no events any more.", lambda g: g.idle),
+    ("group_drift_alarm", "1 while an incident is open in the group.", lambda g: g.alarm),
+    ("group_drift_learning", "1 while the group's alarm is still learning what is ordinary.", lambda g: g.learning),
+    ("group_restless", "1 if the group's scores ordinarily change, so that its alarm goes by their past extremes.",
+     lambda g: g.restless),
     ("group_degraded", "1 while the group is degraded.", lambda g: g.degraded),
     ("group_drift_evidence_ratio", "The group's largest drift statistic over its threshold.", lambda g: g.evidence),
     ("baseline_error_ratio", "The error rate under the thresholds from before an incident.", lambda g: g.baseline_rate),
     ("leaves", "Leaves in the group's partition.", lambda g: len(g.leaves)),
     ("tree_instability_ratio", "The share of scores whose removal changes a conformal_tree.", lambda g: g.instability),
+))
+_EXCHANGEABILITY = Scope[Exchangeability](("group",), _exchangeabilities, (
+    ("exchangeable", "1 while the order of the group's scores looks random.", lambda e: e.holds),
+    ("cycle_period_seconds", "The period of a cycle in the scores.", lambda e: e.period_s),
+    ("cycle_period_events", "The same period, in events.", lambda e: e.period_events),
 ))
 _WINDOWS = Scope[ClassWindow](("group", "class"), _windows, (
     ("window_size", "Scores in the window.", lambda window: window.size),
@@ -191,16 +262,26 @@ _PATHS = Scope[PathCounts](("path",), _paths, (
     ("path_shadow", "1 for a path that counts without accepting.", lambda path: path.shadow),
 ))
 
+# Every level and finding always has a sample, so that a query over time sees when it was absent too.
+VERDICT_SCOPES: tuple[Scope[Any], ...] = (
+    _counts("verdict", "level", "1 for the level of the monitor's verdict, and 0 for the others.",
+            lambda verdict: {level: level == verdict.level for level in LEVELS}),
+    _counts("finding", "finding", "1 for each finding of the verdict, and 0 for the others.",
+            lambda verdict: {name: name in verdict.findings for name in NAMES}),
+)
 MONITOR_SCOPES: tuple[Scope[Any], ...] = (
     Scope(("task", "config_hash"), lambda s: [((s.settings.task, s.config_hash), 1)],
           (("monitor_info", "The monitor's task and config hash.", int),)),
     _counts("events_total", "status", "Events received, each in exactly one status.", lambda s: s.events),
     _counts("refused_total", "cause", "Invalid events and refused labels.", lambda s: s.refused),
-    _MONITOR, _FLAGS, _RESULTS, _HISTOGRAMS, _CLASSES,
+    _MONITOR, _FLAGS, _RESULTS, _HISTOGRAMS, _CLASSES, _QUALITY, _SEGMENTS,
+    _figure("model_error", "mean error", lambda quality: quality.error),
+    _figure("result_size", "mean size or width", lambda quality: quality.size),
     _counts("label_fates_total", "fate", "Labels received, each with exactly one fate.", lambda s: s.labels.fates),
     _counts("expired_predictions_total", "reason", "Predictions that stopped waiting for a label.",
             lambda s: s.labels.expired),
-    _GROUPS, _WINDOWS, _LEAVES,
+    _GROUPS, _WINDOWS, _LEAVES, _EXCHANGEABILITY,
+    Scope(("group", "cause"), _causes, (("exchangeability_cause", "Why the scores are not exchangeable.", int),)),
     Scope(("group", "leaf", "class"), _leaf_thresholds,
           (("leaf_threshold", "The score threshold at the leaf's typical features.", float),)),
     Scope(("group", "feature"), _feature_shifts,
@@ -251,8 +332,10 @@ _OUTPUTS = Scope[OutputFigures](("output",), lambda f: _keyed(f.outputs), (
 SERVICE_SCOPES: tuple[Scope[Any], ...] = (
     _DAEMON, _INPUTS, _OUTPUTS,
     _counts("last_input_timestamp_seconds", "monitor", "When the newest message came.", lambda f: f.last_input),
+    _counts("input_silence_seconds", "monitor", "Time since that message, or since the start.", lambda f: f.silent_s),
 )
 CAPPED = _counts("capped_metrics", "monitor", f"Metrics cut off at {MAX_SERIES} series.", lambda capped: capped)
+SCOPES = (*VERDICT_SCOPES, *MONITOR_SCOPES, CAPPED, *SERVICE_SCOPES)
 # fmt: on
 
 
@@ -294,6 +377,11 @@ class Collector:
     epochs: Mapping[str, str]  # by monitor
 
     def collect(self) -> Iterator[Metric]:
+        view = View(dict(self.snapshots), self.figures)
+        verdicts = {monitor: view.verdict(monitor) for monitor in self.snapshots}
+        for scope in VERDICT_SCOPES:
+            rows = [((monitor, *key), on) for monitor, verdict in verdicts.items() for key, on in scope.rows(verdict)]
+            yield from _families(scope, ("monitor", *scope.labels), rows)
         capped = dict.fromkeys(self.snapshots, 0)
         for scope in MONITOR_SCOPES:
             rows = []
@@ -313,20 +401,30 @@ class Collector:
 def _families(
     scope: Scope[Any], labels: tuple[str, ...], rows: Rows, epochs: Mapping[str, str] | None = None
 ) -> Iterator[Metric]:
+    labelled_rows = [(key, dict(zip(labels, map(_label_value, key), strict=True)), thing) for key, thing in rows]
     for short_name, about, read in scope.metrics:
         name = f"cpmonitor_{short_name}"
         family = Metric(name.removesuffix("_total"), about, scope.kind(name))
-        for key, thing in rows:
+        for key, labelled, thing in labelled_rows:
             value = read(thing)
-            labelled = dict(zip(labels, key, strict=True))
             if epochs and family.type != "gauge":
-                labelled["epoch"] = epochs[labelled["monitor"]]
+                labelled = {**labelled, "epoch": epochs[key[0]]}
             if isinstance(value, Histogram):
                 _add_histogram(family, labelled, value)
             elif value is not None:
                 family.add_sample(name, labelled, float(value))
         if family.samples:
             yield family
+
+
+def _label_value(text: str) -> str:
+    """Valid UTF-8, and short. What is cut ends in a checksum, since two series with equal labels would clash."""
+    encoded = text.encode(errors="backslashreplace")
+    valid = encoded.decode()
+    if len(valid) <= MAX_LABEL:
+        return valid
+    ending = f"…{zlib.crc32(encoded):08x}"
+    return valid[: MAX_LABEL - len(ending)] + ending
 
 
 def _add_histogram(family: Metric, labels: dict[str, str], histogram: Histogram) -> None:
