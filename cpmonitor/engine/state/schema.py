@@ -171,7 +171,7 @@ REFITS = {
 }
 MEASURE = Where(
     {
-        **_numbers(int, "in_block blocks stride worse_at worse_since held_until"),
+        **_numbers(int, "in_block blocks stride worse_at worse_since"),
         **_numbers(float, "block_sum worse_time"),
         **dict.fromkeys(("averages", "usual", "limits"), Array("f8", 3)),
         "history": Array("f4", 3, "samples"),

@@ -4,8 +4,9 @@ Rules:
 - The figure is averaged at three scales: a short one for a gross fault, and longer ones for a slight one.
 - Each average is held against its own past values, so cycles and bursts of any length set its limit. That history is
   thinned as it grows, until it spans `_HISTORY_S`; from then on its oldest part gives way.
-- While the figure is worse the limits stand still, so a lasting fault does not become the usual. They move again when
-  it has recovered and stayed so for as long, when it is accepted, or after `_LONGEST_S`.
+- During a *spell* in which the figure is worse, the limits stand still, until it is accepted or `_LONGEST_S` have
+  passed. So a lasting fault does not soon become the usual.
+- One spell adds too little to the history to move the limits afterwards. Spells that recur do move them.
 """
 
 import math
@@ -27,19 +28,20 @@ _FIRST_STRIDE = 4  # blocks between two samples
 _SAMPLES_A_FIT = 8
 _MEMORIES_TO_LEARN = 6
 _HISTORY_S = 8 * 7 * 86_400.0
-_LONGEST_S = 14 * 86_400.0
-_HIGH = 0.9  # the quantile of the history that stands for an ordinary bad spell
-_REACH = 2.0  # the limit lies this many times as far above the median
-_LEAST_RATIO = 1.4  # of a limit to the median
+_LONGEST_S = 7 * 86_400.0
+_HIGH = 0.95  # the quantile of the history that stands for an ordinary bad spell
+_MOST_OF_A_SPELL = 0.04  # of the history: less than lies above `_HIGH`
+_YOUTH = 12  # a limit reaches further by this over the history's length in memories, since a short one has seen little
+_LEAST_RATIOS = (2.0, 1.5, 1.4)  # of a limit to the median, by scale
 _SIGMAS = 5.0  # of sampling noise, by which the limit of a share exceeds its median at least
-_RECOVERED = 0.25  # of the way from the median to the limit
 _WILD = 8.0  # times the recent average: the most that a block counts for, so that one wild value soon fades
-_NUMBERS = ("in_block", "block_sum", "blocks", "stride", "worse_at", "worse_since", "worse_time", "held_until")
+_NUMBERS = ("in_block", "block_sum", "blocks", "stride", "worse_at", "worse_since", "worse_time")
 _BY_SCALE = ("averages", "usual", "limits")
 
 
 class Measure(Struct):
     is_share: bool  # every value is 0 or 1
+    reach: float  # a limit lies this many times as far above the median as `_HIGH` does
     in_block: int
     block_sum: float
     blocks: int
@@ -53,9 +55,9 @@ class Measure(Struct):
     worse_at: int  # the shortest scale that has passed its limit in this spell, or `NO_SCALE`
     worse_since: int  # a block
     worse_time: float
-    held_until: int  # the block before which the limits stand still
 
-    def __init__(self, is_share: bool) -> None:
+    def __init__(self, is_share: bool, reach: float) -> None:
+        self.reach = reach
         self.is_share = is_share
         self.averages = np.zeros(SCALES)
         self.usual = np.full(SCALES, np.nan)
@@ -85,10 +87,10 @@ class Measure(Struct):
         if self.worse_at == NO_SCALE:
             return
         level = max(self.averages[self.worse_at], self.averages[0])
-        self.limits[:] = level + np.maximum(self.limits - self.usual, (_LEAST_RATIO - 1) * level)
+        self.limits[:] = level + np.maximum(self.limits - self.usual, (np.array(_LEAST_RATIOS) - 1) * level)
         self.usual[~np.isnan(self.usual)] = level
         self.averages[:] = level
-        self.samples = self.held_until = 0
+        self.samples = 0
         self.stride = _FIRST_STRIDE
         self.worse_at = NO_SCALE
 
@@ -160,29 +162,35 @@ def _compare(measure: Measure, time: float) -> None:
             measure.worse_at = scale
             break
     scale = measure.worse_at
-    if scale == NO_SCALE:
+    if scale == NO_SCALE or not _has_recovered(measure, scale):
         return
-    if averages[scale] <= usual[scale] + _RECOVERED * (limits[scale] - usual[scale]):
-        measure.worse_at = NO_SCALE
-        measure.held_until = 2 * measure.blocks - measure.worse_since
-        for longer in range(scale + 1, SCALES):  # or they would report the same spell long after its end
-            if averages[longer] > usual[longer]:
-                averages[longer] = min(averages[longer], max(averages[scale], usual[longer]))
+    # Longer averages come down with this one, or they would report the spell long after its end.
+    measure.worse_at = NO_SCALE
+    for longer in range(SCALES - 1, scale, -1):
+        was_worse = averages[longer] > limits[longer]
+        if averages[longer] > usual[longer]:
+            averages[longer] = min(averages[longer], max(averages[scale], usual[longer]))
+        if was_worse and not _has_recovered(measure, longer):
+            measure.worse_at = longer
+
+
+@inline
+def _has_recovered(measure: Measure, scale: int) -> bool:
+    return measure.averages[scale] <= (measure.usual[scale] + measure.limits[scale]) / 2
 
 
 @routine
 def _sample(measure: Measure, time: float) -> None:
+    limits_stand = measure.worse_at != NO_SCALE and not time - measure.worse_time > _LONGEST_S
+    if limits_stand and measure.blocks - measure.worse_since > _MOST_OF_A_SPELL * measure.samples * measure.stride:
+        return
     if measure.samples == _SAMPLES:
         _make_room(measure)
     for scale in range(SCALES):
         measure.history[scale, measure.samples] = measure.averages[scale]
     measure.times[measure.samples] = time
     measure.samples += 1
-    if measure.worse_at == NO_SCALE:
-        may_move = measure.blocks >= measure.held_until
-    else:
-        may_move = time - measure.worse_time > _LONGEST_S
-    if may_move and measure.samples % _SAMPLES_A_FIT == 0:
+    if not limits_stand and measure.samples % _SAMPLES_A_FIT == 0:
         for scale in range(SCALES):
             if measure.samples * measure.stride >= _MEMORIES_TO_LEARN * MEMORIES[scale]:
                 _fit(measure, scale)
@@ -207,8 +215,9 @@ def _make_room(measure: Measure) -> None:
 def _fit(measure: Measure, scale: int) -> None:
     history = measure.history[scale, : measure.samples]
     usual = _quantile(history, 0.5)
-    limit = max(usual + _REACH * (_quantile(history, _HIGH) - usual), _LEAST_RATIO * usual)
-    if measure.is_share:
+    reach = measure.reach * (1 + _YOUTH * MEMORIES[scale] / (measure.samples * measure.stride))
+    limit = max(usual + reach * (_quantile(history, _HIGH) - usual), _LEAST_RATIOS[scale] * usual)
+    if measure.is_share:  # it cannot pass 1, and its noise is known
         size = values_in(scale, measure.blocks)
         noisy = (math.sqrt(usual + 1 / size) + _SIGMAS / 2 * math.sqrt((1 - usual) / size)) ** 2
         limit = max(min(limit, (1 + usual) / 2), min(noisy, usual + _SIGMAS / 2 / math.sqrt(size)))

@@ -22,6 +22,8 @@ from cpmonitor.engine.vitals.measure import (
     values_in,
 )
 
+_ERROR_REACH = 1.8
+_SIZE_REACH = 2.5  # steering overshoots after each burst of errors
 _CLEARLY = 0.05  # of all labels: by so much, and by `_SIGMAS`, a classifier must fall short of a guess
 _SIGMAS = 5.0
 _MOST_COUNTED = 1 << 14  # labels of one class; then all counts are halved
@@ -51,8 +53,8 @@ class Quality(Struct):
     def __init__(self, settings: Settings, state: dict[str, Any] | None, old: Settings) -> None:
         """`state` was saved under `old`."""
         alpha = settings.alpha
-        self.error = Measure(is_share=bool(settings.classes))
-        self.size = Measure(is_share=False)
+        self.error = Measure(is_share=bool(settings.classes), reach=_ERROR_REACH)
+        self.size = Measure(is_share=False, reach=_SIZE_REACH)
         self.class_counts = np.zeros(len(settings.classes), np.int64)
         self.guess_averages = np.zeros(SCALES)
         self.beaten_at = NO_SCALE
@@ -62,9 +64,8 @@ class Quality(Struct):
             self._restore(state, old, settings)
 
     def figures(self) -> GroupQuality:
-        is_beaten = self.beaten_at != NO_SCALE and not self.accepts_beaten
         beaten = None
-        if is_beaten:
+        if self.beaten_at != NO_SCALE and not self.accepts_beaten:
             guess = min(self.guess_averages[self.beaten_at], 1 - 1 / len(self.class_counts))
             beaten = float(self.error.averages[self.beaten_at]), float(guess)
         has_collapsed = self.run > max(self.least_run, _RUN_MARGIN * self.usual_run)
