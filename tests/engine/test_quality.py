@@ -1,4 +1,5 @@
 import copy
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -145,7 +146,7 @@ def test_the_figures_depend_on_neither_batch_boundaries_nor_a_restart():
     whole, parts = Monitor(**BINARY), Monitor(**BINARY)
     whole.process(events)
     cuts = np.unique(np.r_[0, size, np.arange(100), draws.integers(size, size=200)])
-    for number, (start, stop) in enumerate(zip(cuts, cuts[1:], strict=False)):
+    for number, (start, stop) in enumerate(pairwise(cuts)):
         parts = copy.deepcopy(parts) if number % 20 == 0 else parts
         parts.process({name: values[start:stop] for name, values in events.items()})
     first, second = (monitor._engine.state()["in_force"] for monitor in (whole, parts))

@@ -139,7 +139,7 @@ def test_bursts_of_a_dependent_stream_are_no_alarm_and_a_shift_on_top_of_them_is
         monitor.process({"score": part})
         levels.append(monitor.verdict().level)
     assert "alarm" not in levels[2:]
-    monitor.process({"score": scores[:20_000] + 1})
+    monitor.process({"score": scores[:40_000] + 1})
     assert monitor.verdict().level == "alarm"
 
 

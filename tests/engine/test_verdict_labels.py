@@ -25,7 +25,7 @@ def test_labels_of_an_undeclared_class_are_misses_and_the_class_is_named(when):
     out = monitor.process({**events, "label": labels} if when == "inline" else events)
     if when == "late":
         monitor.label(events["id"], labels)
-    covered = sum(out["set"][labels == name, index].sum() for index, name in enumerate(PETS["classes"]))
+    covered = sum(label in its_set for label, its_set in zip(labels, out["set"], strict=True))
     counts = monitor.snapshot().labels
     assert (counts.judged, counts.covered, sum(counts.fates.values())) == (3000, covered, 3000)
     assert sum(window.size for window in monitor.snapshot().groups[0].windows) == (labels != "ferret").sum()

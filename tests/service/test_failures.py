@@ -273,3 +273,17 @@ def test_an_archive_reaches_the_disk_before_the_checkpoint_after_which_recovery_
     daemon.run()
     assert steps == ["archive", "state"]
     daemon.stop()
+
+
+def test_undecodable_messages_and_silence_show_in_the_verdict_until_they_end():
+    daemon = started()
+    daemon.ask(as_payload(scores(500)))
+    for _ in range(20):
+        daemon.ask(b"not json")
+    assert daemon.loop.view().verdict("m").findings == ("undecodable",)
+    assert "20 of the last 21 messages" in daemon.status()
+    for seed in range(200):
+        daemon.ask(as_payload(scores(1, seed)))
+    assert daemon.loop.view().verdict("m").level == "ok"
+    daemon.clock.now += 61
+    assert daemon.loop.view().verdict("m").findings == ("no_input",)

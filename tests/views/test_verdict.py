@@ -1,10 +1,14 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 from snapshots import class_window, diagnostics, group, labels, lately, leaf, snapshot
 
 from cpmonitor import Monitor
-from cpmonitor.engine.reporting import chance
+from cpmonitor.engine.reporting import chance, findings
+from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.snapshot import Incident
 from cpmonitor.engine.reporting.verdict import judge
 
@@ -119,3 +123,10 @@ def test_the_same_excess_is_chance_in_a_small_window_and_an_alarm_in_a_large_one
 def test_each_state_has_its_headline(keys, changes, level, headline):
     verdict = judge(snapshot(keys, **changes))
     assert (verdict.level, verdict.headline) == (level, headline)
+
+
+def test_every_headline_that_is_not_ok_has_a_name():
+    source = "".join(path.read_text() for path in Path(findings.__file__).parent.glob("*.py"))
+    headlines = re.findall(r'(?:"alarm"|"warning"|"waiting"|level),\s+"([A-Z][^"]+)"', source)
+    assert len(headlines) > 20
+    assert [headline for headline in headlines if name_of(headline) == "other"] == []

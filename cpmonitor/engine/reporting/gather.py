@@ -63,7 +63,12 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         failed_refits=log.failed_refits,
         refit_s=log.refit_s,
         diagnostics=Diagnostics(
-            settings.alpha, p_values, counters.block_size, block_errors, pipeline.selection_bias.samples()
+            settings.alpha,
+            p_values,
+            counters.block_size,
+            block_errors,
+            pipeline.selection_bias.samples(),
+            counters.errors_in_block,
         ),
     )
 

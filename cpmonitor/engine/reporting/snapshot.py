@@ -286,6 +286,7 @@ class Diagnostics:
     block_size: int
     block_errors: np.ndarray  # flags or misses in each of the newest blocks
     outputs: dict[str, tuple[np.ndarray, np.ndarray]]  # a model output's recent ranks: of all events, of labelled ones
+    errors_in_block: int = 0  # in the block that is not yet full
 
     @cached_property
     def uniformity(self) -> float | None:

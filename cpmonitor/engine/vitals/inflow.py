@@ -20,7 +20,7 @@ _HOUR_S = 3600.0
 _DAY_S = 24 * _HOUR_S
 _FIRST_BIN_S = _HOUR_S / 4096
 _LEAST_GAP_S = 10.0  # shorter ones explain no silence, and looking for them would cost time at every event
-_LEAST_SPAN_S = 60.0
+_SPAN_S = (10.0, 60.0)  # at least: of a stream that has just begun, and of any other
 _LEAST_EXPECTED = 50  # events in a span: chance never leaves a fifth of so many
 _FALLEN = 0.2  # of the ordinary rate
 _RARE = 0.1  # of the earlier spans: where more were as low, that is ordinary
@@ -49,7 +49,7 @@ class Inflow(Struct):
             return InputRate(usual_gap_s=usual_gap_s)
         ordinary, basis = _ordinary(counts, self.bin_s)
         width = 1 + int(np.searchsorted(ordinary[::-1].cumsum(), _LEAST_EXPECTED))
-        width = max(width, math.ceil(_LEAST_SPAN_S / self.bin_s))
+        width = max(width, math.ceil(np.clip(len(counts) * self.bin_s / 20, *_SPAN_S) / self.bin_s))
         if width > len(counts):
             return InputRate(usual_gap_s=usual_gap_s)
         seen, expected = (each[len(each) % width :].reshape(-1, width).sum(axis=1) for each in (counts, ordinary))

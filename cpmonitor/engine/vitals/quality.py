@@ -25,7 +25,7 @@ from cpmonitor.engine.vitals.measure import (
 _ERROR_REACH = 1.8
 _SIZE_REACH = 2.5  # steering overshoots after each burst of errors
 _CLEARLY = 0.05  # of all labels: by so much, and by `_SIGMAS`, a classifier must fall short of a guess
-_SIGMAS = 5.0
+_SIGMAS = 4.5
 _MOST_COUNTED = 1 << 14  # labels of one class; then all counts are halved
 _LEAST_RUN = 44  # misses in a row
 _RUN_MARGIN = 2.0  # times the second longest of the earlier runs
@@ -159,8 +159,15 @@ def _compare_with_guess(quality: Quality) -> None:
                 quality.beaten_at = NO_SCALE
                 quality.accepts_beaten = False
             return
-        variance = min(error + guess, 1.0) / values_in(scale, quality.error.blocks)
+        labels, commonest = values_in(scale, quality.error.blocks), quality.guess_averages[scale]
+        by_coin = _is_clear(error - coin, max(coin * (1 - coin), 1 / labels), labels)
+        by_commonest = _is_clear(error - commonest, min(error + commonest, 1.0), labels)  # as McNemar's test, at worst
         is_still_so = quality.error.averages[0] > min(quality.guess_averages[0], coin)
-        if is_still_so and error - guess > _CLEARLY and (error - guess) ** 2 > _SIGMAS**2 * variance:
+        if is_still_so and (by_coin or by_commonest):
             quality.beaten_at = scale
             return
+
+
+@inline
+def _is_clear(shortfall: float, variance: float, labels: float) -> bool:
+    return shortfall > _CLEARLY and shortfall**2 * labels > _SIGMAS**2 * variance

@@ -81,7 +81,7 @@ def _is_serious(snapshot: Snapshot, cell: Cell) -> bool:
 def _all_time(snapshot: Snapshot, cell: Cell) -> tuple[int, int]:
     """What was judged in a cell since the monitor began, and the errors; zeros where that is not counted."""
     labels = snapshot.labels
-    if cell.kind == "leaf" or not _has_one_group(snapshot):
+    if cell.kind == "leaf" or snapshot.all_groups.count - snapshot.all_groups.idle > 1:
         return 0, 0
     if not snapshot.settings.kind.needs_labels:
         return snapshot.events["ok"], snapshot.flags
@@ -93,13 +93,10 @@ def _has_recovered(snapshot: Snapshot, cell: Cell) -> bool:
     """A cell's counts fade slowly. The monitor's newest blocks tell sooner, where the cell is all of the stream."""
     diagnostics, alpha = snapshot.diagnostics, snapshot.settings.alpha
     newest = diagnostics.block_errors[-NEWEST_BLOCKS:]
-    if cell.kind != "window" or not _has_one_group(snapshot) or len(diagnostics.block_errors) <= NEWEST_BLOCKS:
+    if cell.kind != "window" or snapshot.all_groups.count > 1 or len(diagnostics.block_errors) <= NEWEST_BLOCKS:
         return False
-    return bool(newest.mean() / diagnostics.block_size < min(alpha + (cell.rate - alpha) / 4, MOVED * alpha))
-
-
-def _has_one_group(snapshot: Snapshot) -> bool:
-    return snapshot.all_groups.count - snapshot.all_groups.idle == 1
+    rate = (newest.sum() + diagnostics.errors_in_block) / (NEWEST_BLOCKS * diagnostics.block_size)
+    return bool(rate < min(alpha + (cell.rate - alpha) / 4, MOVED * alpha))
 
 
 def _remedy(snapshot: Snapshot, group: str, is_leaf: bool = False) -> str:
