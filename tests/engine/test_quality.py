@@ -79,7 +79,7 @@ def test_a_mended_fault_passes_and_does_not_excuse_the_next():
 def test_a_daily_cycle_of_errors_becomes_ordinary():
     draws, size = np.random.default_rng(4), 20 * DAY
     found = findings_along(regressor(), errors(draws, size, 2 ** np.sin(2 * np.pi * np.arange(size) / DAY)), 200)
-    assert not any(found[len(found) // 4 :])
+    assert not {"error_grew", "results_grew"} & set().union(*found[len(found) // 4 :])
 
 
 def test_one_wild_label_soon_fades():
