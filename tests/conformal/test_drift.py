@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from scipy.stats import kstest, norm
 from streams import seeded
 
+from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.draws import uniforms
 from cpmonitor.conformal.drift import bets, diagnostics
-from cpmonitor.conformal.drift.e_detector import SAMPLE, Detector, Watched
+from cpmonitor.conformal.drift.e_detector import SAMPLE, Detector, Watched, bet_on
 
 STEPS = np.ldexp(np.tile([1, 1.25, 1.5, 1.75], 25), np.repeat(np.arange(-26, -1), 4))
 BIN_ENDS = np.r_[0, STEPS[1:], 0.5]
@@ -19,13 +20,19 @@ def watched(scores, stake, cells=None):
     return Watched(cells, scores, np.ones(n, bool), np.full(n, stake), np.arange(n))
 
 
-def alarms(detector, batch):
-    found, row = [], 0
+@kernel
+def bet_from(detector, batch, row):
+    return bet_on(detector, batch, row, len(batch.scores))
+
+
+def rings(detector, batch):
+    """The row after each one."""
+    row = 0
     while row < len(batch.scores):
-        was_on, row = detector.alarm, detector.watch(batch, row, len(batch.scores))
-        if detector.alarm and not was_on:
-            found.append(row - 1)
-    return found
+        detector.make_space()
+        row, rang = bet_from(detector, batch, row)
+        if rang:
+            yield row
 
 
 def test_no_bet_wins_on_average_against_uniform_p_values():
@@ -38,8 +45,8 @@ def test_no_bet_wins_on_average_against_uniform_p_values():
 def test_capital_equals_that_of_a_twin_that_keeps_the_whole_history(seed, discrete):
     rng, n, stake = np.random.default_rng(seed), 700, 1e-12
     scores, cells = rng.poisson(3, n) * 1.0 if discrete else rng.normal(size=n), rng.integers(0, 3, n)
-    detector = Detector(3, key=seed, share=1.0, calm=10)
-    assert detector.watch(watched(scores, stake, cells), 0, n) == n
+    detector = Detector(3, key=seed, share=1.0)
+    assert not list(rings(detector, watched(scores, stake, cells)))
 
     bins, draws = np.searchsorted(detector.edges[:256], scores), uniforms(seed, np.arange(n))
     capital, purse = np.zeros(16), SAMPLE * stake
@@ -56,7 +63,7 @@ def test_capital_equals_that_of_a_twin_that_keeps_the_whole_history(seed, discre
 def test_false_alarms_keep_within_the_budget(discrete):
     rng, n, every = np.random.default_rng(2), 2_000_000, 10_000
     scores = rng.poisson(1, n) * 1.0 if discrete else rng.lognormal(size=n)
-    count = len(alarms(Detector(1, 3, 1.0, calm=1), watched(scores, 1 / every)))
+    count = len(list(rings(Detector(1, 3, 1.0), watched(scores, 1 / every))))
     assert n / every / 4 < count <= n / every + 3 * np.sqrt(n / every)
 
 
@@ -74,9 +81,9 @@ def test_false_alarms_keep_within_the_budget(discrete):
 def test_a_change_is_found_and_explained_on_any_scale(scale, change, kind, size, delay):
     found = []
     for seed in range(9):
-        rng, detector = np.random.default_rng(seed), Detector(1, seed, 1.0, calm=10**6)
+        rng, detector = np.random.default_rng(seed), Detector(1, seed, 1.0)
         scores = scale(np.r_[rng.normal(size=20_000), change(rng.normal(size=5000), rng.random(5000))])
-        stop = detector.watch(watched(scores, 1e-9), 0, len(scores))
+        stop = next(rings(detector, watched(scores, 1e-9)))
         explained, positions = detector.explain()
         found.append((stop - 20_000, abs(positions[0] - 20_000), explained.kind == kind, explained.size / size))
     delays, misses, kinds, sizes = np.median(found, axis=0)
@@ -88,7 +95,7 @@ def test_a_change_is_found_and_explained_on_any_scale(scale, change, kind, size,
 
 def test_a_wobble_below_the_least_effect_raises_nothing():
     scores = np.random.default_rng(0).normal(size=3_000_000) + 0.04 * (np.arange(3_000_000) > 1_500_000)
-    assert alarms(Detector(1, 0, 1.0, calm=100), watched(scores, 1e-12)) == []
+    assert not list(rings(Detector(1, 0, 1.0), watched(scores, 1e-12)))
 
 
 def test_draws_are_uniform_and_independent_between_keys():

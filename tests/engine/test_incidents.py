@@ -11,7 +11,7 @@ def rng():
 
 
 def kinds(monitor):
-    return [notice["type"] for notice in monitor.take_notices()]
+    return [notice["type"] for notice in monitor.take_notices() if not notice.get("update")]
 
 
 def hot(rng, n, on=True):

@@ -206,3 +206,12 @@ def test_neighbours_survive_a_restart_and_a_reload(rng):
     twin = copy.deepcopy(monitor)
     twin.reconfigure(max_groups=5)
     assert_same(twin.process(events), monitor.process(events))
+
+
+def test_a_frozen_reference_in_parts_counts_whole_and_a_later_one_takes_its_place():
+    rng, monitor = np.random.default_rng(0), Monitor(task="anomaly", rolling=False)
+    for part in np.split(-np.sort(-rng.normal(size=40_000)), 4):
+        monitor.calibrate({"score": part})
+    assert monitor.process({"score": rng.normal(size=40_000)})["flag"].mean() == pytest.approx(0.01, abs=0.003)
+    monitor.calibrate({"score": rng.normal(-3, size=10_000)})
+    assert monitor.process({"score": rng.normal(-3, size=40_000)})["flag"].mean() == pytest.approx(0.01, abs=0.005)

@@ -100,6 +100,17 @@ def add_and_multiply(_: Any, array: Any, width: Any, amount: Any, factors: Any, 
 
 
 @_vector_intrinsic
+def copy_run(_: Any, source: Any, target: Any, width: Any) -> Any:
+    """`target[:width] = source[:width]`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        runs = [_run(context, builder, signature.args[i], args[i], _I64(0), width.literal_value) for i in range(2)]
+        builder.store(builder.load(runs[0], align=1), runs[1], align=1)
+
+    return types.void(source, target, width), build
+
+
+@_vector_intrinsic
 def prefetch(_: Any, array: Any, start: Any, width: Any) -> Any:
     """Begin to bring `array[start : start + width]` into the cache."""
 

@@ -29,6 +29,7 @@ BET_COUNT = len(BETS)
 _STEPS = 100
 _FIRST_STEP = int(np.float64(0.5).view(np.int64) >> 50) - _STEPS
 _NORMAL = NormalDist()
+_ONE_SIDED = 0.6
 
 
 @inline
@@ -72,6 +73,9 @@ def explain(bins: np.ndarray, cells: np.ndarray, kind: str | None = None, finds_
     last, bet = np.unravel_index(totals.argmax(), gains.shape)
     events, kind = int(last) + 1, BETS[bet][0]
     z = _NORMAL_SCORES[bins[-events:]]
+    is_one_sided = abs(z.mean()) > _ONE_SIDED * np.sqrt(np.mean(z**2))
+    if kind == "wider" and is_one_sided:  # far beyond the largest shift that is bet on, a bet on spread pays more
+        kind = "up" if z.mean() > 0 else "down"
     if kind.endswith("tail"):
         size = max(np.mean((z if kind == "upper tail" else -z) > 2.5) - _NORMAL.cdf(-2.5), 1 / events)
     else:

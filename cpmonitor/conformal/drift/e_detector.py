@@ -16,7 +16,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import add_after, add_and_multiply, aligned, count_below, on_stack
+from cpmonitor.conformal.compiled.simd import add_after, add_and_multiply, aligned, copy_run, count_below, on_stack
 from cpmonitor.conformal.compiled.structs import Floats, Indices, Ints, Struct
 from cpmonitor.conformal.draws import uniform
 from cpmonitor.conformal.drift.bets import BET_COUNT, TABLE, Change, bin_of, explain
@@ -214,22 +214,24 @@ def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: n
     """Returns the rows done, which are all or those up to a ring, and whether it rang."""
     unspent, share = detector.unspent, detector.share
     received = detector.received
+    capital = on_stack(BET_COUNT, np.float32)  # where the compiler can keep it in registers
+    copy_run(detector.capital, capital, BET_COUNT)
     bets_made = detector.bets_made
     done, rang = 0, False
     while done < count and not rang:
         row, outcome = unsigned(start + done), outcomes[done]
         done += 1
-        unspent += batch.budget[row] * share + _LEAST_BUDGET
-        received += batch.budget[row] * share
+        budget = batch.budget[row] * share
+        unspent += budget + _LEAST_BUDGET
+        received += budget
         if batch.watched[row]:
             detector.recent[bets_made & (RECENT - 1)] = batch.cells[row] << 8 | outcome
             detector.recent_positions[bets_made & (RECENT - 1)] = batch.positions[row]
-            total = add_and_multiply(
-                detector.capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT
-            )
+            total = add_and_multiply(capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT)
             rang = total >= BET_COUNT
             unspent *= (_SPENDING - 1) / _SPENDING
             bets_made += 1
+    copy_run(capital, detector.capital, BET_COUNT)
     if rang:
         for bet in range(BET_COUNT):
             detector.capital[bet] = 0

@@ -36,7 +36,7 @@ def _followed(like: Watch, rows: Watched, raw: np.ndarray, times: np.ndarray) ->
     assert like.detector is not None
     detector = Detector(len(like.detector.totals), like.detector.key, share=1.0)
     # With no calm, a fault settles at once, so that all of the reference teaches.
-    watch = Watch(detector, calm_scores=0, margins=Margins(*like.records.margins), outlined=False)
+    watch = Watch(detector, calm_scores=0, margins=Margins(*like.records.margins))
     rows, done = rows._replace(budget=np.full(len(raw), _BUDGET)), 0
     while done < len(raw):
         done, _ = watch.follow(rows, raw, times, done)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
+from cpmonitor.conformal.compiled.simd import lowest_bit
 from cpmonitor.conformal.compiled.structs import Floats, Struct
 from cpmonitor.conformal.drift.blocks import ROUND, Blocks, alike_neighbours, close, first_frame, frame
 from cpmonitor.conformal.drift.e_detector import Detector, Watched, bet_on
@@ -65,17 +66,20 @@ STUCK = ASPECTS  # as a fault's aspect
 TRUSTED_AFTER = 1024  # scores; by then clear dependence has shown itself
 
 _FRAME = 2  # the scale that says what is usual for a block
+_STEADY_LIMIT = 5.0  # standard errors
+_BLOCKS_TO_TELL = 2  # whether a ring during a fault was of its mending
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
 _WORSE = 2.0  # times the open fault
 _WORSE_IF_RESTLESS = 2.5  # where a fault rises and falls with the stream's own cycle
 _FRESH = 3  # times as long as it was open, a settled fault is judged so too
 _MENDED = 1 / 3  # of the fault
+_FIRST_NEWS = 16  # blocks into a fault
 _NEVER = 2**62
 _DAY_S = 86400.0  # a change that outlasts a whole daily cycle is the new level
 _LONGEST_SHARE = 16  # and on a restless stream, so is one that outlasts a sixteenth of all before it
 _PARTS = ("blocks", "records", "plain", "live", "before")
 _NUMBERS = (
-    *("block_size", "is_trusted", "by_strides", "excused_until", "rang_at", "phase", "aspect", "scale"),
+    *("block_size", "is_trusted", "by_strides", "excused_until", "ring_due", "rang_at", "phase", "aspect", "scale"),
     *("opened", "opened_time", "fresh_until", "next_news"),
 )
 
@@ -90,11 +94,12 @@ class Watch(Struct):
     plain: Means
     live: Means
     before: Means
-    outline: Outline | None
+    outline: Outline | None  # its owner provides one, if it wants to know why the stream is restless
     calm: int  # blocks after which a fault is the new level
     is_trusted: bool  # a ring counts from the first score on
     by_strides: bool  # as a quiet and steady stream goes, which costs far less
     excused_until: int  # a block, before which a ring is the echo of a fault
+    ring_due: int  # the block at which a ring is to be judged; 0 for none
     rang_at: int  # a block; 0 for never
     phase: int
     aspect: int  # this and the rest are of the fault
@@ -106,7 +111,7 @@ class Watch(Struct):
     fresh_until: int  # a block
     next_news: int  # an age, in blocks
 
-    def __init__(self, detector: Detector | None, calm_scores: int, margins: Margins, outlined: bool) -> None:
+    def __init__(self, detector: Detector | None, calm_scores: int, margins: Margins) -> None:
         self.detector = detector
         self.calm = calm_scores // BLOCK
         self.blocks = Blocks()
@@ -116,7 +121,7 @@ class Watch(Struct):
         self.plain = Means()
         self.live = Means()
         self.before = Means()
-        self.outline = Outline() if outlined else None
+        self.outline = None
         self.first = np.zeros(ASPECTS)
         self.since = np.zeros(ASPECTS)
 
@@ -158,7 +163,7 @@ class Watch(Struct):
     def begin_after_reference(self) -> None:
         self.is_trusted = True
         self.phase = QUIET
-        self.excused_until = self.rang_at = 0
+        self.excused_until = self.ring_due = self.rang_at = 0
         if self.records.is_restless:  # the stream begins at some other point of its cycles
             self.live.blocks = 0
 
@@ -177,7 +182,8 @@ class Watch(Struct):
             getattr(self, name).restore(state[name])
         for name in _NUMBERS:
             setattr(self, name, state[name])
-        if self.outline and state["outline"]:
+        if state["outline"]:
+            self.outline = Outline()
             self.outline.restore(state["outline"])
         self.first[:] = state["first"]
         self.since[:] = state["since"]
@@ -250,6 +256,8 @@ def _close_block(watch: Watch, time: float) -> None:
         _follow_fault(watch, count, time)
     if (records.is_restless or watch.phase == OPEN) and watch.news == NO_NEWS and not watch.by_strides:
         _test_records(watch, moved, time)
+    if 0 < watch.ring_due <= plain.blocks and watch.news == NO_NEWS:
+        _judge_ring(watch, time)
     usual = max(finest, _FRAME)
     steps = past(plain, COARSE if plain.blocks >= STRIDE else usual, JITTER)
     if live.blocks:
@@ -267,7 +275,7 @@ def _close_round(watch: Watch, time: float) -> None:
     if is_epoch_over(records, blocks, time):
         close_epoch(records, blocks, time, watch.by_strides)
         _judge_restlessness(watch)
-    if watch.phase != OPEN and not records.is_restless:
+    if watch.phase != OPEN and not records.is_restless and not watch.ring_due:
         watch.by_strides = True
         watch.block_size = ROUND
     elif watch.by_strides:
@@ -295,18 +303,28 @@ def _go_by_blocks(watch: Watch) -> None:
 @routine
 def _heed_ring(watch: Watch, time: float) -> None:
     """The rings of a fault and of its mending do not make a stream restless."""
-    records, now = watch.records, watch.plain.blocks
+    now = watch.plain.blocks
     watch.rang_at = now
     if now < watch.excused_until or watch.news != NO_NEWS:
+        return
+    if watch.phase == QUIET or watch.records.is_restless:
+        _judge_ring(watch, time)
+    else:
+        watch.ring_due = now + _BLOCKS_TO_TELL
+
+
+@routine
+def _judge_ring(watch: Watch, time: float) -> None:
+    records = watch.records
+    watch.ring_due = 0
+    scale, aspect, _ = _strongest(watch, 0, ready_scales(watch.live))
+    if watch.phase != QUIET and not records.is_restless and not _is_another(watch, scale, aspect):
         return
     if watch.phase != OPEN:
         records.notes[RINGS, 0] += 1
         _judge_restlessness(watch)
-    if not records.is_restless and (watch.is_trusted or now * BLOCK >= TRUSTED_AFTER):
-        scale, aspect, _ = _strongest(watch, 0, ready_scales(watch.live))
-        was_settled = watch.phase == SETTLED
-        _heed_change(watch, RANG, scale, aspect, time)
-        records.notes[RINGS, 0] -= was_settled and watch.phase == QUIET
+    if not records.is_restless and (watch.is_trusted or watch.plain.blocks * BLOCK >= TRUSTED_AFTER):
+        _open(watch, RANG, scale, aspect, time)
 
 
 @routine
@@ -320,10 +338,10 @@ def _test_records(watch: Watch, scales: int, time: float) -> None:
             watch.news = GREW
         else:
             _open(watch, BROKE_RECORD, 0, STUCK, time)
-    elif watch.live.blocks >= STRIDE:
+    elif watch.records.is_restless and watch.live.blocks >= STRIDE:
         scale, aspect, severity = _strongest(watch, finest_known(watch.records), scales)
-        if severity > 1:
-            _heed_change(watch, BROKE_RECORD, scale, aspect, time)
+        if severity > 1 and (watch.phase == QUIET or _is_another(watch, scale, aspect)):
+            _open(watch, BROKE_RECORD, scale, aspect, time)
 
 
 @routine
@@ -333,28 +351,31 @@ def _strongest(watch: Watch, finest: int, scales: int) -> tuple[int, int, float]
     for scale in range(finest, scales):
         for aspect in range(CONTRASTS):
             rise = contrast(watch.live, scale, aspect)
-            severity = (rise if rise > 0 or aspect == SPIKES else -rise / _FALL) / watch.records.limits[scale, aspect]
+            severity = (rise if rise > 0 or aspect == SPIKES else -rise / _FALL) / _limit(watch, scale, aspect)
             if severity > found[2]:
                 found = scale, aspect, severity
     return found
 
 
 @routine
-def _heed_change(watch: Watch, news: int, scale: int, aspect: int, time: float) -> None:
-    """Something moved: back to where it was, a little further, or to a new fault."""
-    if watch.phase != QUIET:
-        usual = _usual(watch, scale, aspect)
-        now = abs(recent(watch.live, scale, aspect) - usual)
-        until_now = abs(past(watch.live, scale, aspect) - usual)
-        if now < until_now:
-            if aspect == watch.aspect and now < until_now / 2:
-                _mend(watch)
-            return
-        is_fresh = watch.phase == OPEN or watch.plain.blocks < watch.fresh_until
-        worse = _WORSE_IF_RESTLESS if watch.records.is_restless else _WORSE
-        if is_fresh and now < worse * max(until_now, _least_visible(watch, scale, aspect)):
-            return
-    _open(watch, news, scale, aspect, time)
+def _is_another(watch: Watch, scale: int, aspect: int) -> bool:
+    """Whether a change during a fault is a new one, and neither the way back nor more of the same."""
+    own_aspect = LEVEL if watch.aspect == STUCK else watch.aspect
+    if _moves_back(watch, scale, aspect) or _moves_back(watch, scale, own_aspect):
+        return False
+    if watch.phase == SETTLED and watch.plain.blocks >= watch.fresh_until:
+        return True
+    usual = _usual(watch, scale, aspect)
+    until_now = max(abs(past(watch.live, scale, aspect) - usual), _least_visible(watch, scale, aspect))
+    worse = _WORSE_IF_RESTLESS if watch.records.is_restless else _WORSE
+    return abs(recent(watch.live, scale, aspect) - usual) >= worse * until_now
+
+
+@inline
+def _moves_back(watch: Watch, scale: int, aspect: int) -> bool:
+    usual = _usual(watch, scale, aspect)
+    nearer = abs(past(watch.live, scale, aspect) - usual) - abs(recent(watch.live, scale, aspect) - usual)
+    return nearer > _limit(watch, scale, aspect) * standard_error(watch.live, scale, aspect) / 2
 
 
 @routine
@@ -371,7 +392,7 @@ def _open(watch: Watch, news: int, scale: int, aspect: int, time: float) -> None
     watch.scale = scale
     watch.opened = watch.plain.blocks
     watch.opened_time = time
-    watch.next_news = max(2 << scale, 2 * STRIDE)
+    watch.next_news = _FIRST_NEWS
 
 
 @routine
@@ -381,6 +402,9 @@ def _follow_fault(watch: Watch, blocks: int, time: float) -> None:
         watch.since[aspect] += blocks * watch.blocks.aspects[aspect]
     longest = min(watch.calm, watch.opened // _LONGEST_SHARE) if watch.records.is_restless else watch.calm
     has_lasted = age >= longest or (time - watch.opened_time >= _DAY_S and age >= 2)
+    age_has_doubled = age & (age - 1) == 0
+    if watch.phase == OPEN and watch.aspect != STUCK and age_has_doubled:
+        _look_again(watch, age)
     if _has_mended(watch, age):
         _mend(watch)
     elif watch.phase == OPEN and has_lasted and watch.aspect != STUCK:
@@ -389,20 +413,25 @@ def _follow_fault(watch: Watch, blocks: int, time: float) -> None:
         watch.news = LASTED
     elif watch.phase == OPEN and age >= watch.next_news:
         watch.next_news = 4 * age
-        watch.aspect = _clearest_aspect(watch, age)
         watch.news = GREW
 
 
 @inline
-def _clearest_aspect(watch: Watch, age: int) -> int:
-    """A ring says nothing of which aspect moved, so the first guess may be wrong."""
-    clearest, most = watch.aspect, 0.0
-    for aspect in range(CONTRASTS if watch.aspect != STUCK else 0):
-        size = abs(watch.since[aspect] / age - _usual(watch, watch.scale, aspect))
-        clarity = size / _least_visible(watch, watch.scale, aspect)
-        if clarity > most:
-            clearest, most = aspect, clarity
-    return clearest
+def _look_again(watch: Watch, age: int) -> None:
+    """A ring says nothing of which aspect moved, and may come before any mean has."""
+    scale, most = min(lowest_bit(age), SCALES - 1), 1.0
+    for aspect in range(CONTRASTS):
+        usual = _usual(watch, watch.scale, aspect)
+        size = abs(watch.since[aspect] / age - usual)
+        if size > most * _least_visible(watch, scale, aspect):
+            most = size / _least_visible(watch, scale, aspect)
+            watch.aspect = aspect
+    usual = _usual(watch, watch.scale, watch.aspect)
+    has_grown = abs(watch.since[watch.aspect] / age - usual) > abs(watch.first[watch.aspect] - usual)
+    if most > 1 and has_grown and age <= _FIRST_NEWS:
+        watch.scale = min(scale, watch.scale)
+        for aspect in range(ASPECTS):
+            watch.first[aspect] = watch.since[aspect] / age
 
 
 @inline
@@ -429,8 +458,14 @@ def _usual(watch: Watch, scale: int, aspect: int) -> float:
 
 
 @inline
+def _limit(watch: Watch, scale: int, aspect: int) -> float:
+    """On a steady stream only faults have set records."""
+    return watch.records.limits[scale, aspect] if watch.records.is_restless else _STEADY_LIMIT
+
+
+@inline
 def _least_visible(watch: Watch, scale: int, aspect: int) -> float:
-    return watch.records.limits[scale, aspect] * standard_error(watch.before, scale, aspect)
+    return _limit(watch, scale, aspect) * standard_error(watch.before, scale, aspect)
 
 
 @routine
@@ -438,4 +473,5 @@ def _mend(watch: Watch) -> None:
     copy_past(watch.before, watch.live)
     watch.phase = QUIET
     watch.news = MENDED
+    watch.ring_due = 0
     watch.excused_until = watch.plain.blocks + LEARNING_BLOCKS + (4 << watch.scale)

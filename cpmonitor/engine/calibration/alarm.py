@@ -18,6 +18,7 @@ from cpmonitor.conformal.draws import Purpose, stream
 from cpmonitor.conformal.drift.contradiction import Contradiction, contradiction_of
 from cpmonitor.conformal.drift.e_detector import Detector, Watched
 from cpmonitor.conformal.drift.learning import learn_from
+from cpmonitor.conformal.drift.outline import Outline
 from cpmonitor.conformal.drift.records import Margins
 from cpmonitor.conformal.drift.watch import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, OPEN, RANG, Watch, follow
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Placed, standardised
@@ -95,12 +96,12 @@ class Alarm(Struct):
                 self._incidents.improve(source, watch, self.partition)
             elif watch.news == LASTED:
                 self._incidents.improve(source, watch, self.partition)
-                self._incidents.leave(source, now, "it lasted, and is the new level")
+                self._incidents.leave(source, now, "it lasted and is the new level")
             elif watch.news == MENDED:
                 self._incidents.leave(source, now, "it mended")
                 mended |= source == SCORES
             watch.news = NO_NEWS
-        self._follow_incident()
+        self._keep_up()
         return Heard(onset, mended)
 
     def end(self, now: Moment, why: str) -> None:
@@ -108,7 +109,7 @@ class Alarm(Struct):
         for watch in self.watches:
             watch.settle()
         self._incidents.end(now, why)
-        self._follow_incident()
+        self._keep_up()
 
     def make_space(self) -> None:
         for watch in self.watches:
@@ -136,7 +137,7 @@ class Alarm(Struct):
             assert watch.detector is not None
             watch.detector.prime(rows)
         self.is_restless = self.of_scores.records.is_restless
-        self._follow_incident()
+        self._keep_up()
 
     def offer(self, partition: Partition, count: int, insist: bool = False) -> None:
         """Take a new partition if the count has doubled since the last, or if there has been an incident."""
@@ -149,7 +150,7 @@ class Alarm(Struct):
         assert self.of_scores.detector is not None
         self.of_scores.detector.restart(self._context.settings.class_windows * leaves)
         self.places.keep_outcomes(False)
-        self._follow_incident()
+        self._keep_up()
 
     def _new_watch(self, index: int) -> Watch:
         settings, source = self._context.settings, self._sources[index]
@@ -161,11 +162,13 @@ class Alarm(Struct):
         elif source != CONTRADICTION:
             detector = Detector(1, key, share=0.5 / outputs)
         calm = max(settings.window, _LEAST_CALM)  # by then the window holds nothing from before the change
-        return Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS), outlined=source == SCORES)
+        return Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS))
 
-    def _follow_incident(self) -> None:
+    def _keep_up(self) -> None:
+        """What explains an incident or a restless stream is gathered only while there is one."""
         self.is_on = self.incident is not None
         self.places.keep_outcomes(self.is_restless or self.scores_alarm)
+        self.of_scores.outline = (self.of_scores.outline or Outline()) if self.is_restless else None
 
     def state(self) -> dict[str, Any]:
         return {
@@ -191,7 +194,7 @@ class Alarm(Struct):
             if source in self._incidents.sources and watch.phase != OPEN:  # the state has no watches, being of format 1
                 watch.open_unmeasured()
         self.is_restless = self.of_scores.records.is_restless
-        self._follow_incident()
+        self._keep_up()
         if same_features:
             self.places.restore(state)
             self._replace_at = state["replace_at"]

@@ -48,6 +48,7 @@ class Group(Struct):
         settings = context.settings
         self.context = context
         self.name = name
+        self._calibrated_at: int | None = None  # a position
         self.frozen_by: str | None = None  # "operator" or "alarm"
         self.alarm = Alarm(context, name) if settings.drift else None
         self.baseline = None
@@ -99,7 +100,10 @@ class Group(Struct):
             self._finish_fit(position)
 
     def calibrate(self, sample: Sample, position: int) -> None:
-        """Take in a reference, frozen or not, and fit the partition on it. A window that does not roll keeps it all."""
+        """Take in a reference, frozen or not, and fit the partition on it. A window that does not roll keeps it all.
+
+        Earlier scores give way to it, unless no event has come since: then it is the same reference, in parts.
+        """
         settings, partition = self.context.settings, self.partition
         raw_rows = np.hstack([sample.raw, sample.features]) if self.refitter else sample.features
         joins = self.refitter.take_from_reference(sample.positions, raw_rows) if self.refitter else True
@@ -107,8 +111,10 @@ class Group(Struct):
         contents = []
         for ring, old in enumerate(self.window.contents()):
             rows = joins & (sample.rings == ring)
-            kept = max(settings.window, int(np.count_nonzero(rows)))
+            earlier_parts = len(old.scores) if position == self._calibrated_at else 0
+            kept = max(settings.window, earlier_parts + int(np.count_nonzero(rows)))
             contents.append(Content._make(np.concatenate([a, b[rows]])[-kept:] for a, b in zip(old, new, strict=True)))
+        self._calibrated_at = position
         self.is_sealed = not settings.rolling
         self._install(partition, contents)
         self.refit(position)
@@ -269,6 +275,7 @@ class Group(Struct):
         return {
             "frozen_by": self.frozen_by,
             "sealed": self.is_sealed,
+            "calibrated_at": self._calibrated_at,
             "labels": self.rule.labels,
             "steering": {name: self.rule.steering[name].copy() for name in STEERING.names or ()},
             "windows": [
@@ -289,6 +296,7 @@ class Group(Struct):
         new = self.context.settings
         same_features, same_level = old.partition_basis == new.partition_basis, old.alpha == new.alpha
         self.freeze(state["frozen_by"])
+        self._calibrated_at = state["calibrated_at"]
         self.is_sealed = state["sealed"] and not new.rolling
         for name, values in state["steering"].items():
             if name != "level" or (same_level and new.adapt):

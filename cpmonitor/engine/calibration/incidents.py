@@ -34,6 +34,9 @@ _PHRASES = {
     "lower tail": "grew a lower tail of about {:.2%} of events",
     "stuck": "stuck at {:.6g}",
 }
+_NEWS = 0.1  # a smaller change of a fault's size is not worth a notice
+_ENOUGH_TO_IMPROVE = 2000  # scores; fewer must at least outnumber those that the first estimate rested on
+_UNABSORBED = 0.25  # of a window
 _SPANS_BACK = 4  # a fault that breaks a record began within so many of that scale's spans
 
 
@@ -62,18 +65,14 @@ class Incidents:
         if a_feature_explains_it:
             log.notify("features_moved", found.summary, now.position, group=self._group, features=list(found.features))
             return None
-        if self.open and source in OF_LABELS:
-            is_worse = source in self.sources and source == self.open.source
-            is_another = self.open.source not in OF_LABELS and found.onset > self.open.position
-            if is_worse or is_another:
+        if self.open:
+            follows_outputs = source in OF_LABELS and self.open.source not in OF_LABELS
+            if source == self.open.source or (follows_outputs and found.onset > self.open.position):
                 self.end(now, "a worse fault followed")
-        elif self.open and source == self.open.source:
-            self.end(now, "a worse fault followed")
         if self.open is None or (source in OF_LABELS and self.open.source not in (source, CONTRADICTION)):
             log.report(found, replaces=self.open)
             self.open = found
-        self.sources = [*{*self.sources, source}]
-        self.sources.sort()
+        self.sources = sorted({*self.sources, source})
         return found
 
     def improve(self, source: str, watch: Watch, partition: Partition) -> None:
@@ -81,13 +80,17 @@ class Incidents:
         old = self.open
         if old is None or source != old.source or source == CONTRADICTION:
             return
+        scores_since = watch.age * BLOCK
+        if scores_since < min(old.position - old.onset, _ENOUGH_TO_IMPROVE) and watch.aspect != STUCK:
+            return
         kind, size = fault_of(watch, (old.kind, old.size))
+        shows_in_p_values = source == SCORES and scores_since <= _UNABSORBED * self._context.settings.window
         cells = () if kind == "stuck" else old.cells
-        if source == SCORES and (found := self._places.change_since(old.onset, kind, may_be_later=False)):
+        if shows_in_p_values and (found := self._places.change_since(old.onset, kind, may_be_later=False)):
             cells = self._places.of(*found, partition) or cells
             size = found[0].size if kind.endswith("tail") else size
         new = self._summarised(replace(old, kind=kind, size=self._as_sent(source, kind, size), cells=cells))
-        if new.summary != old.summary:
+        if (new.kind, new.cells) != (old.kind, old.cells) or not math.isclose(new.size, old.size, rel_tol=_NEWS):
             self._context.log.report(new, replaces=old)
             self.open = new
 
@@ -99,7 +102,7 @@ class Incidents:
 
     def end(self, now: Moment, why: str) -> None:
         if self.open:
-            ended = replace(self.open, ended=now.position, ended_time=now.known_time, ending=why)
+            ended = replace(self.open, ended=now.position, ended_time=now.known_time)
             self._context.log.report(ended, self.open, why)
         self.open = None
         self.sources = []

@@ -166,27 +166,37 @@ def width_of(batch: Batch, row: int) -> float:
 
 @inline
 def _count_outcomes(counters: Counters, batch: Batch, start: int, stop: int) -> None:
-    """The sums stay in registers, since this is on the path of every event."""
-    bins, block_size = counters.p_values, counters.block_size
-    p_value_count, total = counters.p_value_count, bins.total
-    in_block, errors = counters.in_block, counters.errors_in_block
-    for row in range(unsigned(start), unsigned(stop)):
-        if not is_judged(batch, row):
-            continue
-        p_value = batch.p_values[row]
-        if p_value >= 0:  # a label that met a warming window has none
-            bins.counts[np.uint32(p_value * (P_BINS - 1e-9))] += 1
-            counters.recent_p_values[p_value_count & (RECENT_P_VALUES - 1)] = p_value
-            p_value_count += 1
-            total += p_value
-        in_block += 1
-        errors += batch.missed[row]
-        if in_block == block_size:
-            counters.block_errors[counters.blocks & (RECENT_BLOCKS - 1)] = errors
+    all_are_judged, first = True, start
+    while first < stop:
+        last = min(stop, first + counters.block_size - counters.in_block)  # so the block cannot end before
+        judged = errors = 0
+        for row in range(unsigned(first), unsigned(last)):
+            judged += is_judged(batch, row)
+            errors += is_judged(batch, row) & batch.missed[row]
+        all_are_judged &= judged == last - first
+        counters.in_block += judged
+        counters.errors_in_block += errors
+        if counters.in_block == counters.block_size:
+            counters.block_errors[counters.blocks & (RECENT_BLOCKS - 1)] = counters.errors_in_block
             counters.blocks += 1
-            in_block = errors = 0
-    counters.p_value_count, bins.total = p_value_count, total
-    counters.in_block, counters.errors_in_block = in_block, errors
+            counters.in_block = counters.errors_in_block = 0
+        first = last
+    _count_p_values(counters, batch, start, stop, all_are_judged)
+
+
+@inline
+def _count_p_values(counters: Counters, batch: Batch, start: int, stop: int, all_are_judged: bool) -> None:
+    """The sums stay in registers, since this is on the path of every event."""
+    bins = counters.p_values
+    count, total = counters.p_value_count, bins.total
+    for row in range(unsigned(start), unsigned(stop)):
+        p_value = batch.p_values[row]
+        if p_value >= 0 and (all_are_judged or is_judged(batch, row)):  # a label that met a warming window has none
+            bins.counts[np.uint32(p_value * (P_BINS - 1e-9))] += 1
+            counters.recent_p_values[count & (RECENT_P_VALUES - 1)] = p_value
+            count += 1
+            total += p_value
+    counters.p_value_count, bins.total = count, total
 
 
 @inline

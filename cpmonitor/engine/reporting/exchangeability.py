@@ -18,8 +18,7 @@ def exchangeability_of(watch: Watch, settings: Settings) -> Exchangeability:
     rang_lately = watch.rang_at > 0 and watch.plain.blocks - watch.rang_at < watch.calm
     if not (records.is_restless or rang_lately):
         return Exchangeability()
-    assert watch.outline is not None
-    found = watch.outline.cause() if records.is_restless else None
+    found = watch.outline.cause() if watch.outline else None
     cause = (found and found.kind) or ("dependence" if records.is_dependent else "changes")
     period_s, period = (found.period_s, found.period_scores) if found else (None, None)
     why = {

@@ -1,7 +1,7 @@
 """What happened to a monitor: its incidents, the notices that nobody has taken yet, and counts of rare things."""
 
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from cpmonitor.engine.reporting.snapshot import Incident
@@ -24,8 +24,10 @@ class Log:
     def notify(self, kind: str, summary: str, position: int, /, **details: Any) -> None:
         self.notices.append({"type": kind, **details, "summary": summary, "position": position})
 
-    def report(self, incident: Incident, replaces: Incident | None, why_ended: str = "calm again") -> None:
+    def report(self, incident: Incident, replaces: Incident | None, why_ended: str = "it mended") -> None:
         """A new incident, or news of one."""
+        if incident.ended is not None:
+            incident = replace(incident, ending=why_ended)
         if replaces is None:
             self.incident_count += 1
             self.incidents.append(incident)
@@ -35,7 +37,7 @@ class Log:
         if incident.ended is None:
             self.notify("incident", incident.summary, incident.position, **details, update=replaces is not None)
         else:
-            self.notify("incident_ended", f"{why_ended} after: {incident.summary}", incident.ended, **details)
+            self.notify("incident_ended", f"ended, since {why_ended}: {incident.summary}", incident.ended, **details)
 
     def state(self) -> dict[str, Any]:
         return {

@@ -112,6 +112,7 @@ def _group(old: State) -> State:
     return {
         "frozen_by": old["frozen"],
         "sealed": old["sealed"],
+        "calibrated_at": None,
         "labels": old["clock"],
         "borrowed": old["borrowed"],
         "steering": old["lanes"],
@@ -147,7 +148,7 @@ def _alarm(old: State) -> State:
 
 
 def _incident(old: State) -> State:
-    return {**old, "ended_time": None, "ending": None if old["ended"] is None else "calm again"}
+    return {**old, "ended_time": None, "ending": None if old["ended"] is None else "the stream was calm again"}
 
 
 def _detector(old: State) -> State:

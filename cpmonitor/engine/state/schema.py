@@ -127,7 +127,8 @@ WATCH = Where(
             )
         ),
         **dict.fromkeys(("first", "since"), Array("f8", 4)),
-        **_numbers(int, "block_size excused_until rang_at phase aspect scale opened fresh_until next_news"),
+        **_numbers(int, "block_size excused_until ring_due rang_at"),
+        **_numbers(int, "phase aspect scale opened fresh_until next_news"),
         **_numbers(bool, "is_trusted by_strides"),
         "opened_time": float,
     },
@@ -195,6 +196,7 @@ GROUP = Where(
     {
         "frozen_by": Maybe(str),
         "sealed": bool,
+        "calibrated_at": Maybe(int),
         **_numbers(int, "labels borrowed"),
         "steering": {**_columns("f8", "level delay", "rings"), **_columns("i8", "labels warm_since", "rings")},
         "windows": [
