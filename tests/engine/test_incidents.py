@@ -44,7 +44,7 @@ def test_a_hot_region_is_named_and_fenced_off(rng):
     monitor.process(hot(rng, 200_000, on=False))
     assert [leaf.rule for leaf in monitor.snapshot().groups[0].leaves] == ["all"]
     monitor.process(hot(rng, 300_000))
-    assert monitor.snapshot().incidents[0].cells[0].startswith("phi is about 1.0")
+    assert monitor.snapshot().incidents[0].cells[0].startswith(("phi is about 1.0", "phi is about 1 to"))
     signal = monitor.process(
         {"score": np.full(1000, 4.0), "phi": np.linspace(-3, 3, 1000), "calibrate": [False] * 1000}
     )

@@ -54,6 +54,7 @@ class Detector(Struct):
     share: float  # this detector's part of each row's budget
     sampled: int
     history: int  # scores in it
+    kept: int  # the newest bets, to explain a ring; a power of two
     bets_made: int
     bets_before: int  # the last ring but one
     bets_at_ring: int
@@ -61,8 +62,9 @@ class Detector(Struct):
     unspent: float
     table: _Singles  # what each bet pays for each bin of p-values
     capital: _Singles  # by bet
-    sample: Floats  # sorted
-    edges: Floats  # the bins' upper ends, then the upper end of each row of bins
+    edges: (
+        Floats  # the bins' upper ends, then that of each row of bins; until the sample is complete, the sorted sample
+    )
     counts: _Counts  # by cell and bin
     in_row: _Counts  # by cell and bin: scores in the earlier bins of its row
     in_rows: _Counts  # by cell and row: scores in the earlier rows
@@ -70,14 +72,14 @@ class Detector(Struct):
     recent: Indices  # a ring of cell << 8 | bin of the p-value
     recent_positions: Ints
 
-    def __init__(self, cells: int, key: int, share: float) -> None:
+    def __init__(self, cells: int, key: int, share: float, kept: int = RECENT) -> None:
         self.key = key
         self.share = share
+        self.kept = kept
         self.table = _FLAT_TABLE
         self.capital = aligned(BET_COUNT, np.float32)
-        self.sample = np.zeros(SAMPLE)
         self.edges = aligned(BINS + _ROW, np.float64)
-        self.recent = np.zeros(length_for(0, RECENT), np.uint32)
+        self.recent = np.zeros(length_for(0, kept), np.uint32)
         self.recent_positions = np.zeros(len(self.recent), np.int64)
         self.restart(cells)
 
@@ -90,8 +92,8 @@ class Detector(Struct):
         _prime(self, batch)
 
     def make_space(self) -> None:
-        if len(self.recent) <= self.bets_made and len(self.recent) < RECENT:
-            length = length_for(self.bets_made + 1, RECENT)
+        if len(self.recent) <= self.bets_made and len(self.recent) < self.kept:
+            length = length_for(self.bets_made + 1, self.kept)
             self.recent_positions = lengthened(self.recent_positions, length)
             self.recent = lengthened(self.recent, length)
 
@@ -107,7 +109,7 @@ class Detector(Struct):
 
     def explain(self) -> tuple[Change, np.ndarray]:
         """What rang just now, and the positions of the events since it most likely began."""
-        ring = np.arange(max(self.bets_made - RECENT, self.bets_before), self.bets_made) % RECENT
+        ring = np.arange(max(self.bets_made - self.kept, self.bets_before), self.bets_made) % self.kept
         change = explain(self.recent[ring] & 0xFF, self.recent[ring] >> 8)
         return change, self.recent_positions[ring[-change.events :]]
 
@@ -118,7 +120,8 @@ class Detector(Struct):
             "received": self.received,
             "unspent": self.unspent,
             "capital": self.capital.copy(),
-            "sample": self.sample[: self.sampled].copy(),
+            "sampled": self.sampled,
+            "edges": self.edges.copy(),
             "counts": self.counts.reshape(-1, BINS).copy(),
             "recent": self.recent[: self.bets_made].copy(),
             "recent_positions": self.recent_positions[: self.bets_made].copy(),
@@ -131,10 +134,8 @@ class Detector(Struct):
         self.received = state["received"]
         self.unspent = state["unspent"]
         self.capital[:] = state["capital"]
-        self.sampled = len(state["sample"])
-        self.sample[: self.sampled] = state["sample"]
-        if self.sampled == SAMPLE:
-            _place_edges(self.sample, self.edges)
+        self.sampled = state["sampled"]
+        self.edges[:] = state["edges"]
         counts = state["counts"].reshape(-1, _ROW, _ROW)
         by_row = counts.sum(axis=2)
         self.counts[:] = counts.ravel()
@@ -142,9 +143,13 @@ class Detector(Struct):
         self.in_rows[:] = (by_row.cumsum(axis=1) - by_row).ravel()
         self.totals[:] = by_row.sum(axis=1)
         self.history = by_row.sum()
-        length = length_for(self.bets_made + 1, RECENT)
-        self.recent_positions = lengthened(state["recent_positions"], length)
-        self.recent = lengthened(state["recent"], length)
+        stored = len(state["recent"])
+        bets = np.arange(self.bets_made - min(stored, self.kept), self.bets_made)
+        if stored < min(self.kept, self.bets_made):  # fewer were kept, so no explanation can reach further back
+            self.bets_at_ring = max(self.bets_at_ring, self.bets_made - stored)
+        self.make_space()
+        self.recent[bets % self.kept] = state["recent"][bets % max(stored, 1)]
+        self.recent_positions[bets % self.kept] = state["recent_positions"][bets % max(stored, 1)]
 
 
 @inline
@@ -157,7 +162,7 @@ def bet_on(detector: Detector, batch: Watched, start: int, stop: int) -> tuple[i
         return start + 1, False
     # A block is ranked before it is bet on. Only a ring ends one early, and that forgets the history anyway.
     count = min(stop - start, _BLOCK, _LONGEST_HISTORY - detector.history)
-    if len(detector.recent) < RECENT:
+    if len(detector.recent) < detector.kept:
         count = min(count, len(detector.recent) - detector.bets_made)
     outcomes = on_stack(_BLOCK, np.uint32)
     _rank(detector, batch, start, count, outcomes)
@@ -225,8 +230,8 @@ def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: n
         unspent += budget + _LEAST_BUDGET
         received += budget
         if batch.watched[row]:
-            detector.recent[bets_made & (RECENT - 1)] = batch.cells[row] << 8 | outcome
-            detector.recent_positions[bets_made & (RECENT - 1)] = batch.positions[row]
+            detector.recent[bets_made & (detector.kept - 1)] = batch.cells[row] << 8 | outcome
+            detector.recent_positions[bets_made & (detector.kept - 1)] = batch.positions[row]
             total = add_and_multiply(capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT)
             rang = total >= BET_COUNT
             unspent *= (_SPENDING - 1) / _SPENDING
@@ -254,7 +259,7 @@ def _forget(detector: Detector) -> None:
 
 @inline
 def _sample(detector: Detector, score: float) -> None:
-    sample, place = detector.sample, detector.sampled
+    sample, place = detector.edges, detector.sampled
     score = min(max(score, -1e300), 1e300)
     while place > 0 and sample[place - 1] > score:
         sample[place] = sample[place - 1]
@@ -262,11 +267,15 @@ def _sample(detector: Detector, score: float) -> None:
     sample[place] = score
     detector.sampled += 1
     if detector.sampled == SAMPLE:
-        _place_edges(sample, detector.edges)
+        place_edges(detector.edges)
 
 
 @kernel
-def _place_edges(sample: np.ndarray, edges: np.ndarray) -> None:
+def place_edges(edges: np.ndarray) -> None:
+    """In place of the sorted sample."""
+    sample = on_stack(SAMPLE, np.float64)
+    for rank in range(SAMPLE):
+        sample[rank] = edges[rank]
     for i, rank in enumerate(_INNER):
         edges[_OUTER + i] = sample[rank]
     # Steps outward begin at the sample's own resolution there, so that a saturating score keeps its tail.

@@ -1,4 +1,4 @@
-"""Running means of a stream at twenty time scales, and how far the recent ones stand from their past.
+"""Running means of a stream at up to twenty time scales, and how far the recent ones stand from their past.
 
 Scores come in blocks. Scale k has a *span* of 2^k blocks. It keeps a `recent` mean over about one span and a `past`
 mean over sixteen, of four *aspects* of the scores. Their difference, in standard errors, is a *contrast*. It is local,
@@ -42,8 +42,8 @@ class Means(Struct):
     blocks: int
     values: Annotated[np.ndarray, np.float64, 3]  # by scale, kind and aspect
 
-    def __init__(self) -> None:
-        self.values = np.zeros((SCALES, 3, ASPECTS))
+    def __init__(self, scales: int) -> None:
+        self.values = np.zeros((scales, 3, ASPECTS))
 
     def past(self, scale: int) -> list[float]:
         return self.values[scale, _PAST].tolist()
@@ -53,7 +53,12 @@ class Means(Struct):
 
     def restore(self, state: dict[str, Any]) -> None:
         self.blocks = state["blocks"]
-        self.values[:] = state["values"]
+        copy_scales(state["values"], self.values)
+
+
+def copy_scales(source: np.ndarray, target: np.ndarray) -> None:
+    """Where `target` has more of them, the last is repeated."""
+    target[:] = source[np.minimum(np.arange(len(target)), len(source) - 1)]
 
 
 @routine
@@ -61,7 +66,7 @@ def add(means: Means, block: Floats, blocks: int) -> int:
     """Take in the aspects of one block, or of a `STRIDE`. Returns one past the last scale that moved."""
     means.blocks = (means.blocks // blocks + 1) * blocks
     first = 0 if blocks == 1 else COARSE
-    last = min(_EVERY_BLOCK + lowest_bit(means.blocks), SCALES - 1)
+    last = min(_EVERY_BLOCK + lowest_bit(means.blocks), len(means.values) - 1)
     values = means.values
     for aspect in range(ASPECTS):
         mean = block[aspect]
@@ -72,7 +77,7 @@ def add(means: Means, block: Floats, blocks: int) -> int:
             for kind, weight in ((_RECENT, _RECENT_WEIGHTS[scale]), (_PAST, _PAST_WEIGHTS[scale])):
                 kept = values[scale, kind, aspect] if even < 1 else mean
                 values[scale, kind, aspect] = kept + (mean - kept) * max(weight, even)
-        if last + 1 < SCALES:
+        if last + 1 < len(values):
             values[last + 1, _HELD, aspect] = mean
     return last + 1
 
@@ -81,7 +86,7 @@ def add(means: Means, block: Floats, blocks: int) -> int:
 def ready_scales(means: Means) -> int:
     """How many have a mean."""
     count = 0
-    while count < SCALES and _STRIDES[count] <= means.blocks:
+    while count < len(means.values) and _STRIDES[count] <= means.blocks:
         count += 1
     return count
 
@@ -127,7 +132,7 @@ def copy_past(source: Means, target: Means) -> None:
     """`target` becomes `source` as it would be if nothing had happened lately."""
     target.blocks = source.blocks
     ready = ready_scales(source)
-    for scale in range(SCALES):
+    for scale in range(len(source.values)):
         for kind in range(3):
             for aspect in range(ASPECTS):
                 target.values[scale, kind, aspect] = past(source, max(min(scale, ready - 1), 0), aspect)

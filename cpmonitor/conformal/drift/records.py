@@ -17,7 +17,7 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine
 from cpmonitor.conformal.compiled.structs import FloatRows, Floats, Struct
-from cpmonitor.conformal.drift.means import COARSE, CONTRASTS, JITTER, SCALES, SPIKES
+from cpmonitor.conformal.drift.means import COARSE, CONTRASTS, JITTER, SPIKES, copy_scales
 
 EPOCHS = 12
 LEARNING_BLOCKS = 64  # no record counts before
@@ -67,11 +67,11 @@ class Records(Struct):
     is_dependent: bool
     is_restless: bool
 
-    def __init__(self, margins: Margins) -> None:
+    def __init__(self, margins: Margins, scales: int) -> None:
         self.margins = np.array(margins)
-        self.peaks = np.zeros((SCALES, EPOCHS + 1, CONTRASTS), np.float32)
+        self.peaks = np.zeros((scales, EPOCHS + 1, CONTRASTS), np.float32)
         self.notes = np.zeros((_NOTES, EPOCHS + 1))
-        self.limits = np.full((SCALES, CONTRASTS), np.inf)
+        self.limits = np.full((scales, CONTRASTS), np.inf)
         self.run_limit = math.inf
         self.began_time = math.nan
 
@@ -85,8 +85,9 @@ class Records(Struct):
         return {**arrays, **{name: getattr(self, name) for name in _NUMBERS}}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name in _ARRAYS:
-            getattr(self, name)[:] = state[name]
+        copy_scales(state["peaks"], self.peaks)
+        copy_scales(state["limits"], self.limits)
+        self.notes[:] = state["notes"]
         for name in _NUMBERS:
             setattr(self, name, state[name])
 
@@ -118,7 +119,7 @@ def close_epoch(records: Records, blocks: int, time: float, fine_scales_rested: 
     if time > records.began_time:
         records.known_s += time - records.began_time
     records.began_time = time
-    for scale in range(SCALES):
+    for scale in range(len(records.limits)):
         spans = blocks / 2**scale
         if spans < 1 / 4:
             break

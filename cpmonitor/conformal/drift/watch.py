@@ -111,16 +111,16 @@ class Watch(Struct):
     fresh_until: int  # a block
     next_news: int  # an age, in blocks
 
-    def __init__(self, detector: Detector | None, calm_scores: int, margins: Margins) -> None:
+    def __init__(self, detector: Detector | None, calm_scores: int, margins: Margins, scales: int = SCALES) -> None:
         self.detector = detector
         self.calm = calm_scores // BLOCK
         self.blocks = Blocks()
         self.by_strides = True
         self.block_size = ROUND
-        self.records = Records(margins)
-        self.plain = Means()
-        self.live = Means()
-        self.before = Means()
+        self.records = Records(margins, scales)
+        self.plain = Means(scales)
+        self.live = Means(scales)
+        self.before = Means(scales)
         self.outline = None
         self.first = np.zeros(ASPECTS)
         self.since = np.zeros(ASPECTS)
@@ -182,6 +182,7 @@ class Watch(Struct):
             getattr(self, name).restore(state[name])
         for name in _NUMBERS:
             setattr(self, name, state[name])
+        self.scale = min(self.scale, len(self.records.limits) - 1)
         if state["outline"]:
             self.outline = Outline()
             self.outline.restore(state["outline"])
@@ -419,7 +420,7 @@ def _follow_fault(watch: Watch, blocks: int, time: float) -> None:
 @inline
 def _look_again(watch: Watch, age: int) -> None:
     """A ring says nothing of which aspect moved, and may come before any mean has."""
-    scale, most = min(lowest_bit(age), SCALES - 1), 1.0
+    scale, most = min(lowest_bit(age), _top(watch)), 1.0
     for aspect in range(CONTRASTS):
         usual = _usual(watch, watch.scale, aspect)
         size = abs(watch.since[aspect] / age - usual)
@@ -445,11 +446,17 @@ def _has_mended(watch: Watch, age: int) -> bool:
     at_first = watch.first[aspect] - usual
     size = at_first if age <= 2 * span and abs(at_first) > abs(size) else size
     scale = COARSE if watch.by_strides else 0
-    while scale < SCALES - 1 and abs(size) < _least_visible(watch, scale, aspect):
+    while scale < _top(watch) and abs(size) < _least_visible(watch, scale, aspect):
         scale += 1
     for _ in range(3):
-        scale += scale < SCALES - 1 and age >= 8 << scale
+        scale += scale < _top(watch) and age >= 8 << scale
     return watch.live.blocks >= 1 << scale and (recent(watch.live, scale, aspect) - usual) / size < _MENDED
+
+
+@inline
+def _top(watch: Watch) -> int:
+    """The longest scale."""
+    return len(watch.records.limits) - 1
 
 
 @inline

@@ -16,8 +16,9 @@ from cpmonitor.conformal.compiled.jit import inline
 from cpmonitor.conformal.compiled.structs import Struct, Structs
 from cpmonitor.conformal.draws import Purpose, stream
 from cpmonitor.conformal.drift.contradiction import Contradiction, contradiction_of
-from cpmonitor.conformal.drift.e_detector import Detector, Watched
+from cpmonitor.conformal.drift.e_detector import RECENT, Detector, Watched
 from cpmonitor.conformal.drift.learning import learn_from
+from cpmonitor.conformal.drift.means import SCALES
 from cpmonitor.conformal.drift.outline import Outline
 from cpmonitor.conformal.drift.records import Margins
 from cpmonitor.conformal.drift.watch import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, OPEN, RANG, Watch, follow
@@ -30,6 +31,8 @@ from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.reporting.snapshot import Incident
 
 _LEAST_CALM = 2000
+_FEW_BETS = 256  # this and the next are for very many groups, each of which gets few events
+_FEW_SCALES = 12
 _SCORES = 0  # the first watch; the summaries' follow, and then contradiction's
 _MARGINS = {
     SCORES: Margins(level=1.5, jitter=1.4, spikes=1.5),
@@ -156,13 +159,14 @@ class Alarm(Struct):
         settings, source = self._context.settings, self._sources[index]
         outputs = len(self._context.task.nonconformity.summary_names)
         key = stream(settings.seed, Purpose.DRIFT, index)
+        kept, scales = (_FEW_BETS, _FEW_SCALES) if self._context.is_compact else (RECENT, SCALES)
         detector = None
         if source == SCORES:
-            detector = Detector(settings.class_windows, key, share=0.5 if outputs else 1.0)
+            detector = Detector(settings.class_windows, key, share=0.5 if outputs else 1.0, kept=kept)
         elif source != CONTRADICTION:
-            detector = Detector(1, key, share=0.5 / outputs)
+            detector = Detector(1, key, share=0.5 / outputs, kept=kept)
         calm = max(settings.window, _LEAST_CALM)  # by then the window holds nothing from before the change
-        return Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS))
+        return Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS), scales)
 
     def _keep_up(self) -> None:
         """What explains an incident or a restless stream is gathered only while there is one."""

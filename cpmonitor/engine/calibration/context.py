@@ -16,6 +16,7 @@ class Context:
         self.task = task
         self.categories = categories
         self.log = Log()
+        self.is_compact = settings.max_groups > 1000  # raised beyond any default, so memory matters most
         self.needed = settings.scores_needed
         self.enough = settings.scores_for_a_leaf
         self.ties_key = stream(settings.seed, Purpose.TIES) | 1 if settings.ties == "random" else 0

@@ -9,7 +9,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import inline, signed
 from cpmonitor.conformal.compiled.simd import prefetch
 from cpmonitor.conformal.compiled.structs import expect, expect_fields
-from cpmonitor.conformal.drift.e_detector import BINS, RECENT
+from cpmonitor.conformal.drift.e_detector import BINS
 from cpmonitor.conformal.window.counted_btree import FAN, expect_search, key_of, locate
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.groups import Groups
@@ -71,5 +71,5 @@ def _expect_searches(group: Group) -> None:
             prefetch(detector.edges, BINS, 16)
             prefetch(detector.capital, 0, 1)
             prefetch(detector.in_rows, 0, 17)
-            prefetch(detector.recent, detector.bets_made & (RECENT - 1), 1)
-            prefetch(detector.recent_positions, detector.bets_made & (RECENT - 1), 1)
+            prefetch(detector.recent, detector.bets_made & (detector.kept - 1), 1)
+            prefetch(detector.recent_positions, detector.bets_made & (detector.kept - 1), 1)

@@ -254,7 +254,7 @@ class Group(Struct):
             rolling=settings.rolling,
             ties_key=context.ties_key,
             contents=contents,
-            compact=settings.max_groups > 1000,  # raised beyond any default, so memory matters most
+            compact=context.is_compact,
         )
         recent = np.zeros((len(window.sizes), 2), np.int64)
         self.rule.serve(window, context.assured_sizes(capacity))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.conformal.drift.e_detector import place_edges
 from cpmonitor.conformal.window.ring import in_order
 from cpmonitor.engine.ingest.batch import NO_VALUE
 from cpmonitor.engine.labels.expired import new_buckets, remember_id
@@ -153,13 +154,17 @@ def _incident(old: State) -> State:
 
 def _detector(old: State) -> State:
     sampled, _, bets_made, calm_since, _ = old["counters"].tolist()
+    edges = np.r_[old["sample"], np.zeros(16)]
+    if sampled == len(old["sample"]):
+        place_edges(edges)
     return {
         "bets_made": bets_made,
         "bets_at_ring": calm_since,
         "received": 0.0,
         "unspent": float(old["purse"][0]),
         "capital": old["capital"],
-        "sample": old["sample"][:sampled],
+        "sampled": sampled,
+        "edges": edges,
         "counts": old["counts"].reshape(-1, 256),
         "recent": old["recent"][:bets_made],
         "recent_positions": old["recent_positions"][:bets_made],

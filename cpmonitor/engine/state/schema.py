@@ -48,13 +48,18 @@ def _partition_fits(partition: dict[str, Any], sizes: Sizes) -> bool:
     )
 
 
-def _watch_fits(watch: dict[str, Any], _: Sizes) -> bool:
+def _detector_fits(detector: dict[str, Any], sizes: Sizes) -> bool:
+    has_last_bin = detector["sampled"] < 256 or detector["edges"][255] == detector["edges"][271] == np.inf
+    return 0 <= detector["sampled"] <= 256 and sizes["bets"] <= detector["bets_made"] and has_last_bin
+
+
+def _watch_fits(watch: dict[str, Any], sizes: Sizes) -> bool:
     closed, filled = watch["blocks"]["closed"], watch["blocks"]["filled"]
     return (
         watch["block_size"] in (8, 64)
         and 0 <= closed <= filled < closed + watch["block_size"] <= 64
         and watch["aspect"] in range(5)
-        and watch["scale"] in range(20)
+        and watch["scale"] in range(sizes["scales"])
     )
 
 
@@ -93,17 +98,17 @@ INCIDENT = {
 }
 DETECTOR = Where(
     {
-        **_numbers(int, "bets_made bets_at_ring"),
+        **_numbers(int, "bets_made bets_at_ring sampled"),
         **_numbers(float, "unspent received"),
         "capital": Array("f4", 16),
-        "sample": Array("f8", None),
+        "edges": Array("f8", 272),
         "counts": Array("i4", None, 256),
         "recent": Array("u4", "bets"),
         "recent_positions": Array("i8", "bets"),
     },
-    lambda detector, sizes: len(detector["sample"]) <= 256 and sizes["bets"] == min(detector["bets_made"], 8192),
+    _detector_fits,
 )
-MEANS = Where({"blocks": int, "values": Array("f8", 20, 3, 4)}, lambda means, _: means["blocks"] >= 0)
+MEANS = Where({"blocks": int, "values": Array("f8", "scales", 3, 4)}, lambda means, _: means["blocks"] >= 0)
 WATCH = Where(
     {
         "blocks": {
@@ -112,8 +117,8 @@ WATCH = Where(
             **_numbers(float, "centre reach spike last last_score"),
         },
         "records": {
-            "peaks": Array("f4", 20, 13, 3),
-            "limits": Array("f8", 20, 3),
+            "peaks": Array("f4", "scales", 13, 3),
+            "limits": Array("f8", "scales", 3),
             "notes": Array("f8", 5, 13),
             **_numbers(int, "epochs fine_blocks began"),
             **_numbers(float, "began_time known_s run_limit"),
