@@ -68,6 +68,7 @@ def group(**changes):
         learning=False,
         restless=False,
         exchangeability=Exchangeability(),
+        change_lasted=False,
         has_baseline=False,
         baseline_rate=None,
         windows=(class_window(100),),

@@ -99,8 +99,14 @@ def test_a_fault_that_mends_is_one_incident_with_its_true_size(rng, shift):
     (incident,) = monitor.snapshot().incidents
     assert (incident.kind, incident.ending) == ("up", "it mended")
     assert incident.size == pytest.approx(shift, rel=0.2)  # updates of under a tenth are not made
-    assert 34_000 < incident.ended < 34_500
+    assert 34_000 < incident.ended < 35_000
     assert not monitor.snapshot().degraded
+
+
+@pytest.mark.parametrize("share", [0.003, 0.03, 0.2])
+def test_a_fault_of_some_events_does_not_pass_for_mended_between_them(rng, share):
+    monitor = after(rng, rng.normal(size=9000) + 8 * (rng.random(9000) < share))
+    assert [incident.ended for incident in monitor.snapshot().incidents if incident.source == "scores"] == [None]
 
 
 def test_a_worse_fault_opens_another_incident(rng):
@@ -149,15 +155,16 @@ def test_the_place_of_a_fault_is_found_on_a_restless_stream_too(rng):
     events["score"] += 9 * (np.arange(31 * DAY) >= 30 * DAY) * (abs(events["phi"] - 1.1) < 0.1)
     monitor = Monitor(task="anomaly", partition={"features": ["phi"]})
     monitor.process(events)
-    newest = [each for each in monitor.snapshot().incidents if each.source == "scores"][-1]
-    assert newest.cells[0].startswith("phi is about 1")
+    found = [each for each in monitor.snapshot().incidents if each.source == "scores" and each.position >= 30 * DAY]
+    assert len(found) <= 2  # it comes and goes from event to event, and the incident must not
+    assert found[-1].cells[0].startswith("phi is about 1")
 
 
 def test_an_inverted_classifier_is_told_from_one_with_bad_days(rng):
     n = 20_000
-    mood = 2 * correlated(0.98, rng.normal(size=n))  # the model does not see it
-    seen = 3 * rng.normal(size=n)
-    events = {"probs_1": 1 / (1 + np.exp(-seen)), "label": (seen + 2 * mood > 0) * 1}
+    mood = 3 * correlated(0.98, rng.normal(size=n))  # the model does not see it
+    seen = 4 * rng.normal(size=n)
+    events = {"probs_1": 1 / (1 + np.exp(-seen)), "label": (seen + 3 * mood > 0) * 1}
     events["probs_1"][-150:] = 1 - events["probs_1"][-150:]
     monitor = Monitor(task="classification", classes=[0, 1])
     alarm = monitor.process(events)["drift"]

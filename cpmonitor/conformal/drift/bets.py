@@ -30,6 +30,7 @@ _STEPS = 100
 _FIRST_STEP = int(np.float64(0.5).view(np.int64) >> 50) - _STEPS
 _NORMAL = NormalDist()
 _ONE_SIDED = 0.6
+_FAR_OUT = 2.5  # standard deviations
 
 
 @inline
@@ -60,7 +61,7 @@ class Change(NamedTuple):
     size: float  # a shift in standard deviations, a ratio of spreads, or the share of events in the new tail
     events: int  # since the likeliest start
     cells: list[int]  # those that hold the evidence, strongest first; empty if it is spread over all of them
-    striking: np.ndarray  # which of those events lie far out in a new tail
+    striking: np.ndarray  # which of those events lie far out
 
 
 def explain(bins: np.ndarray, cells: np.ndarray, kind: str | None = None, finds_start: bool = True) -> Change:
@@ -77,10 +78,10 @@ def explain(bins: np.ndarray, cells: np.ndarray, kind: str | None = None, finds_
     if kind == "wider" and is_one_sided:  # far beyond the largest shift that is bet on, a bet on spread pays more
         kind = "up" if z.mean() > 0 else "down"
     if kind.endswith("tail"):
-        size = max(np.mean((z if kind == "upper tail" else -z) > 2.5) - _NORMAL.cdf(-2.5), 1 / events)
+        size = max(np.mean((z if kind == "upper tail" else -z) > _FAR_OUT) - _NORMAL.cdf(-_FAR_OUT), 1 / events)
     else:
         size = abs(z.mean()) if kind in ("up", "down") else np.sqrt(np.mean(z**2))
     evidence = np.bincount(cells[::-1][:events], gains[:events, bet])
     strong = [int(cell) for cell in np.argsort(-evidence) if evidence[cell] > max(evidence.max() / 4, 0)]
-    striking = (gains[:events, bet][::-1] > 0.5) & kind.endswith("tail")
+    striking = gains[:events, bet][::-1] > 0.5 if kind.endswith("tail") else (z > _FAR_OUT) & (kind in ("up", "wider"))
     return Change(kind, float(size), events, strong if len(strong) < len(np.unique(cells)) else [], striking)

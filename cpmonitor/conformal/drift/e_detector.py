@@ -62,9 +62,7 @@ class Detector(Struct):
     unspent: float
     table: _Singles  # what each bet pays for each bin of p-values
     capital: _Singles  # by bet
-    edges: (
-        Floats  # the bins' upper ends, then that of each row of bins; until the sample is complete, the sorted sample
-    )
+    edges: Floats  # the upper ends of the bins, then of their rows; or the sorted sample, until that is complete
     counts: _Counts  # by cell and bin
     in_row: _Counts  # by cell and bin: scores in the earlier bins of its row
     in_rows: _Counts  # by cell and row: scores in the earlier rows

@@ -36,6 +36,7 @@ _WEEK_S = 7 * 86400.0
 _RIPE_SPANS = 8
 _YOUNG = 2.0  # the margin grows by this over the root of the spans seen
 _LEAST_RECORD = 3.0  # standard errors: a record that is low by luck must not make a hair trigger
+_STEADY_LIMIT = 5.0
 _LEAST_RUN = 1.25  # blocks
 _RUN_MARGIN = 2  # times that of the jitter
 _FAULTS_BEFORE_RESTLESS = 3
@@ -96,6 +97,12 @@ class Records(Struct):
 def note_peak(records: Records, scale: int, aspect: int, contrast: float) -> None:
     peak = max(contrast, 0.0) if aspect == SPIKES else abs(contrast)
     records.peaks[scale, 0, aspect] = max(records.peaks[scale, 0, aspect], min(peak, 1e30))
+
+
+@inline
+def limit_of(records: Records, scale: int, aspect: int) -> float:
+    """On a steady stream only faults have set records, so they say nothing."""
+    return records.limits[scale, aspect] if records.is_restless else _STEADY_LIMIT
 
 
 @inline

@@ -1,12 +1,9 @@
-"""Has something unusual happened to one stream of numbers? See `means`, `records` and `e_detector` for the terms.
+"""Has something unusual happened to one stream of numbers? `means`, `records` and `e_detector` define the terms.
 
 Rules:
-- On a steady stream, each ring of the e-detector opens a *fault*. On a restless one rings are ordinary, and a fault
-  opens when a contrast passes its limit, or when the score sticks.
-- A fault is `OPEN` until it mends, or has lasted so long that it is the new level. It is then `SETTLED`.
-- During a fault the `live` means begin again, so that a worse fault stands out and opens in its turn. When it mends
-  they go back to what they were `before`, so that neither its echo nor its end is another fault.
-- The `plain` means never begin again. They set the records.
+- On a steady stream, each ring of the e-detector opens a `fault`. On a restless one rings are ordinary, and a fault
+  opens when a contrast of the `live` means passes its limit, or when the score sticks.
+- The `plain` means take no notice of faults. They set the records.
 - The kernel stops after a row that brings `news`, and waits until Python has heard it.
 """
 
@@ -16,12 +13,27 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
-from cpmonitor.conformal.compiled.simd import lowest_bit
-from cpmonitor.conformal.compiled.structs import Floats, Struct
+from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.drift.blocks import ROUND, Blocks, alike_neighbours, close, first_frame, frame
 from cpmonitor.conformal.drift.e_detector import Detector, Watched, bet_on
+from cpmonitor.conformal.drift.fault import (
+    BROKE_RECORD,
+    GREW,
+    MENDING,
+    NO_NEWS,
+    OPEN,
+    QUIET,
+    RANG,
+    STUCK,
+    TURNED,
+    Fault,
+    begin,
+    grow_older,
+    is_another,
+    is_on,
+    relapse,
+)
 from cpmonitor.conformal.drift.means import (
-    ASPECTS,
     BLOCK,
     COARSE,
     CONTRASTS,
@@ -34,16 +46,12 @@ from cpmonitor.conformal.drift.means import (
     Means,
     add,
     contrast,
-    copy_past,
     past,
     ready_scales,
-    recent,
     resume_fine_scales,
-    standard_error,
 )
 from cpmonitor.conformal.drift.outline import Outline, has_space, trace
 from cpmonitor.conformal.drift.records import (
-    LEARNING_BLOCKS,
     PAIRS,
     PAIRS_VARIANCE,
     RINGS,
@@ -55,33 +63,17 @@ from cpmonitor.conformal.drift.records import (
     finest_known,
     is_epoch_over,
     judge_restlessness,
+    limit_of,
     note_peak,
 )
-
-QUIET, OPEN, SETTLED = range(3)
-# RANG and BROKE_RECORD open a fault. When it GREW older, more is known of it. The stream TURNED restless, or steady.
-NO_NEWS, RANG, BROKE_RECORD, GREW, LASTED, MENDED, TURNED = range(7)
-STUCK = ASPECTS  # as a fault's aspect
 
 TRUSTED_AFTER = 1024  # scores; by then clear dependence has shown itself
 
 _FRAME = 2  # the scale that says what is usual for a block
-_STEADY_LIMIT = 5.0  # standard errors
-_BLOCKS_TO_TELL = 2  # whether a ring during a fault was of its mending
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
-_WORSE = 2.0  # times the open fault
-_WORSE_IF_RESTLESS = 2.5  # where a fault rises and falls with the stream's own cycle
-_FRESH = 3  # times as long as it was open, a settled fault is judged so too
-_MENDED = 1 / 3  # of the fault
-_FIRST_NEWS = 16  # blocks into a fault
-_NEVER = 2**62
-_DAY_S = 86400.0  # a change that outlasts a whole daily cycle is the new level
-_LONGEST_SHARE = 16  # and on a restless stream, so is one that outlasts a sixteenth of all before it
-_PARTS = ("blocks", "records", "plain", "live", "before")
-_NUMBERS = (
-    *("block_size", "is_trusted", "by_strides", "excused_until", "ring_due", "rang_at", "phase", "aspect", "scale"),
-    *("opened", "opened_time", "fresh_until", "next_news"),
-)
+_BLOCKS_TO_TELL = 2  # whether a ring during a fault was of its mending
+_PARTS = ("blocks", "records", "plain", "live", "fault")
+_NUMBERS = ("block_size", "is_trusted", "ring_due", "rang_at")
 
 
 class Watch(Struct):
@@ -89,46 +81,25 @@ class Watch(Struct):
     news: int
     detector: Detector | None  # without one, the stream counts as restless
     blocks: Blocks
-    block_size: int  # scores
+    block_size: int  # scores; a whole round while the stream is quiet and steady, which costs far less
+    outline: Outline | None  # its owner provides one, if it wants to know why the stream is restless
     records: Records
     plain: Means
     live: Means
-    before: Means
-    outline: Outline | None  # its owner provides one, if it wants to know why the stream is restless
-    calm: int  # blocks after which a fault is the new level
+    fault: Fault
     is_trusted: bool  # a ring counts from the first score on
-    by_strides: bool  # as a quiet and steady stream goes, which costs far less
-    excused_until: int  # a block, before which a ring is the echo of a fault
     ring_due: int  # the block at which a ring is to be judged; 0 for none
     rang_at: int  # a block; 0 for never
-    phase: int
-    aspect: int  # this and the rest are of the fault
-    scale: int
-    opened: int  # a block
-    opened_time: float
-    first: Floats  # by aspect: the recent means that opened it
-    since: Floats  # by aspect: sums over the blocks since
-    fresh_until: int  # a block
-    next_news: int  # an age, in blocks
 
     def __init__(self, detector: Detector | None, calm_scores: int, margins: Margins, scales: int = SCALES) -> None:
         self.detector = detector
-        self.calm = calm_scores // BLOCK
         self.blocks = Blocks()
-        self.by_strides = True
         self.block_size = ROUND
+        self.outline = None
         self.records = Records(margins, scales)
         self.plain = Means(scales)
         self.live = Means(scales)
-        self.before = Means(scales)
-        self.outline = None
-        self.first = np.zeros(ASPECTS)
-        self.since = np.zeros(ASPECTS)
-
-    @property
-    def age(self) -> int:
-        """Of the fault, in blocks."""
-        return self.plain.blocks - self.opened
+        self.fault = Fault(self.live, self.records, calm_scores // BLOCK)
 
     @property
     def is_learning(self) -> bool:
@@ -150,20 +121,10 @@ class Watch(Struct):
             start = _follow(self, rows, raw, times, start)
         return start, self.news
 
-    def settle(self) -> None:
-        """Take the stream as it is now for the new level."""
-        if self.phase == OPEN:
-            self.phase = SETTLED
-
-    def open_unmeasured(self) -> None:
-        """Take over a fault of which nothing is known, so that it can only last."""
-        self.phase = OPEN
-        self.next_news = _NEVER
-
     def begin_after_reference(self) -> None:
         self.is_trusted = True
-        self.phase = QUIET
-        self.excused_until = self.ring_due = self.rang_at = 0
+        self.ring_due = self.rang_at = 0
+        self.fault = Fault(self.live, self.records, self.fault.calm)
         if self.records.is_restless:  # the stream begins at some other point of its cycles
             self.live.blocks = 0
 
@@ -173,8 +134,6 @@ class Watch(Struct):
             **{name: getattr(self, name).state() for name in _PARTS},
             **{name: getattr(self, name) for name in _NUMBERS},
             "outline": self.outline and self.outline.state(),
-            "first": self.first.copy(),
-            "since": self.since.copy(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -182,12 +141,9 @@ class Watch(Struct):
             getattr(self, name).restore(state[name])
         for name in _NUMBERS:
             setattr(self, name, state[name])
-        self.scale = min(self.scale, len(self.records.limits) - 1)
         if state["outline"]:
             self.outline = Outline()
             self.outline.restore(state["outline"])
-        self.first[:] = state["first"]
-        self.since[:] = state["since"]
 
 
 @kernel
@@ -229,7 +185,7 @@ def _take_stock(watch: Watch, rang: bool, time: float) -> None:
         if blocks.filled < ROUND:
             return
         first_frame(blocks)
-    if rang and watch.by_strides:
+    if rang:
         _go_by_blocks(watch)
     while blocks.filled >= blocks.closed + watch.block_size:
         _close_block(watch, time)
@@ -241,10 +197,11 @@ def _take_stock(watch: Watch, rang: bool, time: float) -> None:
         watch.news = TURNED
 
 
-@routine
+@inline
 def _close_block(watch: Watch, time: float) -> None:
-    blocks, records, plain, live = watch.blocks, watch.records, watch.plain, watch.live
-    count, finest = (STRIDE, COARSE) if watch.by_strides else (1, 0)
+    blocks, records, fault = watch.blocks, watch.records, watch.fault
+    plain, live = watch.plain, watch.live
+    count, finest = (STRIDE, COARSE) if watch.block_size == ROUND else (1, 0)
     close(blocks, watch.block_size)
     for scale in range(finest, add(plain, blocks.aspects, count)):
         for aspect in range(CONTRASTS):
@@ -253,9 +210,9 @@ def _close_block(watch: Watch, time: float) -> None:
     moved = add(live, blocks.aspects, count)
     if watch.outline:
         trace(watch.outline, blocks.aspects[LEVEL], count, time)
-    if watch.phase != QUIET:
-        _follow_fault(watch, count, time)
-    if (records.is_restless or watch.phase == OPEN) and watch.news == NO_NEWS and not watch.by_strides:
+    if fault.phase != QUIET:
+        watch.news = grow_older(fault, blocks, count, time) or watch.news
+    if (records.is_restless or is_on(fault)) and watch.news == NO_NEWS and count == 1:
         _test_records(watch, moved, time)
     if 0 < watch.ring_due <= plain.blocks and watch.news == NO_NEWS:
         _judge_ring(watch, time)
@@ -267,20 +224,19 @@ def _close_block(watch: Watch, time: float) -> None:
 
 @inline
 def _close_round(watch: Watch, time: float) -> None:
-    records, blocks = watch.records, watch.plain.blocks
-    if watch.phase != OPEN:
+    records, now = watch.records, watch.plain.blocks
+    if not is_on(watch.fault):
         pairs, variance = alike_neighbours(watch.blocks)
         records.notes[PAIRS, 0] += pairs
         records.notes[PAIRS_VARIANCE, 0] += variance
     watch.blocks.filled = watch.blocks.closed = 0
-    if is_epoch_over(records, blocks, time):
-        close_epoch(records, blocks, time, watch.by_strides)
+    if is_epoch_over(records, now, time):
+        close_epoch(records, now, time, watch.block_size == ROUND)
         _judge_restlessness(watch)
-    if watch.phase != OPEN and not records.is_restless and not watch.ring_due:
-        watch.by_strides = True
-        watch.block_size = ROUND
-    elif watch.by_strides:
+    if is_on(watch.fault) or records.is_restless or watch.ring_due:
         _go_by_blocks(watch)
+    else:
+        watch.block_size = ROUND
 
 
 @routine
@@ -295,54 +251,60 @@ def _judge_restlessness(watch: Watch) -> None:
 
 @inline
 def _go_by_blocks(watch: Watch) -> None:
-    watch.by_strides = False
-    watch.block_size = BLOCK
-    resume_fine_scales(watch.plain)
-    resume_fine_scales(watch.live)
+    if watch.block_size == ROUND:
+        watch.block_size = BLOCK
+        resume_fine_scales(watch.plain)
+        resume_fine_scales(watch.live)
 
 
 @routine
 def _heed_ring(watch: Watch, time: float) -> None:
-    """The rings of a fault and of its mending do not make a stream restless."""
-    now = watch.plain.blocks
-    watch.rang_at = now
-    if now < watch.excused_until or watch.news != NO_NEWS:
+    watch.rang_at = watch.plain.blocks
+    if watch.news != NO_NEWS:
         return
-    if watch.phase == QUIET or watch.records.is_restless:
+    if watch.fault.phase == QUIET or watch.records.is_restless:
         _judge_ring(watch, time)
     else:
-        watch.ring_due = now + _BLOCKS_TO_TELL
+        watch.ring_due = watch.plain.blocks + _BLOCKS_TO_TELL
 
 
 @routine
 def _judge_ring(watch: Watch, time: float) -> None:
-    records = watch.records
+    """The rings of a fault and of its mending do not make a stream restless."""
+    records, fault, now = watch.records, watch.fault, watch.plain.blocks
     watch.ring_due = 0
-    scale, aspect, _ = _strongest(watch, 0, ready_scales(watch.live))
-    if watch.phase != QUIET and not records.is_restless and not _is_another(watch, scale, aspect):
+    scale, aspect, severity = _strongest(watch, 0, ready_scales(watch.live))
+    is_echo = now < fault.excused_until and fault.phase != OPEN and (severity < 1 or records.is_restless)
+    if is_echo or fault.phase == MENDING:
         return
-    if watch.phase != OPEN:
+    if fault.phase != QUIET and not records.is_restless and not is_another(fault, scale, aspect):
+        return
+    if fault.phase != OPEN:
         records.notes[RINGS, 0] += 1
         _judge_restlessness(watch)
-    if not records.is_restless and (watch.is_trusted or watch.plain.blocks * BLOCK >= TRUSTED_AFTER):
-        _open(watch, RANG, scale, aspect, time)
+    if not records.is_restless and (watch.is_trusted or now * BLOCK >= TRUSTED_AFTER):
+        begin(fault, scale, aspect, now, time)
+        watch.news = RANG
 
 
 @routine
 def _test_records(watch: Watch, scales: int, time: float) -> None:
-    run = watch.blocks.run
-    if watch.phase != QUIET and watch.aspect == STUCK:
+    records, fault = watch.records, watch.fault
+    if fault.aspect == STUCK and fault.phase != QUIET and fault.phase != MENDING:
         return
-    if run >= watch.records.run_limit:
-        if watch.phase == OPEN and watch.plain.blocks - watch.opened <= run + 1:
-            watch.aspect = STUCK  # the same fault, better described
-            watch.news = GREW
-        else:
-            _open(watch, BROKE_RECORD, 0, STUCK, time)
-    elif watch.records.is_restless and watch.live.blocks >= STRIDE:
-        scale, aspect, severity = _strongest(watch, finest_known(watch.records), scales)
-        if severity > 1 and (watch.phase == QUIET or _is_another(watch, scale, aspect)):
-            _open(watch, BROKE_RECORD, scale, aspect, time)
+    scale, aspect, severity = 0, STUCK, watch.blocks.run / records.run_limit
+    if severity < 1 and (records.is_restless or fault.phase == MENDING) and watch.live.blocks >= STRIDE:
+        scale, aspect, severity = _strongest(watch, finest_known(records), scales)
+    if severity < 1:
+        return
+    if fault.phase == MENDING:
+        relapse(fault, aspect)
+    elif fault.phase == OPEN and aspect == STUCK and fault.age <= watch.blocks.run + 1:
+        fault.aspect = STUCK  # the same fault, better described
+        watch.news = GREW
+    elif fault.phase == QUIET or aspect == STUCK or is_another(fault, scale, aspect):
+        begin(fault, scale, aspect, watch.plain.blocks, time)
+        watch.news = BROKE_RECORD
 
 
 @routine
@@ -352,133 +314,8 @@ def _strongest(watch: Watch, finest: int, scales: int) -> tuple[int, int, float]
     for scale in range(finest, scales):
         for aspect in range(CONTRASTS):
             rise = contrast(watch.live, scale, aspect)
-            severity = (rise if rise > 0 or aspect == SPIKES else -rise / _FALL) / _limit(watch, scale, aspect)
+            size = rise if rise > 0 or aspect == SPIKES else -rise / _FALL
+            severity = size / limit_of(watch.records, scale, aspect)
             if severity > found[2]:
                 found = scale, aspect, severity
     return found
-
-
-@routine
-def _is_another(watch: Watch, scale: int, aspect: int) -> bool:
-    """Whether a change during a fault is a new one, and neither the way back nor more of the same."""
-    own_aspect = LEVEL if watch.aspect == STUCK else watch.aspect
-    if _moves_back(watch, scale, aspect) or _moves_back(watch, scale, own_aspect):
-        return False
-    if watch.phase == SETTLED and watch.plain.blocks >= watch.fresh_until:
-        return True
-    usual = _usual(watch, scale, aspect)
-    until_now = max(abs(past(watch.live, scale, aspect) - usual), _least_visible(watch, scale, aspect))
-    worse = _WORSE_IF_RESTLESS if watch.records.is_restless else _WORSE
-    return abs(recent(watch.live, scale, aspect) - usual) >= worse * until_now
-
-
-@inline
-def _moves_back(watch: Watch, scale: int, aspect: int) -> bool:
-    usual = _usual(watch, scale, aspect)
-    nearer = abs(past(watch.live, scale, aspect) - usual) - abs(recent(watch.live, scale, aspect) - usual)
-    return nearer > _limit(watch, scale, aspect) * standard_error(watch.live, scale, aspect) / 2
-
-
-@routine
-def _open(watch: Watch, news: int, scale: int, aspect: int, time: float) -> None:
-    if watch.phase != OPEN:
-        copy_past(watch.live, watch.before)
-    for each in range(ASPECTS):
-        watch.first[each] = recent(watch.live, scale, each)
-        watch.since[each] = 0
-    watch.live.blocks = 0
-    watch.phase = OPEN
-    watch.news = news
-    watch.aspect = aspect
-    watch.scale = scale
-    watch.opened = watch.plain.blocks
-    watch.opened_time = time
-    watch.next_news = _FIRST_NEWS
-
-
-@routine
-def _follow_fault(watch: Watch, blocks: int, time: float) -> None:
-    age = watch.plain.blocks - watch.opened
-    for aspect in range(ASPECTS):
-        watch.since[aspect] += blocks * watch.blocks.aspects[aspect]
-    longest = min(watch.calm, watch.opened // _LONGEST_SHARE) if watch.records.is_restless else watch.calm
-    has_lasted = age >= longest or (time - watch.opened_time >= _DAY_S and age >= 2)
-    age_has_doubled = age & (age - 1) == 0
-    if watch.phase == OPEN and watch.aspect != STUCK and age_has_doubled:
-        _look_again(watch, age)
-    if _has_mended(watch, age):
-        _mend(watch)
-    elif watch.phase == OPEN and has_lasted and watch.aspect != STUCK:
-        watch.phase = SETTLED
-        watch.fresh_until = watch.plain.blocks + _FRESH * age
-        watch.news = LASTED
-    elif watch.phase == OPEN and age >= watch.next_news:
-        watch.next_news = 4 * age
-        watch.news = GREW
-
-
-@inline
-def _look_again(watch: Watch, age: int) -> None:
-    """A ring says nothing of which aspect moved, and may come before any mean has."""
-    scale, most = min(lowest_bit(age), _top(watch)), 1.0
-    for aspect in range(CONTRASTS):
-        usual = _usual(watch, watch.scale, aspect)
-        size = abs(watch.since[aspect] / age - usual)
-        if size > most * _least_visible(watch, scale, aspect):
-            most = size / _least_visible(watch, scale, aspect)
-            watch.aspect = aspect
-    usual = _usual(watch, watch.scale, watch.aspect)
-    has_grown = abs(watch.since[watch.aspect] / age - usual) > abs(watch.first[watch.aspect] - usual)
-    if most > 1 and has_grown and age <= _FIRST_NEWS:
-        watch.scale = min(scale, watch.scale)
-        for aspect in range(ASPECTS):
-            watch.first[aspect] = watch.since[aspect] / age
-
-
-@inline
-def _has_mended(watch: Watch, age: int) -> bool:
-    """Whether most of the fault is gone, at a scale at which it would show. An old fault needs longer proof."""
-    aspect, scale = watch.aspect, watch.scale
-    if aspect == STUCK:
-        return watch.blocks.run == 0
-    usual, span = _usual(watch, scale, aspect), 1 << scale
-    size = (watch.first[aspect] * span + watch.since[aspect]) / (span + age) - usual
-    at_first = watch.first[aspect] - usual
-    size = at_first if age <= 2 * span and abs(at_first) > abs(size) else size
-    scale = COARSE if watch.by_strides else 0
-    while scale < _top(watch) and abs(size) < _least_visible(watch, scale, aspect):
-        scale += 1
-    for _ in range(3):
-        scale += scale < _top(watch) and age >= 8 << scale
-    return watch.live.blocks >= 1 << scale and (recent(watch.live, scale, aspect) - usual) / size < _MENDED
-
-
-@inline
-def _top(watch: Watch) -> int:
-    """The longest scale."""
-    return len(watch.records.limits) - 1
-
-
-@inline
-def _usual(watch: Watch, scale: int, aspect: int) -> float:
-    return past(watch.before, scale, aspect)
-
-
-@inline
-def _limit(watch: Watch, scale: int, aspect: int) -> float:
-    """On a steady stream only faults have set records."""
-    return watch.records.limits[scale, aspect] if watch.records.is_restless else _STEADY_LIMIT
-
-
-@inline
-def _least_visible(watch: Watch, scale: int, aspect: int) -> float:
-    return _limit(watch, scale, aspect) * standard_error(watch.before, scale, aspect)
-
-
-@routine
-def _mend(watch: Watch) -> None:
-    copy_past(watch.before, watch.live)
-    watch.phase = QUIET
-    watch.news = MENDED
-    watch.ring_due = 0
-    watch.excused_until = watch.plain.blocks + LEARNING_BLOCKS + (4 << watch.scale)

@@ -17,11 +17,12 @@ from cpmonitor.conformal.compiled.structs import Struct, Structs
 from cpmonitor.conformal.draws import Purpose, stream
 from cpmonitor.conformal.drift.contradiction import Contradiction, contradiction_of
 from cpmonitor.conformal.drift.e_detector import RECENT, Detector, Watched
+from cpmonitor.conformal.drift.fault import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, RANG
 from cpmonitor.conformal.drift.learning import learn_from
 from cpmonitor.conformal.drift.means import SCALES
 from cpmonitor.conformal.drift.outline import Outline
 from cpmonitor.conformal.drift.records import Margins
-from cpmonitor.conformal.drift.watch import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, OPEN, RANG, Watch, follow
+from cpmonitor.conformal.drift.watch import Watch, follow
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Placed, standardised
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.incidents import CONTRADICTION, OF_LABELS, SCORES, Incidents, Moment
@@ -110,7 +111,7 @@ class Alarm(Struct):
     def end(self, now: Moment, why: str) -> None:
         """Take the stream as it is now for the new level."""
         for watch in self.watches:
-            watch.settle()
+            watch.fault.settle()
         self._incidents.end(now, why)
         self._keep_up()
 
@@ -195,8 +196,8 @@ class Alarm(Struct):
             self.contradiction.lately[:] = state["contradiction"]
         self._incidents.restore(state)
         for source, watch in zip(self._sources, self.watches, strict=True):
-            if source in self._incidents.sources and watch.phase != OPEN:  # the state has no watches, being of format 1
-                watch.open_unmeasured()
+            if source in self._incidents.sources and not state["watches"]:  # as in format 1
+                watch.fault.open_unmeasured()
         self.is_restless = self.of_scores.records.is_restless
         self._keep_up()
         if same_features:

@@ -35,7 +35,7 @@ class Baseline(Struct):
         self.least = least
         self.most = most
         self.rate: float | None = None  # in the last block
-        self.faults = 1  # since it was taken
+        self.faults = 1  # since it was taken, unless the only one has mended
 
     @classmethod
     def before(
@@ -69,6 +69,11 @@ class Baseline(Struct):
         least = min([least, *(errors / _MARGIN for errors in ordinary)])
         most = max([most, *(errors * _MARGIN for errors in ordinary)])
         return cls(partition, thresholds.ravel(), block, least, most)
+
+    def begin_last_check(self) -> None:
+        self.faults = self.seen = self.errors = 0
+        self.degraded = False
+        self.rate = None
 
     def judge(self) -> bool:
         """If a verdict is due, give it and begin the next block. Returns whether it was."""

@@ -188,9 +188,13 @@ class Group(Struct):
             self.refitter.refit_soon()
 
     def _recover(self, baseline: Baseline, position: int) -> None:
+        """A steady stream's old thresholds stay for one more block, in case a part of the fault has."""
         if baseline.degraded:
             self._notify("recovered", "the scores are back where they were before the incident", position, rate=None)
         self._drop_baseline()
+        if self.alarm and not self.alarm.is_restless:
+            baseline.begin_last_check()
+            self.baseline = baseline
 
     def _heed_verdict(self, baseline: Baseline, position: int) -> None:
         was_degraded = baseline.degraded

@@ -11,9 +11,10 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cpmonitor.conformal.drift.faults import fault_of
+from cpmonitor.conformal.drift.description import describe
+from cpmonitor.conformal.drift.fault import RANG, STUCK
 from cpmonitor.conformal.drift.means import BLOCK
-from cpmonitor.conformal.drift.watch import RANG, STUCK, Watch
+from cpmonitor.conformal.drift.watch import Watch
 from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.places import Places
@@ -37,6 +38,7 @@ _PHRASES = {
 _NEWS = 0.1  # a smaller change of a fault's size is not worth a notice
 _ENOUGH_TO_IMPROVE = 2000  # scores; fewer must at least outnumber those that the first estimate rested on
 _UNABSORBED = 0.25  # of a window
+_PROOF = 4  # times as long as it took to find, a fault must stay gone
 _SPANS_BACK = 4  # a fault that breaks a record began within so many of that scale's spans
 
 
@@ -80,10 +82,10 @@ class Incidents:
         old = self.open
         if old is None or source != old.source or source == CONTRADICTION:
             return
-        scores_since = watch.age * BLOCK
-        if scores_since < min(old.position - old.onset, _ENOUGH_TO_IMPROVE) and watch.aspect != STUCK:
+        scores_since = watch.fault.age * BLOCK
+        if scores_since < min(old.position - old.onset, _ENOUGH_TO_IMPROVE) and watch.fault.aspect != STUCK:
             return
-        kind, size = fault_of(watch, (old.kind, old.size))
+        kind, size = describe(watch, (old.kind, old.size))
         shows_in_p_values = source == SCORES and scores_since <= _UNABSORBED * self._context.settings.window
         cells = () if kind == "stuck" else old.cells
         if shows_in_p_values and (found := self._places.change_since(old.onset, kind, may_be_later=False)):
@@ -108,14 +110,17 @@ class Incidents:
         self.sources = []
 
     def _described(self, source: str, watch: Watch, partition: Partition, now: Moment) -> Incident:
-        kind, size = fault_of(watch)
-        onset = max(now.position - BLOCK * (watch.blocks.run if watch.aspect == STUCK else 1 << watch.scale), 0)
+        kind, size = describe(watch)
+        onset = max(
+            now.position - BLOCK * (watch.blocks.run if watch.fault.aspect == STUCK else 1 << watch.fault.scale), 0
+        )
         found = None
         if watch.news == RANG and watch.detector:
             found = watch.detector.explain()
             kind, size = found[0].kind, found[0].size
+            watch.fault.hold = max(watch.fault.hold, _PROOF * found[0].events // BLOCK)
         elif source == SCORES:
-            earliest = self._places.position_before(_SPANS_BACK * BLOCK << watch.scale)
+            earliest = self._places.position_before(_SPANS_BACK * BLOCK << watch.fault.scale)
             found = self._places.change_since(earliest, kind, may_be_later=True)
         if found:
             onset = int(found[1].min())

@@ -15,7 +15,7 @@ _UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds"))
 
 def exchangeability_of(watch: Watch, settings: Settings) -> Exchangeability:
     records = watch.records
-    rang_lately = watch.rang_at > 0 and watch.plain.blocks - watch.rang_at < watch.calm
+    rang_lately = watch.rang_at > 0 and watch.plain.blocks - watch.rang_at < watch.fault.calm
     if not (records.is_restless or rang_lately):
         return Exchangeability()
     found = watch.outline.cause() if watch.outline else None

@@ -147,6 +147,7 @@ class Group:
     learning: bool  # the alarm does not yet know what is ordinary
     restless: bool  # the scores ordinarily change, so the alarm goes by their records and not by the e-detector
     exchangeability: Exchangeability | None  # None with `drift: false`
+    change_lasted: bool  # an incident ended without mending, and it is too early to tell whether that is `degraded`
     has_baseline: bool  # the thresholds from before an incident are kept
     baseline_rate: float | None  # the error rate under those
     windows: tuple[ClassWindow, ...]

@@ -58,8 +58,8 @@ def _watch_fits(watch: dict[str, Any], sizes: Sizes) -> bool:
     return (
         watch["block_size"] in (8, 64)
         and 0 <= closed <= filled < closed + watch["block_size"] <= 64
-        and watch["aspect"] in range(5)
-        and watch["scale"] in range(sizes["scales"])
+        and watch["fault"]["aspect"] in range(5)
+        and watch["fault"]["scale"] in range(sizes["scales"])
     )
 
 
@@ -124,18 +124,21 @@ WATCH = Where(
             **_numbers(float, "began_time known_s run_limit"),
             **_numbers(bool, "is_dependent is_restless"),
         },
-        **dict.fromkeys(("plain", "live", "before"), MEANS),
+        **dict.fromkeys(("plain", "live"), MEANS),
         "outline": Maybe(
             Where(
                 {"points": Array("f8", "points", 2), **_numbers(int, "stride blocks"), "total": float},
                 lambda outline, sizes: sizes["points"] < 1024 and 0 <= outline["blocks"] < outline["stride"],
             )
         ),
-        **dict.fromkeys(("first", "since"), Array("f8", 4)),
-        **_numbers(int, "block_size excused_until ring_due rang_at"),
-        **_numbers(int, "phase aspect scale opened fresh_until next_news"),
-        **_numbers(bool, "is_trusted by_strides"),
-        "opened_time": float,
+        "fault": {
+            "before": MEANS,
+            **dict.fromkeys(("first", "since"), Array("f8", 4)),
+            **_numbers(int, "phase aspect scale opened age next_news fresh_for hold gone excused_until"),
+            **_numbers(float, "opened_time gone_time"),
+        },
+        **_numbers(int, "block_size ring_due rang_at"),
+        "is_trusted": bool,
     },
     _watch_fits,
 )

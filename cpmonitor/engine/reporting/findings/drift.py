@@ -32,7 +32,7 @@ def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
         # A restless stream takes new levels in its ordinary course, and its incident has paged already.
         level: Level = "warning" if group.restless else "alarm"
         yield level, "Degraded since an incident", f"{fact} {_remedy(group.name)}"
-    if lasting := [group for group in groups if group.has_baseline and group.baseline_rate is None and not group.alarm]:
+    if lasting := [group for group in groups if group.change_lasted]:
         yield "warning", "A change has lasted", _told(snapshot, lasting)
     if learning := [group for group in groups if group.learning and not group.warming]:
         where = f" for {len(learning):,} of {len(groups):,} groups" if len(groups) > 1 else ""
