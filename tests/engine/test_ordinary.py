@@ -162,9 +162,9 @@ def test_the_place_of_a_fault_is_found_on_a_restless_stream_too(rng):
 
 def test_an_inverted_classifier_is_told_from_one_with_bad_days(rng):
     n = 20_000
-    mood = 3 * correlated(0.98, rng.normal(size=n))  # the model does not see it
-    seen = 4 * rng.normal(size=n)
-    events = {"probs_1": 1 / (1 + np.exp(-seen)), "label": (seen + 3 * mood > 0) * 1}
+    mood = 4 * correlated(0.98, rng.normal(size=n))  # the model does not see it
+    seen = 4 * correlated(0.8, rng.normal(size=n))
+    events = {"probs_1": 1 / (1 + np.exp(-seen)), "label": (seen + mood > 0) * 1}
     events["probs_1"][-150:] = 1 - events["probs_1"][-150:]
     monitor = Monitor(task="classification", classes=[0, 1])
     alarm = monitor.process(events)["drift"]

@@ -294,7 +294,9 @@ def _test_records(watch: Watch, scales: int, time: float) -> None:
         return
     scale, aspect, severity = 0, STUCK, watch.blocks.run / records.run_limit
     if severity < 1 and (records.is_restless or fault.phase == MENDING) and watch.live.blocks >= STRIDE:
-        scale, aspect, severity = _strongest(watch, finest_known(records), scales)
+        # A fault of some events is large in some blocks, so a worse one must show at its own scale.
+        finest = min(fault.scale, COARSE) if fault.phase == OPEN else 0
+        scale, aspect, severity = _strongest(watch, max(finest, finest_known(records)), scales)
     if severity < 1:
         return
     if fault.phase == MENDING:
