@@ -77,3 +77,5 @@ def look(lately: Lately, time: float) -> None:
     if totals[EVENTS] > 0 and (np.isnan(time) or (is_over and seconds == 0)):
         step = _UNTIMED_EVENTS
     lately.next_look = int(totals[EVENTS]) + step
+    if step == _UNTIMED_EVENTS:  # a round position, where a piece of a batch most often ends anyway
+        lately.next_look -= lately.next_look % _UNTIMED_EVENTS
