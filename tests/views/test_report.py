@@ -82,8 +82,9 @@ def test_efficiency_and_calibration_are_those_of_the_decisions(jets_report):
     p_values, signal = decided["p_value"][ok], jets()["label"][ok] == 1
     levels, efficiency = curve(panels["Signal efficiency"], "with the partition")
     assert efficiency == pytest.approx([np.mean(p_values[signal] <= level * (1 + 1e-12)) for level in levels])
+    background = p_values[~signal]
     nominal, empirical = curve(panels["Empirical against nominal coverage"], "from p-values")
-    assert empirical == pytest.approx([np.mean(p_values > 1 - level + 1e-12) for level in nominal], abs=1e-3)
+    assert empirical == pytest.approx([np.mean(background > 1 - level + 1e-12) for level in nominal], abs=1e-3)
 
 
 def test_a_thinned_sample_stays_bounded_and_gives_the_same_curve(jets_report, monkeypatch):
