@@ -77,7 +77,8 @@ def test_incidents_paths_and_notices(replayed, tmp_path):
     settings = {**ANOMALY, "trigger": {"paths": {"tight": {"alpha": 0.01}}}}
     said, got = replayed(events, settings, "--notices", tmp_path / "notices.jsonl")
     assert "Incident at event 15,0" in said and f"Path tight {sum(got['accept'])}" in said
-    kinds = [json.loads(line)["type"] for line in (tmp_path / "notices.jsonl").read_text().splitlines()]
+    notices = map(json.loads, (tmp_path / "notices.jsonl").read_text().splitlines())
+    kinds = [notice["type"] for notice in notices if not notice.get("update")]
     assert (kinds.count("block"), kinds.count("incident")) == (4, 1)
 
 

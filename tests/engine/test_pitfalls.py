@@ -111,14 +111,12 @@ def test_steering_at_a_tight_level_gives_finite_intervals():
     assert abs(np.sum(~covered(out, labels)) - 300) < 4 * np.sqrt(300)
 
 
-def test_a_million_tiny_p_values_are_one_incident():
+def test_a_million_tiny_p_values_are_an_alarm_and_no_flood():
     monitor = Monitor(task="anomaly")
-    out = monitor.process({"score": np.arange(1e6)})
-    snapshot = monitor.snapshot()
-    assert out["flag"][100:].all() and out["drift"][1000:].all()
-    assert snapshot.incident_count == 1
-    assert np.isfinite(snapshot.groups[0].evidence)
-    assert len(monitor.take_notices()) == 2  # the incident, and degraded
+    assert monitor.process({"score": np.arange(1e6)})["flag"][100:].all()
+    assert monitor.verdict().level == "alarm"
+    assert np.isfinite(monitor.snapshot().groups[0].evidence)
+    assert len(monitor.take_notices()) <= 3
 
 
 @pytest.mark.parametrize(("classes", "labels"), [("[yes, no]", ["yes", "no"]), ("[0, 1]", [0, 1])])

@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -54,7 +54,9 @@ def bound(function: Any, struct: Any, *numbers: float) -> Callable[..., Any]:
 
     The struct's type is checked here, once. Checking it at each call would cost as much as deciding ten events.
     """
-    return partial(function.compile(tuple(map(numba.typeof, (struct, *numbers)))), struct)
+    entry = function.compile(tuple(map(numba.typeof, (struct, *numbers))))
+    # Unlike a `partial`, a function hides the compiler from tools that walk a monitor to measure it, as river does.
+    return (lambda *given: entry(struct, *given)) if numbers else lambda: entry(struct)
 
 
 @cache
