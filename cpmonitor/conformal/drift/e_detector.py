@@ -219,7 +219,7 @@ def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: n
     received = detector.received
     capital = on_stack(BET_COUNT, np.float32)  # where the compiler can keep it in registers
     copy_run(detector.capital, capital, BET_COUNT)
-    bets_made = detector.bets_made
+    bets_made, last_place = detector.bets_made, detector.kept - 1
     done, rang = 0, False
     while done < count and not rang:
         row, outcome = unsigned(start + done), outcomes[done]
@@ -228,8 +228,9 @@ def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: n
         unspent += budget + _LEAST_BUDGET
         received += budget
         if batch.watched[row]:
-            detector.recent[bets_made & (detector.kept - 1)] = batch.cells[row] << 8 | outcome
-            detector.recent_positions[bets_made & (detector.kept - 1)] = batch.positions[row]
+            place = unsigned(bets_made & last_place)
+            detector.recent[place] = batch.cells[row] << 8 | outcome
+            detector.recent_positions[place] = batch.positions[row]
             total = add_and_multiply(capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT)
             rang = total >= BET_COUNT
             unspent *= (_SPENDING - 1) / _SPENDING

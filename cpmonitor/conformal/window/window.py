@@ -284,9 +284,9 @@ def _advance(
     forest, last = window.forest, first
     while last < size:
         entry = unsigned(start + last)
-        work = block.work[last]
-        key, bucket = block.keys[last], block.buckets[last]
-        expect_search(forest, block.buckets[last + _AHEAD])
+        work = block.work[unsigned(last)]
+        key, bucket = block.keys[unsigned(last)], block.buckets[unsigned(last)]
+        expect_search(forest, block.buckets[unsigned(last + _AHEAD)])
         cell, score = entries.cells[entry], entries.scores[entry]
         if rarely(splits(forest) != located_at):
             bucket = locate(forest, cell, key)

@@ -85,9 +85,19 @@ def decide_run(group: Group, batch: Batch, start: int, stop: int) -> tuple[int, 
 @inline
 def is_judged(batch: Batch, row: int) -> bool:
     """Whether a decided row counts towards the flag rate or the coverage."""
-    if batch.emits == FLAGS:
-        return batch.predicts[row] & ~batch.warming[row] & ~batch.exempt[row]
-    return batch.learns[row]
+    is_live_flag = batch.predicts[row] & ~batch.warming[row] & ~batch.exempt[row]
+    is_of_flags = batch.emits == FLAGS  # with no branch, loops take several rows at once
+    return (is_of_flags & is_live_flag) | ((not is_of_flags) & batch.learns[row])
+
+
+@inline
+def judged_and_missed(batch: Batch, start: int, stop: int) -> tuple[int, int]:
+    judged = missed = 0
+    for row in range(unsigned(start), unsigned(stop)):
+        counts = is_judged(batch, row)
+        judged += counts
+        missed += counts & batch.missed[row]
+    return judged, missed
 
 
 @inline
@@ -148,10 +158,7 @@ def _count_recent(group: Group, batch: Batch, start: int, stop: int) -> None:
     limit = group.recent_limit
     none_is_halved = max(group.recent_by_cell[0, 0], group.recent_by_ring[0, 0]) + stop - start < limit
     if len(group.recent_by_cell) == 1 and none_is_halved:
-        judged = errors = 0
-        for row in range(unsigned(start), unsigned(stop)):
-            judged += is_judged(batch, row)
-            errors += is_judged(batch, row) & batch.missed[row]
+        judged, errors = judged_and_missed(batch, start, stop)
         group.recent_by_cell[0, 0] += judged
         group.recent_by_cell[0, 1] += errors
         group.recent_by_ring[0, 0] += judged

@@ -9,7 +9,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
 from cpmonitor.conformal.compiled.structs import Floats, IntRows, Ints, Struct
 from cpmonitor.conformal.window.ring import in_order
-from cpmonitor.engine.calibration.decide import is_judged
+from cpmonitor.engine.calibration.decide import is_judged, judged_and_missed
 from cpmonitor.engine.ingest.batch import SIGNAL, UNDECLARED, Batch
 from cpmonitor.engine.outputs import INVALID
 from cpmonitor.engine.reporting.snapshot import Histogram
@@ -169,10 +169,7 @@ def _count_outcomes(counters: Counters, batch: Batch, start: int, stop: int) -> 
     all_are_judged, first = True, start
     while first < stop:
         last = min(stop, first + counters.block_size - counters.in_block)  # so the block cannot end before
-        judged = errors = 0
-        for row in range(unsigned(first), unsigned(last)):
-            judged += is_judged(batch, row)
-            errors += is_judged(batch, row) & batch.missed[row]
+        judged, errors = judged_and_missed(batch, first, last)
         all_are_judged &= judged == last - first
         counters.in_block += judged
         counters.errors_in_block += errors
@@ -193,7 +190,7 @@ def _count_p_values(counters: Counters, batch: Batch, start: int, stop: int, all
         p_value = batch.p_values[row]
         if p_value >= 0 and (all_are_judged or is_judged(batch, row)):  # a label that met a warming window has none
             bins.counts[np.uint32(p_value * (P_BINS - 1e-9))] += 1
-            counters.recent_p_values[count & (RECENT_P_VALUES - 1)] = p_value
+            counters.recent_p_values[unsigned(count & (RECENT_P_VALUES - 1))] = p_value
             count += 1
             total += p_value
     counters.p_value_count, bins.total = count, total
