@@ -11,20 +11,32 @@ from cpmonitor.engine.tasks.kinds import TASK_KINDS
 if TYPE_CHECKING:
     from cpmonitor.service.telemetry.service_counts import View
 
+SHOWN_INCIDENTS = 3
+
 
 def describe(view: "View") -> dict[str, Any]:
+    from cpmonitor.views.incident_list import incident_lines  # here, so that the command starts without the engine
+    from cpmonitor.views.readouts import quality_tiles, segment_lines
+    from cpmonitor.views.remarks import remarks
+
     monitors = {
         name: {
             "task": snapshot.settings.task,
             "config_hash": snapshot.config_hash,
             "waiting_config": snapshot.waiting_config,
             "verdict": asdict(view.verdict(name)),
+            "remarks": remarks(snapshot),
+            "incidents": incident_lines(snapshot, SHOWN_INCIDENTS),
+            "segments": segment_lines(snapshot),
+            "quality": quality_tiles(snapshot),
             "events": snapshot.events,
             "flags": snapshot.flags,
             "expected_flags": snapshot.expected_flags,
             "labels": {key: getattr(snapshot.labels, key) for key in ("judged", "covered", "pending")},
             "groups": {
-                group.name: {key: getattr(group, key) for key in ("warming", "frozen", "alarm", "degraded")}
+                group.name: {
+                    key: getattr(group, key) for key in ("warming", "frozen", "alarm", "degraded", "learning", "idle")
+                }
                 | {"scores": sum(window.size for window in group.windows), "leaves": len(group.leaves)}
                 for group in snapshot.groups
             },
@@ -57,6 +69,10 @@ def lines(status: dict[str, Any]) -> Iterator[str]:
 
 def _details(monitor: dict[str, Any]) -> Iterator[str]:
     yield from monitor["verdict"]["reasons"]
+    yield from monitor.get("incidents", ())
+    yield from monitor.get("segments", ())
+    for title, text in monitor.get("remarks", ()):
+        yield f"{title}: {text}"
     if waiting := monitor.get("waiting_config"):
         yield f"config {waiting} waits for the next block"
     yield f"events: {_counts(monitor['events']) or 'none'}"
@@ -64,6 +80,8 @@ def _details(monitor: dict[str, Any]) -> Iterator[str]:
         yield f"flags: {monitor['flags']:,}, against {monitor['expected_flags']:,.0f} expected by chance"
     if labels := _counts(monitor["labels"]):
         yield f"labels: {labels}"
+    for label, value, remark in monitor.get("quality", ()):
+        yield f"{label.lower()}: {value} ({remark})"
     for name, group in monitor["groups"].items():
         title = f"group {name or repr(name)}" if name or len(monitor["groups"]) > 1 else "window"
         yield f"{title}: {_counts(group) or 'empty'}"

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from cpmonitor.engine.pipeline import Observer
     from cpmonitor.engine.reporting.snapshot import Snapshot
     from cpmonitor.engine.settings.settings import Settings
+    from cpmonitor.views.course import Course
+    from cpmonitor.views.remarks import Remark
 
 SHOWN_INCIDENTS = 10
 
@@ -119,27 +121,36 @@ def decide_file(
         print(f"warning: {sentence}", file=sys.stderr)
 
 
-def summarise(snapshot: Snapshot) -> None:
-    from cpmonitor.views.readouts import final_verdict, tiles
+def summarise(snapshot: Snapshot, course: Course | None = None) -> None:
+    """Without the `course` of a file, the last lines are on how things stand at its end."""
+    from cpmonitor.engine.reporting.verdict import judge
+    from cpmonitor.views.readouts import tiles
+    from cpmonitor.views.remarks import remarks
 
     rows = tiles(snapshot)
     for name, path in snapshot.trigger.paths.items() if snapshot.trigger else ():
         rest = "a shadow path" if path.shadow else f"{path.dropped:,} dropped by the cap"
         rows.append((f"Path {name}", f"{path.accepted:,}", f"{path.passed:,} passed, {rest}"))
     say_table(rows, "<><")
+    say_remarks(course.remarks(snapshot) if course else remarks(snapshot))
     say_problems(snapshot)
-    verdict = final_verdict(snapshot)
-    say(f"{verdict.headline}. {verdict.reasons[0]}")
+    verdict = course.verdict(snapshot) if course else judge(snapshot)
+    headline = verdict.headline if course else f"At the end: {verdict.headline[0].lower()}{verdict.headline[1:]}"
+    say(f"{headline}. {verdict.reasons[0]}")
 
 
-def say_problems(snapshot: Snapshot) -> None:
-    """What was refused, and the newest incidents."""
+def say_remarks(remarks: list[Remark]) -> None:
+    say(*(f"{title}: {text}" for title, text in remarks))
+
+
+def say_problems(snapshot: Snapshot, most_incidents: int = SHOWN_INCIDENTS) -> None:
+    """What was refused, the newest incidents, and the segments that are off."""
+    from cpmonitor.views.incident_list import incident_lines
+    from cpmonitor.views.readouts import segment_lines
+
     if causes := [f"{count:,} {cause.replace('_', ' ')}" for cause, count in snapshot.refused.items() if count]:
         say(f"Refused: {', '.join(causes)}. The last: {snapshot.last_refusal}")
-    if snapshot.incident_count > SHOWN_INCIDENTS:
-        say(f"The last {SHOWN_INCIDENTS} of {snapshot.incident_count:,} incidents:")
-    for incident in snapshot.incidents[-SHOWN_INCIDENTS:]:
-        say(f"Incident at event {incident.position:,}: {incident.summary}")
+    say(*incident_lines(snapshot, most_incidents), *segment_lines(snapshot))
 
 
 def _notebook(path: Path | None, stack: ExitStack) -> Callable[[list[dict[str, Any]]], object]:

@@ -21,6 +21,7 @@ def report(
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.reference import new_engine
     from cpmonitor.formats.files.writers import refuse_overwrite, replacing
+    from cpmonitor.views.course import in_pieces
     from cpmonitor.views.report.builder import Report
 
     name, settings = pick_monitor(load_config(config), monitor)
@@ -29,8 +30,8 @@ def report(
         raise InputError(f"the report {output} will be HTML; end its name in .html")
     with replacing(output) as draft:
         made = Report(new_engine(settings), label_delay)
-        for events, decisions in decide_file(made.engine, source, label_delay, cut=made.cut, observer=made.observe):
+        for events, decisions in decide_file(made.engine, source, label_delay, cut=in_pieces, observer=made.observe):
             made.add(events, decisions)
         draft.write_bytes(made.html(name, source.name))
     say(f"{name}: report written to {output}")
-    summarise(made.engine.snapshot())
+    summarise(made.engine.snapshot(), made.course)

@@ -8,12 +8,13 @@ sample. Those p-values are positively dependent, so Benjamini-Hochberg holds its
 from __future__ import annotations
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cpmonitor.cli.replay import decide_file, say_problems
+from cpmonitor.cli.replay import decide_file, say_problems, say_remarks
 from cpmonitor.cli.terminal import say, say_table
 from cpmonitor.errors import InputError, UserError
 
@@ -22,10 +23,15 @@ if TYPE_CHECKING:
     from cpmonitor.engine.reporting.snapshot import Snapshot
     from cpmonitor.views.scan_summary import ScanSummary
 
+FALSE_ALARM_EVERY = 10**9  # rows, however many years they span
+PIECES = 16  # see `in_pieces`; a scan draws no timeline, so few will do
+SHOWN_INCIDENTS = 100
+
 
 def scan(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, JSON Lines, Parquet, Arrow or ROOT file.")],
     score: Annotated[str, typer.Option(metavar="COLUMN", help="The column of scores.")] = "score",
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of times; by default `time`, if any.")] = None,
     reference: Annotated[Path | None, typer.Option(metavar="CLEAN", help="A file of ordinary events.")] = None,
     alpha: Annotated[float, typer.Option(help="The share of ordinary rows that may be flagged.")] = 0.01,
     fdr: Annotated[float | None, typer.Option(help="Find discoveries at this false discovery rate.")] = None,
@@ -43,7 +49,7 @@ def scan(
     if fdr and not reference:
         raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
     refuse_overwrite(output, file, reference)
-    engine = _new_engine(score, alpha, smaller, reference)
+    engine = _new_engine(score, time or _readable_time(file, score), alpha, smaller, reference)
     untouched = engine.state() if fdr and output else None
     calibrated = engine.snapshot().all_groups.scores
     summary = ScanSummary(top, smaller, calibrated if fdr else 0)
@@ -62,22 +68,40 @@ def scan(
         rule = f": the rows with p <= {cutoff:.3g}" if discoveries else f" (the least p is 1/{calibrated + 1:,})"
         say(f"{discoveries:,} discoveries at a false discovery rate of {fdr:g}{rule}.")
     _say_strangest(summary, score, cutoff)
-    say_problems(snapshot)
+    say_remarks(summary.course.remarks(snapshot))
+    say_problems(snapshot, SHOWN_INCIDENTS)
     if not snapshot.incident_count:
-        say("No incident: nothing shows that the scores change along the file.")
+        say("No incident: nothing shows that the scores change beyond what they ordinarily do.")
 
 
-def _new_engine(score: str, alpha: float, smaller: bool, reference: Path | None) -> Engine:
-    """One that reads the score and the id alone, so that no other column of an unknown file can get in the way."""
+def _readable_time(file: Path, score: str) -> str | None:
+    """The column `time`, if the file has one and all of it can be read."""
+    import numpy as np
+
+    from cpmonitor.engine.ingest.coerce import GARBLED, marked, times
+    from cpmonitor.formats.files.events import read_events
+
+    if score.lower() == "time":
+        return None
+    try:
+        for events in read_events(file, columns=["time"]):
+            seconds = times(events["time"])
+            if marked(seconds, GARBLED).any() or np.isinf(seconds).any():
+                return None
+    except InputError:
+        return None
+    return "time"
+
+
+def _new_engine(score: str, time: str | None, alpha: float, smaller: bool, reference: Path | None) -> Engine:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
-    from cpmonitor.engine.settings.settings import INPUTS, Settings
+    from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.files.events import read_table
 
-    columns = {"score": score}
-    if score in INPUTS and score not in ("score", "id"):
-        columns[score] = "score"  # which is not read, so that scores named `label`, say, are not labels as well
+    columns = {"score": score, "time": time} if time else {"score": score}
     keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": columns, "group_by": ()}
+    keys["drift"] = {"false_alarm_every": FALSE_ALARM_EVERY}
     keys["stranger"] = "smaller" if smaller else "larger"
     if reference is None:
         return Engine(convert(keys, Settings))
@@ -91,17 +115,22 @@ def _new_engine(score: str, alpha: float, smaller: bool, reference: Path | None)
 def _run(
     engine: Engine, file: Path, summary: ScanSummary | None, output: Path | None, cutoff: float | None = None
 ) -> None:
+    """It reads only the id and the columns that were named, so that no other of an unknown file can get in the way."""
     from cpmonitor.engine.ingest.coerce import numbers
     from cpmonitor.formats.files.writers import open_writer
     from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
+    from cpmonitor.views.course import in_pieces
 
-    score = engine.settings.column("score")
+    settings = engine.settings
+    score, ids = settings.column("score"), settings.column("id")
+    columns = list(dict.fromkeys([score, ids, *settings.columns.values()]))
     with open_writer(output) if output else nullcontext() as writer:
-        for events, decisions in decide_file(engine, file, columns=[score, "id"]):
+        for events, decisions in decide_file(engine, file, columns=columns, cut=partial(in_pieces, pieces=PIECES)):
             engine.take_notices()
             scores = numbers(events[score])
             if summary:
-                summary.add(scores, decisions, has_ids="id" in events.schema.names)
+                summary.add(scores, decisions, has_ids=ids in events.schema.names)
+                summary.course.add(engine.snapshot())
             if writer:
                 results = to_arrow(decisions).append_column("score", floats_or_nulls(scores))
                 if cutoff is not None:
@@ -141,4 +170,6 @@ def _say_strangest(summary: ScanSummary, score: str, cutoff: float) -> None:
     if summary.strangest:
         say("", "The strangest rows, counted from 1 after the header:")
         say_table(rows, ">>>><")
+        if summary.course.is_seasonal:
+            say("In a seasonal file these may be ordinary peaks. The incidents say what is unusual.")
         say("")

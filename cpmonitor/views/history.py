@@ -27,6 +27,8 @@ class History:
             "scores": snapshot.all_groups.effective_scores,
             "evidence": snapshot.all_groups.evidence,
         }
+        if quality := snapshot.quality:
+            point |= {name: getattr(quality, name) for name in ("labels", "error_sum", "results", "size_sum")}
         points = self.points
         counts_fell = points and any(point[count] < points[-1][count] for count in ("events", "judged", "errors"))
         if counts_fell:

@@ -1,12 +1,12 @@
 """The plots that the status page and the report share, from a snapshot and its history."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cpmonitor.engine.reporting import chance
-from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Figure, Snapshot
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import plots
 from cpmonitor.views.history import History
@@ -15,10 +15,36 @@ from cpmonitor.views.plots import Panel, Trace
 MIN_STEPS = 8
 MAX_STEPS = 80
 ERRORS_PER_STEP = 30  # expected, which holds the noise of a point to a fifth of its rate
-MOST_EVIDENCE = 10  # times the alarm threshold; more is drawn at the top of the plot
+VALUES_PER_STEP = 100  # in a mean of errors or sizes
+MOST_EVIDENCE = 10  # times the threshold; more is drawn at the top of the plot
 EVIDENCE_FLOORS = (1e-30, 1e-3)  # the axis reaches down to the least evidence, within these
 P_VALUE_BINS = 20
 EXPECTED = f"expected (±{chance.BAND_SIGMAS}\N{GREEK SMALL LETTER SIGMA})"
+
+
+class QualityMeasure(NamedTuple):
+    title: str
+    note: str
+    is_accuracy: bool = False  # which the engine keeps as an error rate
+
+    def shown(self, value: Any) -> Any:
+        return 1 - value if self.is_accuracy else value
+
+    def text(self, value: float) -> str:
+        return f"{self.shown(value):.1%}" if self.is_accuracy else f"{float(f'{value:.4g}'):,g}"
+
+
+def quality_measures(settings: Settings) -> tuple[QualityMeasure, QualityMeasure]:
+    """Of the model's error, and of the size of its results."""
+    if settings.classes:
+        return (
+            QualityMeasure("Accuracy", "The share of labels that were the likeliest class.", is_accuracy=True),
+            QualityMeasure("Mean set size", f"Of {len(settings.classes):,} classes. Sets grow as a model worsens."),
+        )
+    return (
+        QualityMeasure("Mean absolute error", "Of the prediction, at the time when its label came."),
+        QualityMeasure("Mean width", "Of bounded intervals, which widen as a model worsens."),
+    )
 
 
 class Timeline:
@@ -46,6 +72,9 @@ class Timeline:
         middles = (edges[:-1] + edges[1:]) / 2
         beyond_chance = np.abs(chance.sigmas(rates, counts, alpha, scores)) > chance.BAND_SIGMAS
         off = beyond_chance & (rates > alpha)
+        is_restless = any(group.restless for group in self.snapshot.groups)
+        if is_restless:  # it leaves the band in its ordinary course
+            off &= self._during_incidents(edges)
         traces = [
             *expectation(settings, edges, counts, alpha, scores),
             plots.dots("observed", middles, as_shown(settings, rates)),
@@ -56,24 +85,63 @@ class Timeline:
         note = "The band allows for the number of events at each point and for the size of the window."
         if settings.kind.needs_labels:
             note = "Of results as issued, at the time when their labels came."
+        if is_restless:
+            note += " The band is that of exchangeable scores, so this stream ordinarily leaves it."
+        if self.incidents:
+            note += " Shading runs from an incident's likeliest onset to its end."
         return self._plot(f"{measure(settings)} against target", note, traces, rate_axis(settings))
 
-    def drift(self) -> Panel | None:
+    def _during_incidents(self, edges: np.ndarray) -> np.ndarray:
+        """For each step between these places on the axis."""
+        during = np.zeros(len(edges) - 1, bool)
+        for onset, _, end in self.incidents:
+            during |= (edges[:-1] <= end) & (edges[1:] >= onset)
+        return during
+
+    def quality(self) -> list[Panel]:
+        """The model's error and the size of its results, which worsen while steering holds the coverage."""
+        if self.snapshot.quality is None:
+            return []
+        error, size = quality_measures(self.snapshot.settings)
+        return [
+            self._mean(error, "error_sum", "labels", self.snapshot.quality.error),
+            self._mean(size, "size_sum", "results", self.snapshot.quality.size),
+        ]
+
+    def _mean(self, of: QualityMeasure, total: str, count: str, figure: Figure | None) -> Panel:
+        counts = self.history[count]
+        ends = _steps(counts, int(np.clip((counts[-1] - counts[0]) / VALUES_PER_STEP, MIN_STEPS, MAX_STEPS)))
+        means = np.diff(self.history[total][ends]) / np.diff(counts[ends])
+        traces = [plots.dots("observed", (self.x[ends[1:]] + self.x[ends[:-1]]) / 2, of.shown(means))]
+        is_of_all = self.snapshot.all_groups.count == 1  # each group has a usual level of its own
+        if len(means) and is_of_all and figure and figure.usual is not None and figure.limit is not None:
+            traces.append(plots.target("usual now", self.axis["range"], [of.shown(figure.usual)] * 2))
+            traces.append(plots.line("warning", self.axis["range"], [of.shown(figure.limit)] * 2, plots.ORANGE, "dot"))
+        y = plots.share_axis(of.title.lower()) if of.is_accuracy else plots.axis(of.title.lower(), rangemode="tozero")
+        return self._plot(of.title, of.note, traces, y)
+
+    def exchangeability(self) -> Panel | None:
+        """A diagnostic, so it has neither the incidents nor their colour."""
         if not self.snapshot.settings.drift:
             return None
         evidence = np.minimum(self.history["evidence"], MOST_EVIDENCE)
         evidence[evidence == 0] = np.nan  # a detector that is still learning its bins has none
-        if self.incidents:  # a detector restarts at its alarm, so no sample catches the peak
-            raised = np.array([alarm for _, alarm, _ in self.incidents])
-            evidence[np.searchsorted(self.x, raised[raised > self.x[0]])] = 1
+        note = "Evidence that the order of the scores is not random. It starts afresh at the line"
+        if any(group.restless for group in self.snapshot.groups):
+            note += ", which this stream reaches in its ordinary course."
+        else:
+            note += ", which on a steady stream is an incident."
+            for incident in self.snapshot.incidents:  # no sample catches the peak
+                is_in_history = self.history["events"][0] < incident.position <= self.history["events"][-1]
+                if is_in_history and incident.source != "segment":
+                    evidence[np.searchsorted(self.history["events"], incident.position)] = 1
         floor = np.floor(np.log10(np.clip(np.nanmin([*evidence, 1]), *EVIDENCE_FLOORS)))
         traces = [
-            plots.line("evidence", self.x, evidence),
-            plots.line("alarm threshold", self.axis["range"], [1, 1], plots.RED, "dash", hoverinfo="skip"),
+            plots.line("evidence", self.x, evidence, plots.GREY),
+            plots.target("beyond chance", self.axis["range"], [1, 1]),
         ]
-        note = "Evidence against exchangeability. Shading runs from an incident's likeliest onset until it cleared."
         y = plots.axis("evidence / threshold", type="log", range=[floor, 1.2], exponentformat="power")
-        return self._plot("Drift", note, traces, y | {"dtick": np.ceil(-floor / 5)})
+        return plots.plot("Exchangeability", note, traces, self.axis, y | {"dtick": np.ceil(-floor / 5)})
 
     def trigger_rates(self) -> Panel | None:
         trigger, history = self.snapshot.settings.trigger, self.history

@@ -1,8 +1,6 @@
 """What is read rather than plotted: the key figures and tables of the status page, the report and `replay`."""
 
 import math
-from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -12,18 +10,21 @@ from cpmonitor.engine.reporting.cells import Cell, cells
 from cpmonitor.engine.reporting.findings.wording import percent, shown
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import totals
-from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import plots
-from cpmonitor.views.panels import EXPECTED, as_shown, measure
+from cpmonitor.views.incident_list import incident_table
+from cpmonitor.views.panels import EXPECTED, as_shown, measure, quality_measures
 from cpmonitor.views.plots import Panel
 
+Tile = tuple[str, str, str]  # label, value and remark
+
 MAX_ROWS = 32
-UNIX_TIMES = (1e8, 1e11)  # 1973 to 5138. Other clocks count from the start of a run, or in other units
+SEGMENT_STATES = {"ok": "ordinary", "off": "off for long", "broken": "broken"}
+
+_SEGMENT_LEVELS = {"off": "warning", "broken": "alarm"}
 
 
-def tiles(snapshot: Snapshot) -> list[tuple[str, str, str]]:
-    """Label, value and remark."""
+def tiles(snapshot: Snapshot) -> list[Tile]:
     settings = snapshot.settings
     labels = snapshot.labels
     total = totals(snapshot)
@@ -39,31 +40,74 @@ def tiles(snapshot: Snapshot) -> list[tuple[str, str, str]]:
         signal, flagged = labels.by_class.get("signal", (0, 0))
         if signal:
             found.append(("Signal efficiency", percent(flagged / signal), f"of {signal:,} labelled signal events"))
-    if (sets := snapshot.set_sizes) and (count := sets.counts.sum()):
-        found.append(("Mean set size", f"{sets.total / count:.2f}", f"of {len(settings.classes)} classes"))
-    if (widths := snapshot.widths) and (count := widths.counts.sum() - snapshot.unbounded) > 0:
-        found.append(("Mean width", f"{widths.total / count:.4g}", "of bounded intervals"))
+    found += quality_tiles(snapshot)
     if trigger := snapshot.trigger:
         dead = f"dead time {percent(trigger.dead_s / trigger.elapsed_s)}" if trigger.elapsed_s else "by the trigger"
         found.append(("Accepted", f"{trigger.accepted:,}", dead))
     if settings.drift:
-        found.append(("Incidents", f"{snapshot.incident_count:,}", "alarm on" if snapshot.alarm else "no alarm now"))
+        found.append(("Incidents", f"{snapshot.incident_count:,}", _alarm_state(snapshot)))
     return found
 
 
-def final_verdict(snapshot: Snapshot) -> Verdict:
-    """For a stream that is over."""
-    verdict = judge(snapshot)
-    reasons = verdict.reasons
-    if ended := [incident for incident in snapshot.incidents if incident.ended is not None]:
-        reasons += (f"Earlier, {ended[-1].summary}. That alarm has cleared.",)
-    return replace(
-        verdict, headline=f"At the end: {verdict.headline[0].lower()}{verdict.headline[1:]}", reasons=reasons
-    )
+def quality_tiles(snapshot: Snapshot) -> list[Tile]:
+    """The model's error and the size of its results, overall and lately."""
+    quality, found = snapshot.quality, []
+    if quality is None:
+        return []
+    error, size = quality_measures(snapshot.settings)
+    for each, total, count, figure in (
+        (error, quality.error_sum, quality.labels, quality.error),
+        (size, quality.size_sum, quality.results, quality.size),
+    ):
+        if count:
+            remark = f"lately {each.text(figure.recent)}" if figure else "overall"
+            if figure and figure.usual is not None:
+                remark += f", {'worse than the usual' if figure.worse else 'usually'} {each.text(figure.usual)}"
+            found.append((each.title, each.text(total / count), remark))
+    return found
+
+
+def _alarm_state(snapshot: Snapshot) -> str:
+    if snapshot.alarm:
+        return "alarm on"
+    return "the alarm is learning" if any(group.learning for group in snapshot.active_groups) else "no alarm now"
 
 
 def details(snapshot: Snapshot) -> list[Panel | None]:
-    return [_incidents(snapshot), *_cell_tables(snapshot), _paths(snapshot)]
+    return [incident_table(snapshot), _segments(snapshot), *_cell_tables(snapshot), _paths(snapshot)]
+
+
+def segment_lines(snapshot: Snapshot) -> list[str]:
+    """Those that are off or broken, worst first."""
+    kind = snapshot.settings.kind
+    return [
+        f"Segment where {segment.rule}: {kind.measure} {shown(snapshot, segment.rate)} over {segment.judged:,} "
+        f"{kind.judged}, {SEGMENT_STATES[segment.state]}."
+        for segment in snapshot.segments.worst
+        if segment.state != "ok"
+    ]
+
+
+def _segments(snapshot: Snapshot) -> Panel | None:
+    segments, settings = snapshot.segments, snapshot.settings
+    if not segments.worst:
+        return None
+    rows = [
+        [
+            segment.rule,
+            {"text": SEGMENT_STATES[segment.state], "level": _SEGMENT_LEVELS.get(segment.state)},
+            f"{segment.judged:,}",
+            shown(snapshot, segment.rate),
+            f"{segment.sigmas:+.1f}",
+        ]
+        for segment in segments.worst
+    ]
+    head = ["Where", "State", settings.kind.judged.capitalize(), measure(settings), "Excess of errors, sigmas"]
+    note = (
+        f"Of {segments.looked_at:,} that are watched, against a target of {shown(snapshot, settings.alpha)}. Recent "
+        f"{settings.kind.judged}, or those since a segment broke. The worst of many is some sigmas out by chance."
+    )
+    return plots.table("Worst segments", note, head, rows, text=(0, 1))
 
 
 def _cell_tables(snapshot: Snapshot) -> list[Panel]:
@@ -140,27 +184,3 @@ def _paths(snapshot: Snapshot) -> Panel | None:
     ]
     head = ["Path", "P-value up to", "Passed", "After prescale", "Accepted", "By it alone", "Dropped by the cap"]
     return plots.table("Trigger paths", "Since the monitor began.", head, rows)
-
-
-def _incidents(snapshot: Snapshot) -> Panel | None:
-    if not snapshot.incidents:
-        return None
-    rows = [
-        [i.summary, _date(i.time), f"{i.onset:,}", f"{i.position:,}", "not yet" if i.ended is None else f"{i.ended:,}"]
-        for i in reversed(snapshot.incidents[-MAX_ROWS:])
-    ]
-    note = "Newest first; positions count events."
-    if snapshot.incident_count > len(rows):
-        note += f" The last {len(rows)} of {snapshot.incident_count:,}."
-    timed = any(date for _, date, *_ in rows)
-    head = ["What changed", "Time (UTC)" if timed else "", "Onset", "Alarm", "Cleared"]
-    return plots.table("Incidents", note, head, rows)
-
-
-def _date(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    earliest, latest = UNIX_TIMES
-    if not earliest < seconds < latest:
-        return f"{seconds:,.3f} s"
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -6,6 +6,7 @@ import numpy as np
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.outputs import INVALID, WARMING
+from cpmonitor.views.course import Course
 
 SORTED_SHARE = 0.99  # of the steps between unequal neighbours that go one way
 SORTED_ROWS = 10  # fewer are in order by chance too often
@@ -28,6 +29,7 @@ class ScanSummary:
         self.rows = 0
         self.has_ids = False
         self.strangest: list[ListedRow] = []
+        self.course = Course()
         self._top = top
         self._sign = -1 if smaller else 1
         self._p_counts = np.zeros(reference_size + 2, np.int64) if reference_size else None

@@ -11,6 +11,7 @@ from browser import MARKUP, Rendered
 from daemons import COMMAND
 from engines import engine
 
+from cpmonitor.views.course import in_pieces
 from cpmonitor.views.report import outcomes
 from cpmonitor.views.report.builder import Report
 
@@ -49,7 +50,7 @@ PETS = {"task": "classification", "classes": ["cat", "<i>lynx</i>", "7"]}
 def reported(keys, columns):
     """The report's panels by title, and its monitor's decisions."""
     report, decided = Report(engine(**keys)), []
-    for events in report.cut(iter([pa.record_batch(columns)])):
+    for events in in_pieces(iter([pa.record_batch(columns)])):
         decided.append(report.engine.decide(events, observer=report.observe))
         report.add(events, decided[-1])
     data = re.search(rb'<script id="data".*?>(.*?)</script>', report.html("m", "events"))[1]
@@ -136,7 +137,7 @@ def test_classes_that_look_alike_share_their_sets():
 def test_a_file_too_short_to_warm_up_or_without_labels_still_gets_a_report(keys, make):
     for rows, dropped in ((1, ""), (200, "label")):
         panels, _ = reported(keys, {name: values[:rows] for name, values in make().items() if name != dropped})
-        assert "Drift" in panels
+        assert "Exchangeability" in panels
 
 
 def test_nearest_neighbours_get_a_report_from_their_reference(tmp_path):
@@ -167,8 +168,8 @@ def test_the_command_writes_a_file_that_a_browser_draws_offline(tmp_path, keys, 
     assert done.returncode == 0, done.stderr
     shown = Rendered((tmp_path / "out.html").as_uri(), tmp_path)
     assert not shown.console
-    assert shown.text_of("h1") == ["At the end: the guarantee holds"]
-    assert titles | {"Empirical against nominal coverage", "Drift", "P-values"} <= set(shown.text_of("h2"))
+    assert shown.text_of("h1") == ["The guarantee held in this file"]
+    assert titles | {"Empirical against nominal coverage", "Exchangeability", "P-values"} <= set(shown.text_of("h2"))
     assert shown.count("div", "js-plotly-plot") == shown.count("div", "plot")
     assert "Nothing to show yet" not in shown.text_of("text")
     assert text in shown.text_of("text") and "report on m, from a replay of <b>in.parquet" in shown.text_of("span")

@@ -316,8 +316,18 @@ class Settings(Section, frozen=True):
         return _groups_that_fit(max(self.window, copied_scores)) if is_default else self.max_groups
 
     def column(self, name: str) -> str:
-        """The user's name for one of our columns."""
-        return self.columns.get(name, name)
+        """The user's name for one of our columns. One that is mapped to another of ours is not read twice."""
+        if name in self.columns:
+            return self.columns[name]
+        return f"{name} (not mapped)" if self._is_taken(name) else name
+
+    def _is_taken(self, name: str) -> bool:
+        """Of the inputs that are read only because of their name. A time that serves as the id is still the time."""
+        takers = [ours for ours, theirs in self.columns.items() if theirs == name and (ours, name) != ("id", "time")]
+        if not takers or name not in INPUTS or name in MODEL_OUTPUTS:
+            return False
+        groups = () if self.group_by == ("model_version",) else self.group_by
+        return name not in (*groups, *self.features, *self.cut_columns)
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self))

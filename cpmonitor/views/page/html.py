@@ -17,11 +17,14 @@ from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict
 from cpmonitor.views.plots import Panel
 from cpmonitor.views.readouts import tiles
+from cpmonitor.views.remarks import Remark
 
 _HERE = Path(__file__).parent
 
 
-def monitor_view(name: str, snapshot: Snapshot, verdict: Verdict, panels: Iterable[Panel | None]) -> dict[str, Any]:
+def monitor_view(
+    name: str, snapshot: Snapshot, verdict: Verdict, remarks: list[Remark], panels: Iterable[Panel | None]
+) -> dict[str, Any]:
     settings = snapshot.settings
     about = [settings.task, settings.nonconformity, f"alpha {settings.alpha:g}", f"window {settings.window:,}"]
     about += [settings.partition.method if settings.partition else None, f"config {snapshot.config_hash}"]
@@ -29,6 +32,7 @@ def monitor_view(name: str, snapshot: Snapshot, verdict: Verdict, panels: Iterab
         "name": name,
         "about": " · ".join(filter(None, about)),
         "verdict": asdict(verdict),
+        "remarks": remarks,
         "tiles": tiles(snapshot),
         "panels": list(filter(None, panels)),
     }

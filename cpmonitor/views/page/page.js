@@ -43,9 +43,14 @@ function gauge({ gauge: [low, high, target, value], hint }) {
   return made;
 }
 
+function content(cell) {
+  if (typeof cell === "string") return cell;
+  return cell.gauge ? gauge(cell) : element("span", cell.level, cell.text);
+}
+
 function table({ head, rows, text }) {
   const row = (tag, cells) => element("tr", cells.some((cell) => cell.off) && "off",
-    ...cells.map((cell, i) => element(tag, text.includes(i) && "text", cell.gauge ? gauge(cell) : cell)));
+    ...cells.map((cell, i) => element(tag, text.includes(i) && "text", content(cell))));
   return element("table", "", row("th", head), ...rows.map((cells) => row("td", cells)));
 }
 
@@ -92,6 +97,8 @@ async function draw({ monitors = [], warnings = [], view }, source) {
     ...reasons.map((reason) => element("p", "", reason)));
   byId("tiles").replaceChildren(...(view?.tiles ?? []).map(([label, value, remark]) =>
     element("div", "", element("span", "", label), element("b", "", value), element("span", "", remark))));
+  byId("remarks").replaceChildren(...(view?.remarks ?? []).map(([title, text]) =>
+    element("p", "", element("b", "", title), text)));
   await drawPanels(view?.name, view?.panels ?? []);
 }
 

@@ -17,6 +17,7 @@ from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.views import panels, readouts
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
+from cpmonitor.views.remarks import remarks
 
 HISTORY_S = 6 * 3600
 STALE_S = 5  # without an `observe`; older figures must never pass for live ones
@@ -86,13 +87,14 @@ class StatusPage:
         bins = np.ceil(snapshot.diagnostics.p_values * panels.P_VALUE_BINS).clip(1, panels.P_VALUE_BINS).astype(int) - 1
         shown = [
             timeline.error_rate(),
+            *timeline.quality(),
             panels.sizes(snapshot),
             timeline.trigger_rates(),
-            timeline.drift(),
+            timeline.exchangeability(),
             panels.p_values(snapshot, np.bincount(bins, minlength=panels.P_VALUE_BINS), "the newest"),
             *readouts.details(snapshot),
         ]
-        return html.monitor_view(name, snapshot, verdict, shown)
+        return html.monitor_view(name, snapshot, verdict, remarks(snapshot), shown)
 
 
 def _time_unit(span_s: float) -> tuple[str, int]:

@@ -3,7 +3,6 @@
 Where the monitor has a partition, a twin without one decides the same events, to show what the partition is worth.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.formats.files.reference import new_engine
 from cpmonitor.views import panels, readouts
+from cpmonitor.views.course import Course
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
 from cpmonitor.views.report import studies
@@ -23,14 +23,13 @@ from cpmonitor.views.report.outcomes import Outcomes
 from cpmonitor.views.report.partition_map import partition_map
 
 MAX_FEATURES = 8
-MIN_PIECE_ROWS = 8
-PIECES = 128  # a piece is this part of the rows before it, so a timeline has about as many points or more
+FOLLOWED_GROUPS = 4  # after each piece: those in the worst state
 
 _COMPARED = ("Signal efficiency", "Mean set size", "Mean width")
 
 
 class Report:
-    """Pass the events through `cut` and the engine, with `observe` as its observer. Give each batch to `add`, and
+    """Pass the events through `in_pieces` and the engine, with `observe` as its observer. Give each batch to `add`, and
     then ask for the `html`.
     """
 
@@ -45,18 +44,9 @@ class Report:
         self._variants = {name: Outcomes(settings, len(self._features)) for name in names}
         self._outcomes = self._variants[names[0]]  # of the monitor as configured
         self._position = 0
+        self.course = Course()
         self._history = History()
         self._history.add(0, engine.snapshot())
-
-    def cut(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Pieces small enough for a timeline. The stream's length is unknown, so they grow with what has been read."""
-        rows = 0
-        for batch in batches:
-            while len(batch):
-                size = max(MIN_PIECE_ROWS, rows // PIECES)
-                piece, batch = batch[:size], batch[size:]
-                rows += len(piece)
-                yield piece
 
     def observe(self, batch: Batch) -> None:
         features = (batch.features if self._twin else batch.summaries.T)[: batch.size, : len(self._features)]
@@ -73,7 +63,9 @@ class Report:
             self._twin.decide(events, strict=False, delay=self._delay, observer=self._observe_twin)
             self._twin.take_notices()
         self._position += len(decisions)
-        self._history.add(self._position, self.engine.snapshot(most_groups=0))
+        snapshot = self.engine.snapshot(most_groups=FOLLOWED_GROUPS)
+        self._history.add(self._position, snapshot)
+        self.course.add(snapshot)
         self.engine.take_notices()
 
     def html(self, name: str, source: str) -> bytes:
@@ -85,6 +77,7 @@ class Report:
         categories = self.engine.categories
         shown = [
             timeline.error_rate(),
+            *timeline.quality(),
             studies.calibration(snapshot),
             *(studies.along(snapshot, variants, i, f, categories.get(f, [])) for i, f in enumerate(self._features)),
             partition_map(self.engine, snapshot, outcomes.judged.added.rows),
@@ -92,11 +85,11 @@ class Report:
             panels.sizes(snapshot),
             studies.companions(settings, outcomes),
             timeline.trigger_rates(),
-            timeline.drift(),
+            timeline.exchangeability(),
             panels.p_values(snapshot, snapshot.p_values.counts.reshape(panels.P_VALUE_BINS, -1).sum(axis=1), "all"),
             *readouts.details(snapshot),
         ]
-        view = html.monitor_view(name, snapshot, readouts.final_verdict(snapshot), shown)
+        view = html.monitor_view(name, snapshot, self.course.verdict(snapshot), self.course.remarks(snapshot), shown)
         if self._twin:
             plain = {label: value for label, value, _ in readouts.tiles(self._twin.snapshot()) if label in _COMPARED}
             view["tiles"] = [

@@ -1,0 +1,130 @@
+"""How a whole file went. A snapshot tells only of its newest events, so one is taken after each piece of the file."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cpmonitor.engine.reporting.findings.wording import LEVELS, Level, measure_of, percent, shown
+from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.totals import totals
+from cpmonitor.engine.reporting.verdict import Verdict, judge
+from cpmonitor.views import remarks
+from cpmonitor.views.incident_list import incident_line
+from cpmonitor.views.remarks import EXCHANGEABILITY, Remark
+
+MIN_PIECE_ROWS = 8
+PIECES = 128  # a piece is this part of the rows before it, so a timeline has about as many points or more
+LASTING_SHARE = 0.2  # of the events, for a cycle or a trend to be the file's: it takes several cycles to see one
+NAMED_INCIDENTS = 2
+
+_OF_INCIDENTS = {"drift", "segment_broken"}  # findings that the incidents tell better
+
+
+def in_pieces(batches: Iterator[Any], pieces: int = PIECES) -> Iterator[Any]:
+    """The stream's length is unknown, so they grow with what has been read."""
+    rows = 0
+    for batch in batches:
+        while len(batch):
+            size = max(MIN_PIECE_ROWS, rows // pieces)
+            piece, batch = batch[:size], batch[size:]
+            rows += len(piece)
+            yield piece
+
+
+@dataclass
+class _Spell:
+    """The events during which one finding headed the verdict."""
+
+    level: Level
+    first: int
+    last: int = 0
+    events: int = 0
+
+
+class Course:
+    def __init__(self) -> None:
+        self._events = 0
+        self._in_incidents = 0
+        self._spells: dict[str, _Spell] = {}  # by headline
+        self._causes: dict[str | None, Counter[str]] = {}  # events, by why they were not exchangeable, in words
+
+    def add(self, snapshot: Snapshot) -> None:
+        start, self._events = self._events, sum(snapshot.events.values())
+        events = self._events - start
+        self._in_incidents += events if snapshot.alarm else 0
+        for group in snapshot.active_groups:
+            if not group.exchangeability.holds:
+                self._causes.setdefault(group.exchangeability.cause, Counter())[remarks.explained(group)] += events
+                break
+        verdict = judge(snapshot)
+        if events and verdict.level in ("alarm", "warning") and verdict.findings[0] not in _OF_INCIDENTS:
+            spell = self._spells.setdefault(verdict.headline, _Spell(verdict.level, first=start))
+            spell.level = min(spell.level, verdict.level, key=LEVELS.index)
+            spell.last = self._events
+            spell.events += events
+
+    @property
+    def is_seasonal(self) -> bool:
+        return self._has_lasted("cycle")
+
+    def remarks(self, snapshot: Snapshot) -> list[Remark]:
+        """`snapshot` is the one at the end, here and below."""
+        return [remark for remark in (self._exchangeability(snapshot), remarks.of_learning(snapshot)) if remark]
+
+    def verdict(self, snapshot: Snapshot) -> Verdict:
+        """The worst that happened anywhere in the file."""
+        last = judge(snapshot)
+        spells = sorted(self._spells.items(), key=lambda each: (LEVELS.index(each[1].level), -each[1].events))
+        reasons = (
+            *self._overall(snapshot),
+            *self._incidents(snapshot),
+            *(self._told(headline, spell) for headline, spell in spells),
+            f"At the end: {_lowered(last.headline)}. {last.reasons[0]}",
+            *last.reasons[1:],
+        )
+        if count := snapshot.incident_count:
+            return Verdict("alarm", f"{count:,} {'incident' if count == 1 else 'incidents'} in this file", reasons)
+        if spells and LEVELS.index(spells[0][1].level) <= LEVELS.index(last.level):
+            headline, spell = spells[0]
+            return Verdict(spell.level, f"In {self._share(spell.events)} of this file: {_lowered(headline)}", reasons)
+        return Verdict(last.level, "The guarantee held in this file" if last.level == "ok" else last.headline, reasons)
+
+    def _exchangeability(self, snapshot: Snapshot) -> Remark | None:
+        if self.is_seasonal:
+            why = self._causes["cycle"].most_common(1)[0][0]
+            return "The file is seasonal", f"{why} Only what goes beyond the ordinary cycle is an incident."
+        if not self._causes:
+            return remarks.of_exchangeability(snapshot)
+        cause = max(self._causes, key=lambda cause: self._causes[cause].total())
+        if cause == "changes" and not self._has_lasted(cause):
+            return EXCHANGEABILITY, "The scores look exchangeable between their changes."
+        share = self._share(sum(each.total() for each in self._causes.values()))
+        why = self._causes[cause].most_common(1)[0][0]
+        return EXCHANGEABILITY, f"{why} That goes for {share} of the file, and alone is no incident."
+
+    def _has_lasted(self, cause: str) -> bool:
+        return cause in self._causes and self._causes[cause].total() >= LASTING_SHARE * self._events
+
+    def _overall(self, snapshot: Snapshot) -> Iterator[str]:
+        total = totals(snapshot)
+        if total["judged"]:
+            rate = shown(snapshot, total["errors"] / total["judged"])
+            target = shown(snapshot, snapshot.settings.alpha)
+            yield f"{measure_of(snapshot)} is {rate} over the whole file, against a target of {target}."
+
+    def _incidents(self, snapshot: Snapshot) -> Iterator[str]:
+        if snapshot.incident_count > NAMED_INCIDENTS:
+            yield f"The alarm was on for about {self._share(self._in_incidents)} of the events."
+        else:
+            yield from map(incident_line, snapshot.incidents)
+
+    def _told(self, headline: str, spell: _Spell) -> str:
+        return f"{headline}: for {self._share(spell.events)} of the events, between {spell.first:,} and {spell.last:,}."
+
+    def _share(self, events: int) -> str:
+        return percent(float(f"{events / max(self._events, 1):.2g}"))
+
+
+def _lowered(headline: str) -> str:
+    return headline[0].lower() + headline[1:]
