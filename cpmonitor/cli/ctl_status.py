@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cpmonitor.service.telemetry.service_counts import View
 
 SHOWN_INCIDENTS = 3
+GROUP_STATES = ("warming", "frozen", "alarm", "degraded", "learning", "idle")
 
 
 def describe(view: "View") -> dict[str, Any]:
@@ -34,9 +35,7 @@ def describe(view: "View") -> dict[str, Any]:
             "expected_flags": snapshot.expected_flags,
             "labels": {key: getattr(snapshot.labels, key) for key in ("judged", "covered", "pending")},
             "groups": {
-                group.name: {
-                    key: getattr(group, key) for key in ("warming", "frozen", "alarm", "degraded", "learning", "idle")
-                }
+                group.name: {key: getattr(group, key) for key in GROUP_STATES}
                 | {"scores": sum(window.size for window in group.windows), "leaves": len(group.leaves)}
                 for group in snapshot.groups
             },
@@ -72,7 +71,7 @@ def _details(monitor: dict[str, Any]) -> Iterator[str]:
     yield from monitor.get("incidents", ())
     yield from monitor.get("segments", ())
     for title, text in monitor.get("remarks", ()):
-        yield f"{title}: {text}"
+        yield f"{title}. {text}"
     if waiting := monitor.get("waiting_config"):
         yield f"config {waiting} waits for the next block"
     yield f"events: {_counts(monitor['events']) or 'none'}"

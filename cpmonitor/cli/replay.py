@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
 SHOWN_INCIDENTS = 10
 
+SegmentOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Watch the error rate along this column too. Repeat for more."),
+]
+
 
 def replay(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")],
@@ -140,7 +145,7 @@ def summarise(snapshot: Snapshot, course: Course | None = None) -> None:
 
 
 def say_remarks(remarks: list[Remark]) -> None:
-    say(*(f"{title}: {text}" for title, text in remarks))
+    say(*(f"{title}. {text}" for title, text in remarks))
 
 
 def say_problems(snapshot: Snapshot, most_incidents: int = SHOWN_INCIDENTS) -> None:

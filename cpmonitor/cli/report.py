@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cpmonitor.cli.replay import decide_file, summarise
+from cpmonitor.cli.replay import SegmentOption, decide_file, summarise
 from cpmonitor.cli.terminal import say
 from cpmonitor.errors import InputError
 
@@ -15,9 +15,12 @@ def report(
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="A CSV, JSON Lines, Parquet, Arrow or ROOT file.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
     label_delay: Annotated[int, typer.Option(min=0, metavar="N", help="Hold each label back for N events.")] = 0,
+    segment: SegmentOption = None,
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the config has several.")] = None,
 ) -> None:
     """Replay a file of events and draw how the guarantee held, as one HTML file that works offline."""
+    from cpmonitor.engine.settings.convert import convert
+    from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.reference import new_engine
     from cpmonitor.formats.files.writers import refuse_overwrite, replacing
@@ -25,6 +28,9 @@ def report(
     from cpmonitor.views.report.builder import Report
 
     name, settings = pick_monitor(load_config(config), monitor)
+    if segment:
+        segments = list(dict.fromkeys([*settings.segments, *segment]))
+        settings = convert(settings.to_dict() | {"segments": segments}, Settings)
     refuse_overwrite(output, source, config, settings.reference)
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report {output} will be HTML; end its name in .html")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cpmonitor.cli.replay import decide_file, say_problems, say_remarks
+from cpmonitor.cli.replay import SegmentOption, decide_file, say_problems, say_remarks
 from cpmonitor.cli.terminal import say, say_table
 from cpmonitor.errors import InputError, UserError
 
@@ -32,6 +32,7 @@ def scan(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, JSON Lines, Parquet, Arrow or ROOT file.")],
     score: Annotated[str, typer.Option(metavar="COLUMN", help="The column of scores.")] = "score",
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of times; by default `time`, if any.")] = None,
+    segment: SegmentOption = None,
     reference: Annotated[Path | None, typer.Option(metavar="CLEAN", help="A file of ordinary events.")] = None,
     alpha: Annotated[float, typer.Option(help="The share of ordinary rows that may be flagged.")] = 0.01,
     fdr: Annotated[float | None, typer.Option(help="Find discoveries at this false discovery rate.")] = None,
@@ -49,7 +50,7 @@ def scan(
     if fdr and not reference:
         raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
     refuse_overwrite(output, file, reference)
-    engine = _new_engine(score, time or _readable_time(file, score), alpha, smaller, reference)
+    engine = _new_engine(score, time or _readable_time(file, score), segment or [], alpha, smaller, reference)
     untouched = engine.state() if fdr and output else None
     calibrated = engine.snapshot().all_groups.scores
     summary = ScanSummary(top, smaller, calibrated if fdr else 0)
@@ -93,7 +94,9 @@ def _readable_time(file: Path, score: str) -> str | None:
     return "time"
 
 
-def _new_engine(score: str, time: str | None, alpha: float, smaller: bool, reference: Path | None) -> Engine:
+def _new_engine(
+    score: str, time: str | None, segments: list[str], alpha: float, smaller: bool, reference: Path | None
+) -> Engine:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
@@ -101,6 +104,7 @@ def _new_engine(score: str, time: str | None, alpha: float, smaller: bool, refer
 
     columns = {"score": score, "time": time} if time else {"score": score}
     keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": columns, "group_by": ()}
+    keys["segments"] = segments
     keys["drift"] = {"false_alarm_every": FALSE_ALARM_EVERY}
     keys["stranger"] = "smaller" if smaller else "larger"
     if reference is None:
@@ -123,7 +127,7 @@ def _run(
 
     settings = engine.settings
     score, ids = settings.column("score"), settings.column("id")
-    columns = list(dict.fromkeys([score, ids, *settings.columns.values()]))
+    columns = list(dict.fromkeys([score, ids, *settings.columns.values(), *settings.segments]))
     with open_writer(output) if output else nullcontext() as writer:
         for events, decisions in decide_file(engine, file, columns=columns, cut=partial(in_pieces, pieces=PIECES)):
             engine.take_notices()

@@ -21,14 +21,16 @@ from cpmonitor.engine.labels.selection_bias import SelectionBias
 from cpmonitor.engine.reporting.counters import Counters
 from cpmonitor.engine.segments.watch import SegmentWatch
 from cpmonitor.engine.settings.settings import Settings
-from cpmonitor.engine.stages import NEW_GROUP, OWN_PAGE, TEND_LAST, TEND_SEGMENTS, Stages, go_on
+from cpmonitor.engine.stages import NEW_GROUP, OBSERVE, OWN_PAGE, TEND_LAST, TEND_SEGMENTS, Stages, go_on
 from cpmonitor.engine.tasks.anomaly import significance_of
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Columns
 from cpmonitor.engine.trigger import Menu
 from cpmonitor.engine.vitals.vitals import Vitals
 
-Observer = Callable[[Batch], None]  # it sees each batch once that is decided, and must copy what it keeps
+# It sees a batch's rows once they are decided, and must copy what it keeps. A label's row that answers several
+# predictions comes once for each.
+Observer = Callable[[Batch, slice], None]
 
 
 class Pipeline:
@@ -123,13 +125,21 @@ class Pipeline:
         return bound(go_on, self._stages)
 
     def _run(self, observer: Observer | None) -> None:
+        self._stages.is_observed = observer is not None
+        observed = 0
         while request := self._go_on():
+            if observer and request == OBSERVE:
+                observer(self.batch, slice(observed, self.batch.counted + 1))
+                observed = self.batch.counted
+                if not self._stages.segments.is_due:
+                    continue
+                request = TEND_SEGMENTS
             try:
                 self._serve(request)
             except MemoryError:
                 self._refuse_the_rest()
         if observer:
-            observer(self.batch)
+            observer(self.batch, slice(observed, self.batch.size))
 
     def _serve(self, request: int) -> None:
         batch = self.batch

@@ -32,6 +32,7 @@ OWN_PAGE = 2  # for the first row that is not joined
 TEND_LAST = 3  # the group of the last row that is decided
 TEND_NEXT = 4  # the group of the first row that is not
 TEND_SEGMENTS = 5
+OBSERVE = 6  # the rows so far, before the last of them goes round again
 
 _PIECE = 1024  # rows, whose columns stay in the processor's cache from stage to stage
 
@@ -47,6 +48,7 @@ class Stages(Struct):
     segments: SegmentWatch
     menu: Menu | None
     per_class: bool
+    is_observed: bool
 
 
 @kernel
@@ -149,4 +151,6 @@ def _count(stages: Stages, batch: Batch) -> int:
         remember(stages.pending, batch, start, stop)
         if stages.pending.answering and stop == batch.decided:  # that label goes round again, for its next prediction
             batch.joined = batch.decided = batch.counted = stop - 1
+            if stages.is_observed:
+                return OBSERVE
     return TEND_SEGMENTS if stages.segments.is_due else DONE

@@ -53,10 +53,8 @@ class Course:
         start, self._events = self._events, sum(snapshot.events.values())
         events = self._events - start
         self._in_incidents += events if snapshot.alarm else 0
-        for group in snapshot.active_groups:
-            if not group.exchangeability.holds:
-                self._causes.setdefault(group.exchangeability.cause, Counter())[remarks.explained(group)] += events
-                break
+        for cause, why in remarks.departures(snapshot)[:1]:
+            self._causes.setdefault(cause, Counter())[why] += events
         verdict = judge(snapshot)
         if events and verdict.level in ("alarm", "warning") and verdict.findings[0] not in _OF_INCIDENTS:
             spell = self._spells.setdefault(verdict.headline, _Spell(verdict.level, first=start))

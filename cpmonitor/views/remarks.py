@@ -1,7 +1,7 @@
 """What is said beside the verdict and has no level: whether the scores are exchangeable, and what the alarm knows."""
 
 from cpmonitor.engine.reporting.findings.wording import and_others
-from cpmonitor.engine.reporting.snapshot import Group, Snapshot
+from cpmonitor.engine.reporting.snapshot import Exchangeability, Group, Snapshot
 
 Remark = tuple[str, str]  # a title and some sentences, which hold users' text
 
@@ -13,20 +13,21 @@ def remarks(snapshot: Snapshot) -> list[Remark]:
 
 
 def of_exchangeability(snapshot: Snapshot) -> Remark | None:
-    groups = _watched(snapshot)
-    if not groups:
-        return None
-    others = [group for group in groups if not group.exchangeability.holds]
-    if not others:
-        return EXCHANGEABILITY, groups[0].exchangeability.summary
-    first = others[0]
-    alike = sum(group.exchangeability.cause == first.exchangeability.cause for group in others)
-    return EXCHANGEABILITY, f"{explained(first)}{and_others(alike)} This alone is no incident."
+    if found := departures(snapshot):
+        cause, why = found[0]
+        alike = sum(other == cause for other, _ in found)
+        return EXCHANGEABILITY, f"{why}{and_others(alike)} This alone is no incident."
+    return (EXCHANGEABILITY, Exchangeability().summary) if _watched(snapshot) else None
 
 
-def explained(group: Group) -> str:
-    where = f"In group “{group.name}”: " if group.name else ""
-    return where + group.exchangeability.summary
+def departures(snapshot: Snapshot) -> list[tuple[str | None, str]]:
+    """For each group whose scores are not exchangeable: the cause, and that in words."""
+    found = []
+    for group in _watched(snapshot):
+        if group.exchangeability and not group.exchangeability.holds:
+            where = f"In group “{group.name}”: " if group.name else ""
+            found.append((group.exchangeability.cause, where + group.exchangeability.summary))
+    return found
 
 
 def of_learning(snapshot: Snapshot) -> Remark | None:
@@ -39,4 +40,4 @@ def of_learning(snapshot: Snapshot) -> Remark | None:
 
 
 def _watched(snapshot: Snapshot) -> list[Group]:
-    return [group for group in snapshot.active_groups if snapshot.settings.drift and not group.warming]
+    return [group for group in snapshot.active_groups if group.exchangeability and not group.warming]

@@ -4,12 +4,18 @@ import signal
 import socket
 import subprocess
 import urllib.request
+from collections import defaultdict
 from contextlib import ExitStack, suppress
+from itertools import islice
 
 import numpy as np
 import pytest
 from daemons import COMMAND, PATIENCE_S, eventually
 from demos import demo
+
+from cpmonitor import Monitor
+from cpmonitor.cli.demo import weather
+from cpmonitor.cli.demo.story import STEPS
 
 
 def finished(folder, *options):
@@ -50,6 +56,27 @@ def test_late_labels_keep_every_row_covered_where_the_second_monitor_fails(tmp_p
     covered, rival = figures(finished(tmp_path, "--data", data), rows)
     floor = 90 - 400 * np.sqrt(0.09 / n)  # 4 standard deviations of the n labels in a row
     assert len(covered) >= 5 and covered.min() > floor > rival.min()
+
+
+def test_the_weather_has_one_incident_which_is_the_fault_and_mends(tmp_path):
+    output = finished(tmp_path, "--data", "weather")
+    said = " ".join(output.split())
+    assert figures(output, "ordinary days").max() == 0 and figures(output, "an injected fault").min() > 40
+    assert "Incidents 1 1" in said and "Incident (an injected fault)" in said and "It ended: it mended" in said
+    assert "a cycle of about 24 hours" in said
+    even, uneven = figures(output, r"\d+-\d+ h")
+    assert np.ptp(even) < np.ptp(uneven) / 2
+
+
+def test_the_verdict_on_the_weather_is_green_on_every_ordinary_day():
+    story = weather.story(0)
+    monitor, levels = Monitor(**story.main), defaultdict(list)
+    for step in islice(story.steps, STEPS):
+        monitor.process(step.events)
+        monitor.process(step.labels)
+        levels[step.phase].append(monitor.verdict().level)
+    assert set(levels[weather.ORDINARY]) == {"ok"} and levels[weather.FAULT][-1] == "alarm"
+    assert set(levels[weather.MENDED][6:]) == {"ok"}  # after three days
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

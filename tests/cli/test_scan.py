@@ -32,7 +32,7 @@ def test_the_strangest_rows_are_listed_from_either_end(saved):
     assert "against 1,499 expected by chance" in said and "No incident" in said and "sorted" not in said
 
 
-@pytest.mark.parametrize("name", ["label", "calibrate", "block", "time"])
+@pytest.mark.parametrize("name", ["label", "calibrate", "block", "time", "id"])
 @pytest.mark.parametrize("with_reference", [False, True])
 def test_scores_named_like_another_input_are_only_scores(saved, tmp_path, name, with_reference):
     scores, others = np.random.default_rng(2).geometric(0.3, (2, 3000)) - 1
@@ -49,6 +49,34 @@ def test_scores_named_like_another_input_are_only_scores(saved, tmp_path, name, 
 def test_a_change_is_an_incident(saved):
     scores = np.random.default_rng(1).normal(size=20_000) + 2 * (np.arange(20_000) >= 12_000)
     assert "Incident at event 12,0" in succeeds("scan", saved("a.csv", score=scores))
+
+
+@pytest.mark.parametrize(("name", "options"), [("time", ()), ("when", ("--time", "when"))])
+def test_a_seasonal_file_is_called_so_and_only_its_fault_is_an_incident(saved, name, options):
+    hours = np.arange(8000)
+    scores = np.sin(2 * np.pi * hours / 24) + np.random.default_rng(5).normal(0, 0.3, len(hours))
+    scores[6000:6048] += 4
+    dates = (np.datetime64("2024-01-01T00:00:00") + hours * 3600).astype(str)
+    said = succeeds("scan", saved("a.csv", score=scores, **{name: dates}), *options)
+    assert "The file is seasonal" in said and "about 24 hours" in said
+    assert re.findall(r"Incident at event (\d,\d)\d\d \((\S+)", said) == [("6,0", "2024-09-07")]
+
+
+@pytest.mark.parametrize("late_cell", ["soon", "2024-01-01 10:00 EST", "inf"])
+def test_a_time_column_that_cannot_all_be_read_costs_no_row(saved, late_cell):
+    times = ["2024-01-01 10:00"] * 999 + [late_cell]
+    said = succeeds("scan", saved("a.csv", score=np.random.default_rng(6).normal(size=1000), time=times))
+    assert "1,000 rows" in said and "Refused" not in said
+
+
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_a_segment_that_flags_too_much_is_named(saved, with_reference):
+    rng = np.random.default_rng(7)
+    site = rng.choice(list("abcdefgh"), 30_000)
+    file = saved("a.csv", score=rng.normal(size=len(site)) + 1.5 * (site == "c"), site=site)
+    reference = ["--reference", saved("clean.csv", score=rng.normal(size=5000))] if with_reference else []
+    assert re.findall("Segment where (.*?):", succeeds("scan", file, "--segment", "site", *reference)) == ["site is c"]
+    assert "no column 'sight'; did you mean 'site'" in fails("scan", file, "--segment", "sight")
 
 
 @pytest.mark.parametrize(("step", "word"), [(1, "rising"), (-1, "falling")])

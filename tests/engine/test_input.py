@@ -191,3 +191,25 @@ def test_an_integer_that_python_cannot_spell_refuses_only_its_row(column, value)
     out = monitor.process({"score": [1.0, 1.0], column: [value, 1]})
     assert out["status"].tolist() == ["invalid", "warming"]
     assert monitor.snapshot().last_refusal.startswith(repr(column))
+
+
+@pytest.mark.parametrize("name", ["label", "calibrate", "time", "id", "model_version"])
+def test_a_column_that_is_mapped_to_one_input_is_not_read_as_another(name):
+    scores = np.random.default_rng(0).geometric(0.3, 2000) - 1
+    plain = Monitor(task="anomaly").process({"score": scores})
+    mapped = Monitor(task="anomaly", columns={"score": name}).process({name: scores})
+    for column in ("id", "status", "p_value"):
+        assert np.array_equal(mapped[column], plain[column])
+
+
+def test_labels_still_come_where_the_column_label_holds_the_predictions():
+    monitor = Monitor(task="regression", columns={"prediction": "label"})
+    monitor.process({"id": [1, 2], "label": [5.0, 6.0]})
+    monitor.label([1], [5.5])
+    assert monitor.snapshot().labels.pending == 1
+
+
+def test_a_time_that_serves_as_the_id_is_still_the_time():
+    monitor = Monitor(task="anomaly", columns={"id": "time"})
+    assert monitor.process({"time": [1_700_000_000], "score": [0.0]})["id"].tolist() == [1_700_000_000]
+    assert monitor.snapshot().time == 1_700_000_000

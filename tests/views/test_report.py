@@ -47,15 +47,21 @@ DEMAND = {"task": "regression", "window": 5000, "partition": {"features": ["site
 PETS = {"task": "classification", "classes": ["cat", "<i>lynx</i>", "7"]}
 
 
-def reported(keys, columns):
-    """The report's panels by title, and its monitor's decisions."""
+def viewed(keys, columns):
+    """What the report shows, and its monitor's decisions."""
     report, decided = Report(engine(**keys)), []
     for events in in_pieces(iter([pa.record_batch(columns)])):
         decided.append(report.engine.decide(events, observer=report.observe))
         report.add(events, decided[-1])
     data = re.search(rb'<script id="data".*?>(.*?)</script>', report.html("m", "events"))[1]
-    panels = {panel["title"]: panel for panel in json.loads(data)["view"]["panels"]}
-    return panels, {name: np.concatenate([part.columns[name] for part in decided]) for name in decided[0].columns}
+    decisions = {name: np.concatenate([part.columns[name] for part in decided]) for name in decided[0].columns}
+    return json.loads(data)["view"], decisions
+
+
+def reported(keys, columns):
+    """The same, with only the panels, by title."""
+    view, decisions = viewed(keys, columns)
+    return {panel["title"]: panel for panel in view["panels"]}, decisions
 
 
 def curve(panel, name):
@@ -112,6 +118,52 @@ def test_labels_on_later_rows_count_as_do_those_beside_their_events():
     panels, decided = reported(keys, rows)
     covered = ((decided["lower"] <= sent["label"]) & (sent["label"] <= decided["upper"]))[decided["status"] == 0]
     assert curve(panels["Coverage along prediction"], "observed")[1].mean() == pytest.approx(covered.mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize("partition", [None, {"features": ["prediction"]}])
+def test_a_label_that_answers_in_two_groups_counts_in_both(partition):
+    sent = {name: values[:2000] for name, values in demand().items()}
+    ids, kinds = np.arange(2000).repeat(3), np.tile(["a", "b", ""], 2000)  # two predictions, and then their label
+    is_label = kinds == ""
+    rows = {
+        "id": ids,
+        "model_version": pa.array(kinds, mask=is_label),
+        "prediction": pa.array(sent["prediction"][ids] + 100 * (kinds == "b"), mask=is_label),
+        "label": pa.array(sent["label"][ids], mask=~is_label),
+    }
+    report = Report(engine(task="regression", partition=partition))
+    for events in in_pieces(iter([pa.record_batch(rows)])):
+        report.add(events, report.engine.decide(events, observer=report.observe))
+    for variant in report._variants.values():
+        predictions = variant.judged.added.rows[:, 0]
+        assert 1950 < np.sum(predictions < 50) <= 2000 and 1950 < np.sum(predictions > 50) <= 2000  # a few warm up
+    labels = report.engine.snapshot().labels
+    assert len(report._outcomes.errors.added.rows) == labels.judged - labels.covered
+
+
+def test_the_banner_tells_of_a_fault_that_has_mended_by_the_end():
+    scores = np.random.default_rng(3).normal(size=40_000)
+    scores[10_000:10_400] += 3
+    view, _ = viewed({"task": "anomaly", "window": 2000}, {"score": scores})
+    assert (view["verdict"]["level"], view["verdict"]["headline"]) == ("alarm", "1 incident in this file")
+    reasons = " ".join(view["verdict"]["reasons"])
+    assert "Incident at event 10,0" in reasons and "At the end: the guarantee holds" in reasons
+
+
+def test_the_banner_tells_of_a_warning_that_has_passed_by_the_end():
+    scores = np.random.default_rng(4).normal(size=60_000)
+    scores[5000:10_000:2] = np.nan
+    verdict = viewed({"task": "anomaly"}, {"score": scores})[0]["verdict"]
+    assert verdict["level"] == "warning" and verdict["headline"].endswith("of this file: events are being refused")
+    assert "At the end: the guarantee holds" in " ".join(verdict["reasons"])
+
+
+def test_the_error_along_the_file_is_that_of_each_stretch():
+    noise = np.random.default_rng(5).normal(size=N) * np.where(np.arange(N) < N / 2, 1, 3)
+    panels, _ = reported({"task": "regression", "window": 1000}, {"prediction": np.zeros(N), "label": noise})
+    errors, widths = (curve(panels[title], "observed")[1] for title in ("Mean absolute error", "Mean width"))
+    assert [errors[:20].mean(), errors[-20:].mean()] == pytest.approx([0.8, 2.4], rel=0.05)  # 4 sigmas of 5,000
+    assert [widths[:20].mean(), widths[-20:].mean()] == pytest.approx([3.29, 9.87], rel=0.1)
 
 
 def test_signal_whose_label_comes_late_is_left_out_of_the_flag_rate_and_a_stray_label_counts_nowhere():
@@ -174,6 +226,11 @@ def test_the_command_writes_a_file_that_a_browser_draws_offline(tmp_path, keys, 
     assert "Nothing to show yet" not in shown.text_of("text")
     assert text in shown.text_of("text") and "report on m, from a replay of <b>in.parquet" in shown.text_of("span")
     assert not shown.count("img")
+
+
+def test_a_segment_is_named_on_the_command_line(tmp_path):
+    done = run(tmp_path, {"task": "regression"}, demand(), "--segment", "site")
+    assert "Segment where site is " in done.stdout and "a segment is poorly covered" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,21 @@ from daemons import Daemon, eventually
 from programs import require
 from snapshots import class_window, group, leaf, snapshot
 
+from cpmonitor.cli import ctl_status
 from cpmonitor.engine.reporting.findings.flow import Surroundings
-from cpmonitor.engine.reporting.snapshot import Incident, PathCounts, TriggerCounts
+from cpmonitor.engine.reporting.snapshot import (
+    Exchangeability,
+    Figure,
+    Incident,
+    PathCounts,
+    Quality,
+    Segment,
+    Segments,
+    TriggerCounts,
+)
 from cpmonitor.service.telemetry.http import HttpServer
-from cpmonitor.views import history
+from cpmonitor.service.telemetry.service_counts import ServiceFigures, View
+from cpmonitor.views import history, plots
 from cpmonitor.views.page.status import StatusPage
 
 
@@ -67,6 +78,59 @@ def test_the_plotted_rate_is_that_of_each_stretch_and_not_the_total():
     assert observed["y"][-1] == pytest.approx(0.05)
 
 
+CYCLE = Exchangeability(False, "cycle", 86_400, 24, "They follow a cycle of about 24 hours.")
+
+
+def test_a_cycle_is_explained_apart_from_the_verdict_and_nothing_is_red():
+    cyclic = (group(restless=True, exchangeability=CYCLE, evidence=0.9),)
+    view = data(watched({"m": after(1000 * t, 200 * (t // 10), groups=cyclic)} for t in range(81)))["view"]
+    assert view["verdict"]["level"] == "ok"
+    assert view["remarks"] == [["Exchangeability", f"{CYCLE.summary} This alone is no incident."]]
+    assert max(trace(view, "Flag rate against target", "observed")["y"]) > 0.04  # far outside the band
+    traces = [each for panel in view["panels"] for each in panel.get("plot", {}).get("data", ())]
+    assert not [each for each in traces if plots.RED in json.dumps(each) and each["x"]]
+
+
+def test_a_learning_alarm_is_said():
+    view = data(watched([{"m": snapshot(groups=(group(learning=True),))}]))["view"]
+    assert view["remarks"][-1][0] == "The alarm is learning" and view["tiles"][-1][2] == "the alarm is learning"
+
+
+def troubled_classifier():
+    mended = Incident("", "scores", "up", 1.0, 900, 800, 1.7e9, (), (), "first", 950, 1.7e9 + 10_800, "it mended")
+    return snapshot(
+        {"task": "classification", "classes": ["a", "b"]},
+        groups=(group(exchangeability=CYCLE),),
+        incidents=(mended, Incident("", "segment", "up", 5.0, 2000, 1900, None, (), (), "second")),
+        segments=Segments(12, (Segment("site", "declared", "site is x", 200, 100, 9.0, "broken"),)),
+        quality=Quality(1000, 200, 1000, 1500, Figure(0.4, 0.1, 0.15, 256, True), Figure(1.5, None, None, 256, False)),
+    )
+
+
+def test_the_page_has_incidents_with_their_endings_the_quality_and_the_worst_segments():
+    view = data(watched([{"m": troubled_classifier()}]))["view"]
+    tables = {panel["title"]: panel["table"]["rows"] for panel in view["panels"] if "table" in panel}
+    assert tables["Incidents"] == [
+        ["second", "still open", "", "", "2,000", ""],
+        ["first", "it mended", "2023-11-14 22:13:20 UTC", "2023-11-15 01:13:20 UTC", "900", "3 hours"],
+    ]
+    assert tables["Worst segments"] == [["site is x", {"text": "broken", "level": "alarm"}, "200", "50.0%", "+9.0"]]
+    assert ["Accuracy", "80.0%", "lately 60.0%, worse than the usual 90.0%"] in view["tiles"]
+    assert ["Mean set size", "1.5", "lately 1.5"] in view["tiles"]
+
+
+def test_ctl_status_says_the_same():
+    view = View({"m": troubled_classifier()}, ServiceFigures())
+    lines = [line.strip() for line in ctl_status.lines(json.loads(json.dumps(ctl_status.describe(view))))]
+    assert {
+        "Incident at event 900 (2023-11-14 22:13:20 UTC): first. After 3 hours: it mended.",
+        "Incident at event 2,000: second. Still open.",
+        "Segment where site is x: coverage 50.0% over 200 labels, broken.",
+        f"Exchangeability. {CYCLE.summary} This alone is no incident.",
+        "accuracy: 80.0% (lately 60.0%, worse than the usual 90.0%)",
+    } <= set(lines)
+
+
 def test_a_minute_without_events_shows_in_the_verdict():
     def after_silence(seconds):
         return data(watched([{"m": snapshot()}], surroundings=lambda: {"m": Surroundings(seconds)}))["view"]["verdict"]
@@ -102,7 +166,11 @@ def marked_up(t):
             "trigger": {"paths": {MARKUP: {"alpha": 0.01}, "<b>x</b>": {"alpha": 0.01}}},
         },
         trigger=TriggerCounts(10 * t, 0, 0, 0, 0, t, {MARKUP: PathCounts(*[10 * t] * 5, 0.01, False)}),
-        groups=(group(name=MARKUP, alarm=True, leaves=leaves), group(name="b", windows=(class_window(90),))),
+        groups=(
+            group(name=MARKUP, alarm=True, leaves=leaves, exchangeability=CYCLE),
+            group(name="b", windows=(class_window(90),)),
+        ),
+        segments=Segments(2, (Segment("site", "declared", f"site is {MARKUP}", 200, 100, 9.0, "off"),)),
         incidents=(Incident(MARKUP, "scores", "up", 1.0, 9000, 8000, 1.7e9, (), (), MARKUP),),
     )
 
@@ -119,6 +187,8 @@ def test_a_browser_draws_the_page_and_users_text_stays_text(tmp_path):
     assert shown.text_of("a") == ["first", MARKUP]
     assert MARKUP in shown.text_of("p") and MARKUP in shown.text_of("td")
     assert {MARKUP[:39] + "…", "<b>x</b>"} <= set(shown.text_of("text"))
+    assert f"site is {MARKUP}" in shown.text_of("td") and shown.count("span", "warning") == 1
+    assert any(text.startswith(f"In group “{MARKUP}”") for text in shown.text_of("b") + shown.text_of("p"))
     assert not shown.count("img")
 
 

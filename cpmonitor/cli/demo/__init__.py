@@ -13,10 +13,11 @@ class Data(StrEnum):
     shuttle = "shuttle"
     classifier = "classifier"
     regressor = "regressor"
+    weather = "weather"
 
 
 def demo(
-    data: Annotated[Data, typer.Option(help="A simulated detector, or real data with a river model.")] = Data.detector,
+    data: Annotated[Data, typer.Option(help="A simulated detector, or real data with a model.")] = Data.detector,
     seconds: Annotated[float, typer.Option(help="How long the story takes; 0 is as fast as possible.")] = 30,
     keep_running: Annotated[bool, typer.Option("--keep-running", help="Go on until Ctrl-C.")] = False,
     port: Annotated[

@@ -55,7 +55,7 @@ def play(data: str, seconds: float, keep_running: bool, port: int | None, seed: 
         except (TimeoutError, UserError) as error:
             raise (UserError(str(error)) if child.process.poll() is None else child.failure()) from None
     console.print(screen.summary(), new_line_start=not console.is_interactive)
-    console.print("See also --keep-running, and --data detector, shuttle, classifier or regressor.", style="dim")
+    console.print("See also --keep-running; --data detector, shuttle, classifier, regressor or weather.", style="dim")
 
 
 def load_story(data: str, seed: int) -> Story:
@@ -64,6 +64,8 @@ def load_story(data: str, seed: int) -> Story:
         from cpmonitor.cli.demo.detector import story
     elif data == "shuttle":
         from cpmonitor.cli.demo.shuttle import story
+    elif data == "weather":
+        from cpmonitor.cli.demo.weather import story
     elif data == "classifier":
         from cpmonitor.cli.demo.learners import classifier as story
     else:

@@ -1,5 +1,6 @@
 """The demo's view: live in 24 rows of 80 columns, and with every incident as the summary."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -20,6 +21,16 @@ LEVEL_STYLES = {"ok": "green", "waiting": "dim", "warning": "yellow", "alarm": "
 MERITS = {FLAGS: "Signal flagged", SETS: "Mean set size", INTERVALS: "Mean interval width"}
 
 
+@dataclass
+class _Told:
+    phase: Phase  # in which the incident was raised
+    of_segment: bool
+    summary: str
+
+    def __str__(self) -> str:
+        return f"({self.phase.name}) {self.summary}"
+
+
 class Screen:
     def __init__(self, story: Story) -> None:
         self.story = story
@@ -29,13 +40,24 @@ class Screen:
         self.phase = Phase(0, "", "")
         self._main = next(iter(story.monitors))
         self._incident_counts = dict.fromkeys(story.monitors, 0)
-        self._incidents: list[str] = []  # the newest, of the main monitor
+        self._incidents: list[_Told] = []  # the newest, of the main monitor
 
     def note(self, notice: dict[str, Any]) -> None:
-        if notice["type"] == "incident":
-            self._incident_counts[notice["monitor"]] += 1
-            if notice["monitor"] == self._main:
-                self._incidents = [*self._incidents, f"({self.phase.name}) {notice['summary']}"][-MAX_INCIDENTS:]
+        """A notice tells of a new incident, a better description of an open one, or its end."""
+        if notice["type"] not in ("incident", "incident_ended"):
+            return
+        is_new = notice["type"] == "incident" and not notice["update"]
+        self._incident_counts[notice["monitor"]] += is_new
+        if notice["monitor"] != self._main:
+            return
+        of_segment = notice["source"] == "segment"  # which may be open beside one of the whole stream
+        if is_new:
+            self._incidents = [*self._incidents, _Told(self.phase, of_segment, notice["summary"])][-MAX_INCIDENTS:]
+        elif told := next((each for each in reversed(self._incidents) if each.of_segment == of_segment), None):
+            if notice["type"] == "incident":
+                told.summary = notice["summary"]
+            elif self.story.shows_alarm:
+                told.summary += f". It ended: {notice['ending']}"
 
     def live(self) -> RenderableType:
         progress = Table.grid(padding=(0, 2))
@@ -47,7 +69,9 @@ class Screen:
         heading = Text(f"Summary of {self.tallies[self._main].events:,} events: {self.story.title}\n", "bold")
         incidents = [Text(f"Incident {line}") for line in self._incidents]
         moral = [Text(f"\n{self.story.moral}")] if self.steps >= STEPS else []
-        return Group(heading, self._table(), self._trigger(), *incidents, *moral)
+        remarks = self.status[self._main]["remarks"] if self.status and self.story.shows_alarm else []
+        said = [Text(text) for _, text in remarks]
+        return Group(heading, self._table(), self._trigger(), *incidents, *said, *moral)
 
     def _table(self) -> Table:
         alpha = self.story.main["alpha"]
@@ -60,12 +84,18 @@ class Screen:
             table.add_column(name, width=BAR_WIDTH + 8, no_wrap=True)
         for row, name in enumerate(self.story.bins):
             table.add_row(f"  {name}", *(_rate_bar(tally.rates[row], alpha, flags) for tally in tallies))
+        shows_alarm = self.story.shows_alarm
         if tallies[0].phases:
-            table.add_row(Text(MERITS[self.story.emits], "bold"))
+            table.add_row(Text("Alarm on" if shows_alarm else MERITS[self.story.emits], "bold"))
         for phase in tallies[0].phases:
-            merits = (tally.merits[phase] or 0.0 for tally in tallies)
-            table.add_row(f"  {phase.name}", *(_bar(m, m) if flags else f"{m:6.2f}" for m in merits))
-        table.add_row(Text("Drift incidents", "bold"), *(f"{n:6}" for n in self._incident_counts.values()))
+            if shows_alarm:
+                shares = [tally.alarms[phase] or 0.0 for tally in tallies]
+                cells = [_bar(share, share, "red") for share in shares]
+            else:
+                merits = [tally.merits[phase] or 0.0 for tally in tallies]
+                cells = [_bar(merit, merit) if flags else Text(f"{merit:6.2f}") for merit in merits]
+            table.add_row(f"  {phase.name}", *cells)
+        table.add_row(Text("Incidents", "bold"), *(f"{n:6}" for n in self._incident_counts.values()))
         verdicts = [self.status[name]["verdict"] for name in self.tallies if self.status]
         table.add_row(Text("Verdict", "bold"), *(Text(v["headline"], LEVEL_STYLES[v["level"]]) for v in verdicts))
         return table

@@ -37,6 +37,7 @@ class Story:
     bins: tuple[str, ...]
     moral: str  # what to look for in the table
     steps: Iterator[Step]
+    shows_alarm: bool = False  # in each phase, where other stories show what the results are worth
 
     @property
     def main(self) -> dict[str, Any]:

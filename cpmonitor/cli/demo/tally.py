@@ -28,6 +28,7 @@ class Tally:
         self.phases: list[Phase] = []  # those that `merits` has
         self.rates = Mean()  # by bin: background flagged, or labels covered
         self.merits = Mean()  # by phase: signal flagged, or the size of a set or an interval
+        self.alarms = Mean()  # by phase: events with `drift` on
 
     def add(self, step: Step, decisions: dict[str, np.ndarray]) -> None:
         self.events += len(step.truth)
@@ -44,6 +45,7 @@ class Tally:
             merits = (decisions["upper"] - decisions["lower"])[decided]
         for row in range(step.bins.max() + 1):
             self.rates.add(row, hits[decided & (step.bins == row)])
+        self.alarms.add(step.phase, decisions["drift"])
         self.merits.add(step.phase, merits)
         if len(merits) and step.phase not in self.phases:
             self.phases.append(step.phase)

@@ -327,7 +327,7 @@ class Settings(Section, frozen=True):
         if not takers or name not in INPUTS or name in MODEL_OUTPUTS:
             return False
         groups = () if self.group_by == ("model_version",) else self.group_by
-        return name not in (*groups, *self.features, *self.cut_columns)
+        return name not in (*groups, *self.features, *self.segments, *self.cut_columns)
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self))

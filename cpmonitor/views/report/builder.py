@@ -12,6 +12,7 @@ from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.labels.delay import LabelDelay
+from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.formats.files.reference import new_engine
 from cpmonitor.views import panels, readouts
@@ -37,9 +38,9 @@ class Report:
         self.engine = engine
         settings = engine.settings
         self._features = settings.features[:MAX_FEATURES] or settings.score_type.summary_names[:1]
-        self._for_twin = np.zeros((0, len(self._features)))  # the features of the rows that it has yet to decide
+        self._for_twin = [np.zeros((0, len(self._features)))]  # the features of the rows that it has yet to decide
         self._delay = LabelDelay(label_delay) if label_delay else None
-        self._twin = new_engine(_unpartitioned(settings)) if settings.partition else None
+        self._twin = new_engine(_unpartitioned(engine.snapshot())) if settings.partition else None
         names = ("with the partition", "without") if self._twin else ("observed",)
         self._variants = {name: Outcomes(settings, len(self._features)) for name in names}
         self._outcomes = self._variants[names[0]]  # of the monitor as configured
@@ -48,15 +49,17 @@ class Report:
         self._history = History()
         self._history.add(0, engine.snapshot())
 
-    def observe(self, batch: Batch) -> None:
-        features = (batch.features if self._twin else batch.summaries.T)[: batch.size, : len(self._features)]
-        self._outcomes.add(batch, features)
+    def observe(self, batch: Batch, rows: slice) -> None:
+        features = (batch.features if self._twin else batch.summaries.T)[rows, : len(self._features)]
+        self._outcomes.add(batch, rows, features)
         if self._twin:
-            self._for_twin = np.concatenate([self._for_twin, features])
+            self._for_twin.append(features.copy())
 
-    def _observe_twin(self, batch: Batch) -> None:
-        features, self._for_twin = np.split(self._for_twin, [batch.size])
-        self._variants["without"].add(batch, features)
+    def _observe_twin(self, batch: Batch, rows: slice) -> None:
+        waiting = self._for_twin[0] if len(self._for_twin) == 1 else np.concatenate(self._for_twin)
+        count = rows.stop - rows.start
+        self._for_twin = [waiting[count:]]
+        self._variants["without"].add(batch, rows, waiting[:count])
 
     def add(self, events: Any, decisions: Decisions) -> None:
         if self._twin:
@@ -99,7 +102,11 @@ class Report:
         return html.document({"view": view, "source": f"report on {name}, from a replay of {source}"})
 
 
-def _unpartitioned(settings: Settings) -> Settings:
+def _unpartitioned(snapshot: Snapshot) -> Settings:
+    """As many predictions wait in it, though each is smaller, so that labels answer the same ones."""
+    settings = snapshot.settings
+    if settings.labels:
+        settings = structs.replace(settings, labels=structs.replace(settings.labels, max_pending=snapshot.labels.room))
     unused = {*settings.features} - {*INPUTS, *settings.segments, *settings.group_by, *settings.cut_columns}
     columns = {ours: theirs for ours, theirs in settings.columns.items() if ours not in unused}
     return structs.replace(settings, partition=None, columns=columns)

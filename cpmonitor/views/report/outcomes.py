@@ -23,14 +23,24 @@ class ThinnedRows:
     """Each row added is kept with the same probability, `share`, which halves whenever there are too many."""
 
     def __init__(self, width: int) -> None:
-        self.rows = np.empty((0, width))
         self.share = 1.0
+        self._parts = [np.empty((0, width))]
+        self._count = 0
         self._draws = np.random.default_rng(0)
 
+    @property
+    def rows(self) -> np.ndarray:
+        if len(self._parts) > 1:
+            self._parts = [np.concatenate(self._parts)]
+        return self._parts[0]
+
     def add(self, rows: np.ndarray) -> None:
-        self.rows = np.concatenate([self.rows, rows[self._draws.random(len(rows)) < self.share]])
-        while len(self.rows) > SAMPLE_ROWS:
-            self.rows = self.rows[self._draws.random(len(self.rows)) < 0.5]
+        if len(kept := rows[self._draws.random(len(rows)) < self.share]):
+            self._parts.append(kept)
+            self._count += len(kept)
+        while self._count > SAMPLE_ROWS:
+            self._parts = [self.rows[self._draws.random(self._count) < 0.5]]
+            self._count = len(self.rows)
             self.share /= 2
 
 
@@ -57,24 +67,23 @@ class Outcomes:
         classes = min(len(settings.classes), MAX_CLASSES)
         self.together = np.zeros((classes, classes))  # sets that hold both classes
 
-    def add(self, batch: Batch, features: np.ndarray) -> None:
-        """`features` has a row for each of the batch's. A late label's row looks like its event's by now."""
-        size = batch.size
-        is_warm = ~batch.warming[:size]
-        is_ok = batch.predicts[:size] & is_warm
-        missed = batch.missed[:size]
+    def add(self, batch: Batch, rows: slice, features: np.ndarray) -> None:
+        """`features` has a row for each of the `rows`. A late label's row looks like its event's by now."""
+        is_warm = ~batch.warming[rows]
+        is_ok = batch.predicts[rows] & is_warm
+        missed = batch.missed[rows]
         if batch.emits == FLAGS:
-            is_late_label = ~batch.is_event[:size]
-            is_signal = (batch.labels[:size] == SIGNAL) & is_warm
+            is_late_label = ~batch.is_event[rows]
+            is_signal = (batch.labels[rows] == SIGNAL) & is_warm
             judged = is_ok & ~is_signal
-            p_values = batch.p_values[:size][is_signal]
+            p_values = batch.p_values[rows][is_signal]
             self.signal += np.bincount(np.searchsorted(LEVELS * (1 + _ROUNDING), p_values), minlength=len(LEVELS))
             self.judged.taken_back.add(features[is_signal & is_late_label])
             self.errors.taken_back.add(features[is_signal & is_late_label & missed])
         else:
-            judged = batch.learns[:size] & is_warm
+            judged = batch.learns[rows] & is_warm
         self.judged.added.add(features[judged])
         self.errors.added.add(features[judged & missed])
-        if batch.emits == SETS:
-            members = batch.members[:size, :MAX_CLASSES][is_ok].astype(np.float32)
+        if batch.emits == SETS and is_ok.any():
+            members = batch.members[rows, :MAX_CLASSES][is_ok].astype(np.float32)
             self.together += members.T @ members
