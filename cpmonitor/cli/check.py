@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cpmonitor.cli.plan import rate_band, window_bytes
+from cpmonitor.cli.plan import rate_band, while_fitting, window_bytes
 from cpmonitor.cli.terminal import say, say_table, size_text
 from cpmonitor.errors import ConfigError, UserError
 
@@ -114,7 +114,7 @@ def _calibration(settings: Settings, held: int | None, most_groups: int) -> Iter
     memory = f"about {size_text(group)}"
     if settings.group_by:
         memory += f" for each {' and '.join(settings.group_by)}, of which up to {most_groups:,} are kept"
-    yield "Memory", memory
+    yield "Memory", memory + while_fitting(settings.class_windows * window, len(settings.features))
     if labels := settings.labels:
         room, each_bytes = room_for_predictions(settings, new_task(settings))
         memory = size_text(room * each_bytes)

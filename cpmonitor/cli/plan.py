@@ -15,6 +15,7 @@ from cpmonitor.errors import UserError
 
 SLOT_BYTES = 40  # of a score in a window, as `python -m benchmarks footprint` measures it
 SLOT_FEATURE_BYTES = 16  # for each feature of a partition
+SLOT_FIT_BYTES = 150  # more while a partition is fitted, which is for one group at a time
 
 
 def plan(
@@ -51,7 +52,7 @@ def plan(
     rows = [
         ("Alpha", rates(alpha)),
         ("Window", f"{window:,} scores"),
-        ("Memory", size_text(windows * window_bytes(window, features))),
+        ("Memory", size_text(windows * window_bytes(window, features)) + while_fitting(window, features)),
         ("First decision after", taking(needed)),
         ("Window full after", taking(window)),
         *((f"Realised rate, {share:.0%} band", rates(*rate_band(alpha, window, share))) for share in (0.68, 0.95)),
@@ -63,6 +64,11 @@ def plan(
         say(f"The times are for events spread evenly over the {windows:,} windows; a rare one takes longer.")
     if features:
         say("The leaves of a partition share the window, so the band of one leaf's rate is wider.")
+
+
+def while_fitting(scores: int, features: int) -> str:
+    """To follow the memory of the windows."""
+    return f", and about {size_text(scores * SLOT_FIT_BYTES)} more during a fit" if features else ""
 
 
 def window_bytes(window: int, features: int) -> int:

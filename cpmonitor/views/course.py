@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.findings.wording import LEVELS, Level, measure_of, percent, shown
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import totals
-from cpmonitor.engine.reporting.verdict import Verdict, judge
+from cpmonitor.engine.reporting.verdict import Verdict, findings_of, judge
 from cpmonitor.views import remarks
 from cpmonitor.views.incident_list import incident_line
 from cpmonitor.views.remarks import EXCHANGEABILITY, Remark
@@ -34,7 +35,7 @@ def in_pieces(batches: Iterator[Any], pieces: int = PIECES) -> Iterator[Any]:
 
 @dataclass
 class _Spell:
-    """The events during which one finding headed the verdict."""
+    """The events during which one finding stood."""
 
     level: Level
     first: int
@@ -55,12 +56,13 @@ class Course:
         self._in_incidents += events if snapshot.alarm else 0
         for cause, why in remarks.departures(snapshot)[:1]:
             self._causes.setdefault(cause, Counter())[why] += events
-        verdict = judge(snapshot)
-        if events and verdict.level in ("alarm", "warning") and verdict.findings[0] not in _OF_INCIDENTS:
-            spell = self._spells.setdefault(verdict.headline, _Spell(verdict.level, first=start))
-            spell.level = min(spell.level, verdict.level, key=LEVELS.index)
-            spell.last = self._events
-            spell.events += events
+        levels = {headline: level for level, headline, _ in reversed(findings_of(snapshot))}  # the worst of each
+        for headline, level in levels.items():
+            if events and level in ("alarm", "warning") and name_of(headline) not in _OF_INCIDENTS:
+                spell = self._spells.setdefault(headline, _Spell(level, first=start))
+                spell.level = min(spell.level, level, key=LEVELS.index)
+                spell.last = self._events
+                spell.events += events
 
     @property
     def is_seasonal(self) -> bool:

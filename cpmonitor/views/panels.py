@@ -31,7 +31,7 @@ class QualityMeasure(NamedTuple):
         return 1 - value if self.is_accuracy else value
 
     def text(self, value: float) -> str:
-        return f"{self.shown(value):.1%}" if self.is_accuracy else f"{float(f'{value:.4g}'):,g}"
+        return f"{self.shown(value):.1%}" if self.is_accuracy else f"{float(f'{value:.3g}'):,g}"
 
 
 def quality_measures(settings: Settings) -> tuple[QualityMeasure, QualityMeasure]:
@@ -86,7 +86,7 @@ class Timeline:
         if settings.kind.needs_labels:
             note = "Of results as issued, at the time when their labels came."
         if is_restless:
-            note += " The band is that of exchangeable scores, so this stream ordinarily leaves it."
+            note += " The band is that of exchangeable scores, so this stream may leave it when all is well."
         if self.incidents:
             note += " Shading runs from an incident's likeliest onset to its end."
         return self._plot(f"{measure(settings)} against target", note, traces, rate_axis(settings))
@@ -128,7 +128,7 @@ class Timeline:
         evidence[evidence == 0] = np.nan  # a detector that is still learning its bins has none
         note = "Evidence that the order of the scores is not random. It starts afresh at the line"
         if any(group.restless for group in self.snapshot.groups):
-            note += ", which this stream reaches in its ordinary course."
+            note += ". This stream ordinarily changes, so the alarm does not go by this."
         else:
             note += ", which on a steady stream is an incident."
             for incident in self.snapshot.incidents:  # no sample catches the peak

@@ -13,7 +13,7 @@ def test_a_rate_in_hertz():
 
 def test_precision_features_and_windows_cost_memory():
     said = succeeds("plan", "--alpha", 0.01, "--precision", 0.01, "--features", 2, "--windows", 10)
-    assert "Window 1,000,000 scores Memory 720 MB" in said
+    assert "Window 1,000,000 scores Memory 720 MB, and about 150 MB more during a fit" in said
 
 
 def test_the_band_is_that_of_the_rank_that_the_engine_uses():

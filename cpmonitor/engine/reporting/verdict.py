@@ -14,7 +14,7 @@ from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.findings.quality import of_quality
 from cpmonitor.engine.reporting.findings.segments import of_segments
 from cpmonitor.engine.reporting.findings.setup import of_setup
-from cpmonitor.engine.reporting.findings.wording import LEVELS, Level
+from cpmonitor.engine.reporting.findings.wording import LEVELS, Finding, Level
 from cpmonitor.engine.reporting.snapshot import Snapshot
 
 
@@ -26,7 +26,8 @@ class Verdict:
     findings: tuple[str, ...] = ()  # the names of all that is not ok, worst first: see `findings.names`
 
 
-def judge(snapshot: Snapshot, surroundings: Surroundings | None = None) -> Verdict:
+def findings_of(snapshot: Snapshot, surroundings: Surroundings | None = None) -> list[Finding]:
+    """Worst first."""
     findings = [
         *of_surroundings(snapshot, surroundings or Surroundings()),
         *of_drift(snapshot),
@@ -38,7 +39,11 @@ def judge(snapshot: Snapshot, surroundings: Surroundings | None = None) -> Verdi
         *of_flow(snapshot),
         *of_groups(snapshot),
     ]
-    findings.sort(key=lambda finding: LEVELS.index(finding[0]))
+    return sorted(findings, key=lambda finding: LEVELS.index(finding[0]))
+
+
+def judge(snapshot: Snapshot, surroundings: Surroundings | None = None) -> Verdict:
+    findings = findings_of(snapshot, surroundings)
     level, headline, _ = findings[0]
     names = dict.fromkeys(name_of(its_headline) for its_level, its_headline, _ in findings if its_level != "ok")
     return Verdict(level, headline, tuple(reason for *_, reason in findings), tuple(names))
