@@ -21,6 +21,7 @@ class Options:
     quick: bool = False
     data: Path | None = None
     seed: int = 0
+    streams: tuple[Path, ...] = ()
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from river.drift import DummyDriftDetector
 
-from benchmarks import delays, measure, streams, traffic
+from benchmarks import delays, measure, on_call, streams, traffic
 from benchmarks.measure import Options
 
 QUICK = Options(quick=True)
@@ -64,6 +65,32 @@ def test_a_delay_counts_the_event_that_raised_the_alarm():
     assert delays.first([False, False, True], lead_in=2) == 1
     assert delays.first([False, False, False], lead_in=2) == math.inf
     assert math.isnan(delays.first([False, True, True], lead_in=2))
+
+
+def test_on_call_a_gross_fault_is_found_and_its_absence_is_not():
+    stream = next(on_call.simulated(QUICK.rng(), days=60, day=200))
+    found = on_call.outcome(on_call.Ours(stream), stream, 2, QUICK.rng())
+    assert found == on_call.Outcome(in_alarm=0, monthly=0, doubled=1, doubled_by_chance=0, gross=1, gross_by_chance=0)
+
+
+def test_a_peers_detection_holds_its_alarm_for_a_day_and_a_trial_leaves_it_alone():
+    stream = next(on_call.simulated(QUICK.rng(), days=30, day=10))
+    peer = on_call.Peer(stream, DummyDriftDetector(t_0=25))
+    assert peer.would_find(stream.rows(0, 25)) and not peer.would_find(stream.rows(0, 24))
+    assert np.flatnonzero(peer.alarms(stream.rows(0, 52))).tolist() == [*range(24, 34), 49, 50, 51]
+    assert peer.incidents == 2
+
+
+def test_a_stream_file_gives_its_classes_and_its_events_a_day(tmp_path):
+    times = np.datetime64("2020-01-01T00:00:00") + np.arange(100) * np.timedelta64(6, "h")
+    path = tmp_path / "shop.csv"
+    path.write_text("time,probs_ok,probs_bad,label\n" + "".join(f"{time}Z,0.75,0.25,bad\n" for time in times))
+    stream = on_call.read(path)
+    assert (stream.name, stream.day, set(on_call.errors_of(stream.events))) == ("shop", 4, {0.75})
+    assert set(on_call.errors_of(on_call.spoiled(stream.events, True, QUICK.rng()))) == {0.25}
+    path.write_text("time,label\n0,1\n")
+    with pytest.raises(ValueError, match="no column 'prediction'"):
+        on_call.read(path)
 
 
 def test_figures_have_three_digits_and_counts_have_all():
