@@ -6,6 +6,7 @@
 - cpmonitor finds a fault only by opening a new incident. For the others any detection counts, even during an alarm.
 - The others report moments and no state, so a detection holds their alarm on for a day. An incident begins when it
   comes on. They get each event's error, standardised on the first fifth, since river's defaults depend on the unit.
+- Evidently takes part if it is installed. It needs plotly 5 and pandas 2, so give it a folder of its own on PYTHONPATH.
 
 A file for `--streams` is a CSV in time order with `time`, `label`, and `prediction` or a `probs_CLASS` for each class.
 Rows whose optional `fault` column is not 0 hold known faults, and do not count towards the time in alarm.
