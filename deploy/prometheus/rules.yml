@@ -1,5 +1,5 @@
 # The daemon judges each monitor, in the stream's own time, and these rules pass its verdict on. So they suit any rate.
-# `critical` pages: the verdict is alarm, or a daemon is gone. `warning` is a ticket.
+# `critical` pages: the verdict is alarm, or a daemon is gone or decides nothing. `warning` is a ticket.
 # A monitor's shards are those of one job, and the worst of them counts. Scrape at least every two minutes.
 groups:
   - name: cpmonitor.verdict
@@ -175,7 +175,7 @@ groups:
       - alert: CpmonitorOutputBlocked
         expr: cpmonitor_output_blocked == 1
         for: 2m
-        labels: {severity: warning}
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} reads no input because {{ $labels.output }} is full"
           remedy: >-

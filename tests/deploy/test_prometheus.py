@@ -38,9 +38,9 @@ def test_every_alert_has_a_summary_a_command_a_case_and_a_row_in_the_docs():
     assert documented == {alert["alert"]: alert["labels"]["severity"] for alert in ALERTS}
 
 
-def test_only_an_alarm_or_a_lost_daemon_pages():
+def test_only_an_alarm_or_a_lost_or_stalled_daemon_pages():
     paging = {alert["alert"] for alert in ALERTS if alert["labels"]["severity"] != "warning"}
-    assert paging == {"CpmonitorAlarm", "CpmonitorDown", "CpmonitorShardMissing"}
+    assert paging == {"CpmonitorAlarm", "CpmonitorDown", "CpmonitorShardMissing", "CpmonitorOutputBlocked"}
 
 
 def test_rules_read_only_what_the_daemon_exports_or_a_rule_records():

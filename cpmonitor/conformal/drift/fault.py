@@ -173,6 +173,8 @@ def grow_older(fault: Fault, blocks: Blocks, count: int, time: float) -> int:
 def is_another(fault: Fault, scale: int, aspect: int) -> bool:
     """Whether a change during a fault is a new one, and neither the way back nor more of the same."""
     own_aspect = LEVEL if fault.aspect == STUCK else fault.aspect
+    if not _is_measured(fault):
+        return fault.phase == SETTLED
     if _moves_back(fault, scale, aspect) or _moves_back(fault, scale, own_aspect):
         return False
     if fault.phase == SETTLED and fault.age >= fault.fresh_for:
@@ -231,7 +233,13 @@ def _seems_gone(fault: Fault, finest: int) -> bool:
         scale += 1
     for _ in range(3):
         scale += scale < _top(fault) and fault.age >= 8 << scale
-    return fault.live.blocks >= 1 << scale and (recent(fault.live, scale, aspect) - usual) / size < _GONE
+    can_tell = _is_measured(fault) and fault.live.blocks >= 1 << scale
+    return can_tell and (recent(fault.live, scale, aspect) - usual) / size < _GONE
+
+
+@inline
+def _is_measured(fault: Fault) -> bool:
+    return fault.before.blocks > 0
 
 
 @inline

@@ -67,7 +67,7 @@ from cpmonitor.conformal.drift.records import (
     note_peak,
 )
 
-TRUSTED_AFTER = 1024  # scores; by then clear dependence has shown itself
+TRUSTED_AFTER = 512  # scores; by then clear dependence has shown itself
 
 _FRAME = 2  # the scale that says what is usual for a block
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
@@ -122,7 +122,6 @@ class Watch(Struct):
         return start, self.news
 
     def begin_after_reference(self) -> None:
-        self.is_trusted = True
         self.ring_due = self.rang_at = 0
         self.fault = Fault(self.live, self.records, self.fault.calm)
         if self.records.is_restless:  # the stream begins at some other point of its cycles

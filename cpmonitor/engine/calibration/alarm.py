@@ -140,6 +140,7 @@ class Alarm(Struct):
                 learn_from(watch, rows, raw, sample.times)
             assert watch.detector is not None
             watch.detector.prime(rows)
+            watch.is_trusted = True
         self.is_restless = self.of_scores.records.is_restless
         self._keep_up()
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.compiled.structs import Struct, Structs
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.group import Group
@@ -21,7 +20,7 @@ from cpmonitor.engine.ingest.group_names import key_of, name_from, values_in
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Settings, text_of
-from cpmonitor.engine.vitals.presence import PRESENCE, is_idle
+from cpmonitor.engine.vitals.presence import PRESENCE
 from cpmonitor.errors import InputError, suggestion
 
 IDLE_ROUNDS = 10
@@ -60,10 +59,6 @@ class Groups(Struct):
         if not self.references.by_name or len(self._copied) == len(self):
             return ()
         return tuple(islice((name for name in self._slot_of if name not in self._copied), most))
-
-    def is_idle(self, group: Group, position: int, time: float) -> bool:
-        """Whether it no longer gets events. `time` is as `Batch.surely_elapsed`."""
-        return _is_idle(self.slots, self._slot_of[group.name], position, time)
 
     def spelled(self, name: Any) -> str:
         """A name that a user gave, as events would spell it."""
@@ -265,8 +260,3 @@ class Groups(Struct):
         oldest = int(last_seen.min())
         tied = (self.by_slot[slot] for slot in np.flatnonzero(last_seen == oldest).tolist())
         return min(tied, key=lambda group: group.name), oldest
-
-
-@kernel
-def _is_idle(slots: Slots, slot: int, position: int, time: float) -> bool:
-    return is_idle(slots.rows[slot]["presence"], slots.queue.count, position, time)
