@@ -138,7 +138,7 @@ def summarise(snapshot: Snapshot, course: Course | None = None) -> None:
         rows.append((f"Path {name}", f"{path.accepted:,}", f"{path.passed:,} passed, {rest}"))
     say_table(rows, "<><")
     say_remarks(course.remarks(snapshot) if course else remarks(snapshot))
-    say_problems(snapshot)
+    say_problems(snapshot, course)
     verdict = course.verdict(snapshot) if course else judge(snapshot)
     headline = verdict.headline if course else f"At the end: {verdict.headline[0].lower()}{verdict.headline[1:]}"
     say(f"{headline}. {verdict.reasons[0]}")
@@ -148,14 +148,14 @@ def say_remarks(remarks: list[Remark]) -> None:
     say(*(f"{title}. {text}" for title, text in remarks))
 
 
-def say_problems(snapshot: Snapshot, most_incidents: int = SHOWN_INCIDENTS) -> None:
+def say_problems(snapshot: Snapshot, course: Course | None, most_incidents: int = SHOWN_INCIDENTS) -> None:
     """What was refused, the newest incidents, and the segments that are off."""
     from cpmonitor.views.incident_list import incident_lines
     from cpmonitor.views.readouts import segment_lines
 
     if causes := [f"{count:,} {cause.replace('_', ' ')}" for cause, count in snapshot.refused.items() if count]:
         say(f"Refused: {', '.join(causes)}. The last: {snapshot.last_refusal}")
-    say(*incident_lines(snapshot, most_incidents), *segment_lines(snapshot))
+    say(*incident_lines(snapshot, most_incidents), *segment_lines(snapshot, bool(course and course.is_seasonal)))
 
 
 def _notebook(path: Path | None, stack: ExitStack) -> Callable[[list[dict[str, Any]]], object]:

@@ -70,7 +70,7 @@ def scan(
         say(f"{discoveries:,} discoveries at a false discovery rate of {fdr:g}{rule}.")
     _say_strangest(summary, score, cutoff)
     say_remarks(summary.course.remarks(snapshot))
-    say_problems(snapshot, SHOWN_INCIDENTS)
+    say_problems(snapshot, summary.course, SHOWN_INCIDENTS)
     if not snapshot.incident_count:
         say("No incident: nothing shows that the scores change beyond what they ordinarily do.")
 

@@ -77,14 +77,15 @@ def details(snapshot: Snapshot) -> list[Panel | None]:
     return [incident_table(snapshot), _segments(snapshot), *_cell_tables(snapshot), _paths(snapshot)]
 
 
-def segment_lines(snapshot: Snapshot) -> list[str]:
-    """Those that are off or broken, worst first."""
+def segment_lines(snapshot: Snapshot, is_seasonal: bool = False) -> list[str]:
+    """Those that are off or broken, worst first. In a seasonal file, hours that are always off are just the cycle."""
     kind = snapshot.settings.kind
+    ordinary = {("hour", "off")} if is_seasonal else set()
     return [
         f"Segment where {segment.rule}: {kind.measure} {shown(snapshot, segment.rate)} over {segment.judged:,} "
         f"{kind.judged}, {SEGMENT_STATES[segment.state]}."
         for segment in snapshot.segments.worst
-        if segment.state != "ok"
+        if segment.state != "ok" and (segment.origin, segment.state) not in ordinary
     ]
 
 
