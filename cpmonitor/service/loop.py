@@ -164,11 +164,12 @@ class Loop:
         unchanged -= {
             name for name in look_at if name in unchanged and needs_reading(streams[name].monitor, wanted[name])
         }
-        if unchanged == wanted.keys() == streams.keys():
+        only = next(iter(wanted)) if len(wanted) == 1 else ""
+        routes = {input_name(end): end.monitor or only for end in self.config.inputs}
+        if unchanged == wanted.keys() == streams.keys() and routes == self.machine.routes:
             return []
         self._expire()
-        inputs = {input_name(end) for end in self.config.inputs}
-        plan = Plan(self.machine, wanted, unchanged, new, inputs, self._shelf, self._clock.time())
+        plan = Plan(self.machine, wanted, unchanged, new, routes, self._shelf, self._clock.time())
         said = self.apply(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
         for sentence in said:

@@ -3,12 +3,12 @@
 - A state that the new settings cannot use in full is first set aside, in a file.
 - It returns when a later config suits it better than it suits the running state. It then catches up with what the
   journal has recorded for that monitor meanwhile, so it is what it would have been without the mistake.
+  See `catch_up`.
 - Whatever can fail does so here, before the state machine changes.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,19 +17,20 @@ from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import rescored_by
 from cpmonitor.engine.settings.settings import Settings
-from cpmonitor.errors import InputError, StateError
-from cpmonitor.formats.config.sections import Limits
+from cpmonitor.errors import StateError
 from cpmonitor.formats.files.reference import new_engine, reconfigure
-from cpmonitor.formats.storage.journal import Command, Entry
-from cpmonitor.formats.storage.layout import Aside, Configure, DaemonState, Operate, Tree, change_from
+from cpmonitor.formats.storage.journal import Entry
+from cpmonitor.formats.storage.layout import Aside, Configure, Routes, StandIn, Tree
 from cpmonitor.formats.storage.names import ADOPTED, ASIDE, monitor_file
 from cpmonitor.formats.storage.store import Store
+from cpmonitor.service.catch_up import catch_up
 from cpmonitor.service.state_machine import StateMachine, Stream, changes
 
 ASIDE_DAYS = 30
 ASIDE_S = ASIDE_DAYS * 86_400
 MAX_ASIDE_EACH = 4  # for one monitor's name
 MAX_ASIDE = 1000
+MAX_STAND_INS = 100  # for one state
 
 
 class Fit(NamedTuple):
@@ -99,7 +100,7 @@ class Shelf:
 class Plan:
     """`change` adopts the wanted settings, `adopted` holds the trees of the files that it names, and `said` tells.
 
-    `new` may hold monitors that were built ahead, and `inputs` names the config's inputs.
+    `new` may hold monitors that were built ahead.
     """
 
     def __init__(
@@ -108,14 +109,14 @@ class Plan:
         wanted: Mapping[str, Settings],
         unchanged: Collection[str],
         new: Mapping[str, Engine],
-        inputs: Collection[str],
+        routes: Routes,
         shelf: Shelf,
         now: float,
     ) -> None:
-        self.change = Configure({name: settings.to_dict() for name, settings in wanted.items()})
+        self.change = Configure({name: settings.to_dict() for name, settings in wanted.items()}, routes=routes)
         self.adopted: dict[str, Tree] = {}
         self.said: list[str] = []
-        self._inputs = inputs
+        self._machine = machine
         self._shelf = shelf
         self._now = now
         self._position = shelf.next_position()
@@ -128,7 +129,22 @@ class Plan:
         for name, settings in wanted.items():
             if name not in unchanged:
                 self._adopt(name, settings, machine.streams.get(name), new.get(name))
-        self.change.aside = self._within_bounds()
+        self.change.aside = [self._with_stand_ins(aside, wanted) for aside in self._within_bounds()]
+
+    def _with_stand_ins(self, aside: Aside, wanted: Mapping[str, Settings]) -> Aside:
+        """If this change removes the monitor, or one that stood in for it, those that it adds may stand in."""
+        removed = self._machine.streams.keys() - wanted.keys()
+        added = wanted.keys() - self._machine.streams.keys()
+        names = {aside.monitor, *(each.monitor for each in aside.stand_ins)}
+        if aside.monitor in wanted or not names & removed:
+            return aside
+        new = [
+            StandIn(name, input_, same_scores=not rescored_by(_settings_of(aside), wanted[name]))
+            for input_, name in self.change.routes.items()
+            if name in added
+        ]
+        stand_ins = list(dict.fromkeys(aside.stand_ins + new))
+        return replace(aside, stand_ins=stand_ins[:MAX_STAND_INS])
 
     def _adopt(self, name: str, settings: Settings, running: Stream | None, new: Engine | None) -> None:
         returned = self._bring_back(name, settings, running)
@@ -168,6 +184,7 @@ class Plan:
             time=self._now,
             scores=scores,
             pending=pending,
+            routes=self._machine.routes,
         )
         try:
             self._shelf.put(aside.file, {"monitors": {name: stream.monitor.state()}})
@@ -201,31 +218,13 @@ class Plan:
             return None
         self.said.append(f"{name}: the state that was set aside returns, with {contents(aside)}")
         self.said += [f"{name}: {sentence}" for sentence in reconfigure(monitor, settings)]
-        if events := self._catch_up(aside, monitor):
-            self.said.append(f"{name}: it has caught up with {events:,} events from the journal")
+        caught_up = catch_up(monitor, aside, self._shelf.entries_after(aside), self.change)
+        self.said += [f"{name}: {sentence}" for sentence in caught_up]
         if not whole:
             self.said.append(f"{name}: it lacks the events since then that no journal holds")
         if not narrows(_settings_of(aside), settings):
             self._aside.remove(aside)
         return monitor
-
-    def _catch_up(self, aside: Aside, monitor: Engine) -> int:
-        """Nothing is answered or published again. Returns the number of events."""
-        machine = StateMachine(DaemonState(), Limits())
-        stream = Stream(monitor, monitor.settings)
-        machine.streams[aside.monitor] = stream
-        for entry in self._shelf.entries_after(aside):
-            if isinstance(entry, Command):
-                change = change_from(entry.document())
-                if not isinstance(change, Operate) or change.monitor != aside.monitor:
-                    continue
-                if change.action != "reset":  # that was meant for the state that ran then
-                    with suppress(InputError):
-                        machine.operate(change)
-            elif entry.monitor == aside.monitor and entry.input in self._inputs:  # not another config's stream
-                for _ in machine.decide(replace(entry, input="", tags=[])):
-                    pass
-        return stream.events
 
     def _within_bounds(self) -> list[Aside]:
         """The newest of each monitor come first, and then the largest: those of a run of mistakes hold little."""

@@ -103,6 +103,7 @@ class StateMachine:
         self.requests = Requests(self._limits, state.clients)
         self.sequences = Sequences(self._limits, state.senders)
         self.aside = state.aside
+        self.routes = state.routes
 
     def state(self) -> DaemonState:
         return DaemonState(
@@ -111,6 +112,7 @@ class StateMachine:
             clients=self.requests.state(),
             senders=self.sequences.state(),
             aside=list(self.aside),
+            routes=self.routes,
         )
 
     def pick(self, name: str | None) -> str:
@@ -219,6 +221,7 @@ class StateMachine:
             streams[name] = stream
         self.streams = streams
         self.aside = change.aside
+        self.routes = change.routes
         return said
 
     def _with_monitor(self, name: str, monitor: Engine) -> Stream:

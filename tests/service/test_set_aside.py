@@ -139,14 +139,71 @@ def test_replay_repeats_what_was_sent_before_during_and_after_a_mistake(tmp_path
     assert np.concatenate(repeated).tolist() == sent
 
 
-def test_another_configs_stream_under_the_same_name_is_not_caught_up_with():
+def test_another_configs_stream_under_the_same_name_is_not_caught_up_with(caplog):
+    caplog.set_level("INFO", "cpmonitor")
     daemon, twin = warmed(), warmed()
     inputs, daemon.raw["inputs"] = daemon.raw["inputs"], [{"socket": "router", "bind": "ipc://elsewhere"}]
     restart(daemon, m=RIGHT | WRONG["group_by"])
     daemon.ask(traffic(50))
     daemon.raw["inputs"] = inputs
     restart(daemon, m=RIGHT)
+    assert "skips 1 messages that 'm' got from router ipc://elsewhere" in caplog.text
     assert_alike(daemon, twin, 8)
+
+
+@pytest.mark.parametrize("change", [reload, restart])
+@pytest.mark.parametrize("typos", [["typo"], ["typo", "tpyo"]])
+def test_a_monitor_catches_up_with_the_unnamed_messages_that_its_misspelt_self_got(typos, change):
+    daemon, twin = warmed(), warmed()
+    for step, typo in enumerate(typos, 8):
+        change(daemon, **{typo: RIGHT})
+        for each in (daemon, twin):
+            each.ask(traffic(step))
+            each.order("veto", cuts={"x": (0, step / 100)})
+        daemon.stop().start()
+    change(daemon, m=RIGHT)
+    assert_alike(daemon.restart(), twin, 8 + len(typos))
+
+
+def test_monitors_that_are_misspelt_together_each_take_their_own_input():
+    def configure(first, second):
+        for end, name in zip(daemon.raw["inputs"], (first, second), strict=True):
+            end["monitor"] = name
+        restart(daemon, **{first: RIGHT, second: RIGHT})
+
+    daemon, twin = warmed(inputs=[{"socket": "router"}, {"socket": "pull"}]), warmed()
+    configure("m", "n")
+    configure("typo", "tpyo")
+    daemon.inlets[1].waiting.append([as_payload(traffic(50))])
+    for each in (daemon, twin):
+        each.ask(traffic(8))
+    configure("m", "n")
+    assert_alike(daemon, twin, 9)
+
+
+def test_a_replacement_that_stays_keeps_its_messages():
+    daemon = warmed()
+    reload(daemon, other=RIGHT)
+    daemon.ask(traffic(50))
+    assert "skips 1 messages that 'other' got" in reload(daemon, m=RIGHT, other=RIGHT)
+    assert sum(daemon.snapshot().events.values()) == 800
+
+
+def test_a_monitor_catches_up_although_its_input_has_moved():
+    daemon, twin = warmed(), warmed()
+    reload(daemon, m=RIGHT | WRONG["prediction"])
+    for each in (daemon, twin):
+        each.ask(traffic(8))
+    daemon.raw["inputs"] = [{"socket": "router", "bind": "ipc://elsewhere"}]
+    restart(daemon, m=RIGHT)
+    assert_alike(daemon, twin, 9)
+
+
+def test_a_catch_up_of_labels_alone_is_told():
+    daemon = warmed()
+    reload(daemon, m=RIGHT | WRONG["prediction"])
+    daemon.ask(traffic(8)[100:])
+    assert "caught up with 0 events and 100 labels" in reload(daemon, m=RIGHT)
 
 
 def test_sequence_numbers_go_on_through_a_mistake():

@@ -17,6 +17,7 @@ from cpmonitor.errors import StateError
 from cpmonitor.formats.storage.checkpoint import Document
 
 Tree = dict[str, Any]
+Routes = dict[str, str]  # for each input, the monitor that gets its messages that name none, or else ""
 
 RELEASE = f"{version('cpmonitor')} (format {FORMAT})"
 
@@ -31,6 +32,14 @@ class StreamState(Struct):
     loss: str | None = None  # of stored state, until it is acknowledged
 
 
+class StandIn(NamedTuple):
+    """A monitor that was added as another was removed, and got an input's messages that named no monitor."""
+
+    monitor: str
+    input: str
+    same_scores: bool  # as the one that was removed
+
+
 class Aside(Struct):
     """A monitor's state that a change of config left unused."""
 
@@ -42,6 +51,8 @@ class Aside(Struct):
     time: float  # in Unix seconds
     scores: int
     pending: int
+    routes: Routes = {}  # of the config that it last served
+    stand_ins: list[StandIn] = []
 
 
 class Message(NamedTuple):
@@ -87,6 +98,7 @@ class DaemonState(Struct):
     senders: list[tuple[int, int]] = []  # on pull and sub inputs, each with its next number
     aside: list[Aside] = []
     backlogs: list[Backlog] = []
+    routes: Routes = {}
 
 
 class Operate(Struct, tag="operate"):
@@ -107,6 +119,7 @@ class Configure(Struct, tag="configure"):
     states: dict[str, Any] = {}  # the same, as format 1 carried them
     notices: dict[str, list[Tree]] = {}  # that arose while those states were made
     aside: list[Aside] = []  # all that is set aside from here on
+    routes: Routes = {}
 
 
 class Loss(Struct, tag="loss"):
