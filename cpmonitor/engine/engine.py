@@ -232,7 +232,7 @@ class Engine:
         if reference:
             _take_reference_file(successor, reference)
         room = successor.pending.most if successor.pending else 0
-        dropped = losses(self.snapshot(), settings, room, reads_reference=reference is not None)
+        dropped = losses(self.snapshot(), settings, room, reference is not None, old.groups.references.fingerprint)
         self._next = successor
         if (old.settings.task, old.settings.classes) != (settings.task, settings.classes):
             self.close_block()  # one batch cannot hold decisions of both kinds

@@ -87,6 +87,7 @@ class Loop:
             outputs=self._outputs.figures,
             journal_enabled=store is not None,
         )
+        self._last_event: dict[str, float] = {}  # by monitor, in Unix seconds; a late label is no event
         self._unsaved_s = 0.0
         self._recover(recovered, state)
         self.figures.recovery_s = clock.monotonic() - began
@@ -172,6 +173,7 @@ class Loop:
         plan = Plan(self.machine, wanted, unchanged, new, routes, self._shelf, self._clock.time())
         said = self.apply(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
+        self._last_event = {name: time for name, time in self._last_event.items() if name in wanted}
         for sentence in said:
             log.info("%s", printable(sentence))
         return said
@@ -240,7 +242,7 @@ class Loop:
             self.figures.journal_errors = self._store.errors
         self.figures.losses = {name: stream.loss for name, stream in self.machine.streams.items() if stream.loss}
         now, names = self._clock.time(), self.machine.streams
-        self.figures.silent_s = {name: now - self.figures.last_input.get(name, self.figures.started) for name in names}
+        self.figures.silent_s = {name: now - self._last_event.get(name, self.figures.started) for name in names}
         self.figures.unreadable = {
             name: intake.trouble
             for intake in self._intakes.values()
@@ -365,6 +367,8 @@ class Loop:
 
     def _hand_out(self, intake: Intake, outcome: Decided, askers: list[Asker]) -> None:
         self.figures.batches += 1
+        if len(outcome.decisions):
+            self._last_event[outcome.entry.monitor] = outcome.entry.stamp
         self._outputs.archive(outcome)
         for reply, asker in zip(outcome.replies, askers, strict=False):
             asker.reply = envelope.reply([], asker.tag, reply)

@@ -148,8 +148,9 @@ class Plan:
 
     def _adopt(self, name: str, settings: Settings, running: Stream | None, new: Engine | None) -> None:
         returned = self._bring_back(name, settings, running)
+        is_set_aside = False
         if running and narrows(running.monitor.settings, settings):
-            self._set_aside(name, running)
+            is_set_aside = self._set_aside(name, running)
         if returned:
             self._carry(name, returned)
         elif running is None:
@@ -157,7 +158,10 @@ class Plan:
             self.said.append(f"{name}: new")
         elif settings.reference:  # that file may be wrong now, or change later
             successor = Engine.from_state(running.monitor.state())
-            self.said += changes(name, reconfigure(successor, settings), is_new=settings != running.settings)
+            dropped = reconfigure(successor, settings)
+            self.said += changes(name, running.settings, settings) or [f"{name}: the reference is read again"]
+            if not is_set_aside:
+                self.said += [f"{name}: {sentence}" for sentence in dropped]
             self.change.notices[name] = successor.take_notices()
             self._carry(name, successor)
 
@@ -170,11 +174,12 @@ class Plan:
         self._files += 1
         return monitor_file(kind, self._position, self._files)
 
-    def _set_aside(self, name: str, stream: Stream, removed: bool = False) -> None:
+    def _set_aside(self, name: str, stream: Stream, removed: bool = False) -> bool:
+        """False if it holds nothing worth keeping."""
         scores, pending = _holdings(stream.monitor)
         has_counts_to_keep = removed and (stream.events or stream.notices or stream.loss)
         if not (scores or pending or has_counts_to_keep):
-            return
+            return False
         aside = Aside(
             monitor=name,
             file=self._file(ASIDE),
@@ -195,6 +200,7 @@ class Plan:
             f"{name}: its state, with {contents(aside)}, is set aside for {ASIDE_DAYS} days, "
             "and returns with a config that suits it"
         )
+        return True
 
     def _bring_back(self, name: str, settings: Settings, running: Stream | None) -> Engine | None:
         candidates = [aside for aside in self._aside if aside.monitor == name]

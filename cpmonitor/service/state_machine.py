@@ -207,6 +207,8 @@ class StateMachine:
     def _configure(self, change: Configure, fetch: Fetch) -> list[str]:
         said = []
         streams = {}
+        earlier_files = {aside.file for aside in self.aside}
+        set_aside = {aside.monitor for aside in change.aside if aside.file not in earlier_files}
         for name, stored in change.settings.items():
             settings = convert(stored, Settings)
             if name in change.files:
@@ -216,7 +218,10 @@ class StateMachine:
             else:
                 stream = self.streams[name]
                 if stream.settings != settings:
-                    said += changes(name, stream.monitor.reconfigure(settings))
+                    said += changes(name, stream.settings, settings)
+                    dropped = stream.monitor.reconfigure(settings)
+                    if name not in set_aside:
+                        said += [f"{name}: {sentence}" for sentence in dropped]
             stream.settings = settings
             streams[name] = stream
         self.streams = streams
@@ -233,10 +238,15 @@ class StateMachine:
         return Stream.of(monitor, earlier[-1]) if earlier else Stream(monitor, monitor.settings)
 
 
-def changes(name: str, dropped: list[str], is_new: bool = True) -> list[str]:
-    """Settings that are not new were taken again for their reference."""
-    what = "new settings" if is_new else "the reference is read again"
-    return [f"{name}: {sentence}" for sentence in (what, *dropped)]
+def changes(name: str, old: Settings, new: Settings) -> list[str]:
+    """A sentence for each key that differs, be it by the config or by another release's default."""
+    said = []
+    for key in new.__struct_fields__:
+        before, after = getattr(old, key), getattr(new, key)
+        if before != after:
+            are_plain = isinstance(before, str | int | float) and isinstance(after, str | int | float)
+            said.append(f"{name}: {key} changes from {before} to {after}" if are_plain else f"{name}: {key} changes")
+    return said
 
 
 def part_of(entry: Messages, first: int, count: int) -> Messages:

@@ -91,11 +91,6 @@ tests:
       - {series: 'cpmonitor_input_silence_seconds{monitor="fast"}', values: 0x4 0+60x130}
       - {series: 'cpmonitor_usual_pause_seconds{monitor="fast"}', values: 0x130}
       - {series: 'cpmonitor_events_total{monitor="fast"}', values: 0+1000x5 5000x130}
-      # So does this one, but its late labels go on.
-      - {series: 'cpmonitor_finding{monitor="labels_only", finding="no_input"}', values: 0x130}
-      - {series: 'cpmonitor_input_silence_seconds{monitor="labels_only"}', values: 0x130}
-      - {series: 'cpmonitor_usual_pause_seconds{monitor="labels_only"}', values: 0x130}
-      - {series: 'cpmonitor_events_total{monitor="labels_only"}', values: 0+1000x5 5000x130}
       # A half-hourly stream stops.
       - {series: 'cpmonitor_finding{monitor="slow", finding="no_input"}', values: 0x60 1x70}
       - {series: 'cpmonitor_input_silence_seconds{monitor="slow"}', values: 0+60x130}
@@ -120,13 +115,11 @@ tests:
         eval_time: 16m
         exp_samples: &fast
           - {labels: '{alertname="CpmonitorNoInput", monitor="fast"}', value: 1}
-          - {labels: '{alertname="CpmonitorNoInput", monitor="labels_only"}', value: 1}
       - {expr: *firing, eval_time: 119m, exp_samples: *fast}
       - expr: *firing
         eval_time: 121m
         exp_samples:
           - {labels: '{alertname="CpmonitorNoInput", monitor="fast"}', value: 1}
-          - {labels: '{alertname="CpmonitorNoInput", monitor="labels_only"}', value: 1}
           - {labels: '{alertname="CpmonitorNoInput", monitor="slow"}', value: 1}
           - {labels: '{alertname="CpmonitorNoInput", monitor="new"}', value: 1}
 

@@ -83,15 +83,11 @@ groups:
       - alert: CpmonitorNoInput
         # The verdict speaks after two usual pauses, which a random stream exceeds now and then. A ticket waits for four,
         # and for two hours while too few events have shown what is usual. One idle shard is no fault.
-        # Late labels are input too, so the last clause asks whether a fast stream's events have stopped.
         expr: |
           (
             min by (job, monitor) (cpmonitor_finding{finding="no_input"}) == 1
             and min by (job, monitor) (cpmonitor_input_silence_seconds)
               > clamp_min(4 * max by (job, monitor) (cpmonitor_usual_pause_seconds), 600)
-            or sum by (job, monitor) (increase(cpmonitor_events_total[10m])) == 0
-            and sum by (job, monitor) (cpmonitor_events_total offset 10m)
-            and 4 * max by (job, monitor) (cpmonitor_usual_pause_seconds) < 600
           )
           unless (
             sum by (job, monitor) (cpmonitor_events_total) < 10

@@ -259,7 +259,7 @@ def test_a_reload_keeps_windows_and_says_what_it_drops():
     daemon.raw["monitors"] = {"m": {**SMALL, "alpha": 0.2}, "new": SMALL}
     daemon.raw["limits"] = {"clients": 9}
     said = "\n".join(daemon.order("reload").result)
-    assert all(part in said for part in ("old: removed", "new: new", "m: new settings", "limits takes effect"))
+    assert all(part in said for part in ("old: removed", "new: new", "m: alpha changes from", "limits takes effect"))
     assert daemon.ask(b"m", {"score": 9})["p_value"] == 1 / 101
     assert list(daemon.restart().loop.view().monitors) == ["m", "new"]
 
@@ -332,3 +332,13 @@ def test_a_large_state_is_written_less_often(monkeypatch, state_bytes, checkpoin
     daemon.ask({"score": 1})
     daemon.run()
     assert daemon.store.checkpoints - before == checkpoints
+
+
+def test_late_labels_do_not_end_a_silence():
+    daemon = FakeDaemon({"m": {"task": "regression"}}).start()
+    daemon.ask([{"id": number, "prediction": 0} for number in range(2)])
+    daemon.clock.now += 5000
+    daemon.ask({"id": 0, "label": 1})
+    assert "No event has arrived" in daemon.status()
+    daemon.ask({"id": 2, "prediction": 0})
+    assert "No event has arrived" not in daemon.status()

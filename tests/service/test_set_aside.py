@@ -264,3 +264,8 @@ def test_a_reset_during_a_mistake_spares_the_state_that_was_set_aside():
     assert daemon.order("reset").error is None
     reload(daemon, m=RIGHT)
     assert_alike(daemon, twin, 8)
+
+
+def test_what_is_set_aside_is_not_said_to_be_dropped():
+    said = reload(warmed(), m=RIGHT | WRONG["prediction"])
+    assert "m: columns changes" in said and "is set aside" in said and "dropped" not in said

@@ -21,6 +21,7 @@ from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.errors import InputError, StateError
 from cpmonitor.formats.config.sections import Limits
+from cpmonitor.formats.files.reference import needs_reading, reconfigure
 from cpmonitor.formats.storage import layout
 from cpmonitor.formats.storage.checkpoint import Document
 from cpmonitor.formats.storage.disk import Folder
@@ -155,3 +156,20 @@ def test_format_1_keeps_its_evidence_of_drift_and_what_the_cap_has_let_through(t
     assert monitor.snapshot().groups[0].evidence == pytest.approx(0.0154423)
     burst = {"score": range(1000, 1060), "time": [1.7e9 + 32] * 60, "phi": [0.5] * 60}
     assert monitor.process(burst)["accept"].sum() == 22
+
+
+def test_an_upgrade_names_the_default_that_changed(tmp_path, caplog):
+    caplog.set_level("INFO", "cpmonitor")
+    resumed("whole-1.tar.xz", tmp_path)[0].stop()
+    assert [line for line in caplog.messages if line.startswith("jets:") and "changes" in line] == [
+        "jets: max_groups changes from 64 to 1000"
+    ]
+
+
+def test_a_frozen_reference_of_format_1_is_not_said_to_fill_the_windows_again(tmp_path):
+    (tmp_path / "sample.csv").write_text("score\n" + "\n".join(map(str, range(200))))
+    state = Monitor(task="anomaly", alpha=0.1, reference=tmp_path / "sample.csv", rolling=False)._engine.state()
+    state["in_force"]["reference_fingerprint"] = None
+    engine = Engine.from_state(state)
+    assert needs_reading(engine, engine.settings)
+    assert reconfigure(engine, engine.settings) == []

@@ -32,7 +32,17 @@ def must_read_reference(old: Settings, new: Settings) -> bool:
     return bool(rescored_by(old, new)) or new_features or keeps_more
 
 
-def losses(now: Snapshot, new: Settings, room: int, reads_reference: bool = False) -> list[str]:
+def refills_windows(old: Settings, new: Settings, old_fingerprint: str | None) -> bool:
+    """Whether a reference that is read replaces the scores in the windows.
+
+    Format 1 kept no fingerprint, so the file that filled its windows is read once more. They stay.
+    """
+    is_from_format_1 = old_fingerprint is None
+    same_sample = old.reference == new.reference and old.partition_basis == new.partition_basis
+    return not new.rolling and not (is_from_format_1 and same_sample)
+
+
+def losses(now: Snapshot, new: Settings, room: int, reads_reference: bool, old_fingerprint: str | None) -> list[str]:
     """What a change of settings drops, in sentences. They have `room` for so many predictions to wait."""
     old, waiting = now.settings, now.labels.pending
     if changed := rescored_by(old, new, reads_reference):
@@ -40,7 +50,7 @@ def losses(now: Snapshot, new: Settings, room: int, reads_reference: bool = Fals
         return [f"{', '.join(changed)} changed, so the windows{labels} are dropped"]
     said = []
     longest = max((window.size for group in now.groups for window in group.windows), default=0)
-    if reads_reference and not new.rolling:
+    if reads_reference and refills_windows(old, new, old_fingerprint):
         said.append("the windows are filled from the reference again")
     elif longest > new.window and (new.rolling or longest <= old.window):
         said.append(f"windows keep their newest {new.window:,} scores")

@@ -10,7 +10,7 @@ from typing import Any
 from cpmonitor.engine.labels.pending import room_for_predictions
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.settings.convert import convert
-from cpmonitor.engine.settings.reconfigure import rescored_by
+from cpmonitor.engine.settings.reconfigure import refills_windows, rescored_by
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.reshape import newest_predictions, with_classes, with_segments, without_features
 from cpmonitor.engine.tasks.choice import new_task
@@ -59,10 +59,7 @@ def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
             state = with_classes(state, old, pipeline)
         _carry_calibration(pipeline, state, old, same_features)
         if read.fingerprint is not None:
-            # Format 1 kept no fingerprint, so the file that filled its windows is read once more. They stay.
-            is_from_format_1 = state["reference_fingerprint"] is None
-            windows_hold_this_file = is_from_format_1 and old.reference == new.reference and same_features
-            replaces_windows = not new.rolling and not windows_hold_this_file
+            replaces_windows = refills_windows(old, new, state["reference_fingerprint"])
             pipeline.groups.adopt(read, pipeline.position, replaces_windows)
         if new.max_groups < old.max_groups:
             pipeline.groups.shrink(pipeline.position)

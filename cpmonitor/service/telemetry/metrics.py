@@ -332,7 +332,7 @@ _OUTPUTS = Scope[OutputFigures](("output",), lambda f: _keyed(f.outputs), (
 SERVICE_SCOPES: tuple[Scope[Any], ...] = (
     _DAEMON, _INPUTS, _OUTPUTS,
     _counts("last_input_timestamp_seconds", "monitor", "When the newest message came.", lambda f: f.last_input),
-    _counts("input_silence_seconds", "monitor", "Time since that message, or since the start.", lambda f: f.silent_s),
+    _counts("input_silence_seconds", "monitor", "Time since the newest event, or the start.", lambda f: f.silent_s),
 )
 CAPPED = _counts("capped_metrics", "monitor", f"Metrics cut off at {MAX_SERIES} series.", lambda capped: capped)
 SCOPES = (*VERDICT_SCOPES, *MONITOR_SCOPES, CAPPED, *SERVICE_SCOPES)

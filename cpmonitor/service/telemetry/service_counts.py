@@ -62,7 +62,7 @@ class ServiceFigures:
     commands: int = 0
     denied_clients: int = 0  # connections whose CURVE key is not on the allow-list
     losses: dict[str, str] = field(default_factory=dict)  # of stored state, by monitor, until acknowledged
-    silent_s: dict[str, float] = field(default_factory=dict)  # by monitor: since its last message, or the start
+    silent_s: dict[str, float] = field(default_factory=dict)  # by monitor: since its last event, or the start
     unreadable: dict[str, str] = field(default_factory=dict)  # by monitor: see `Intake.trouble`
     set_aside: list[AsideFigures] = field(default_factory=list)
 
