@@ -81,7 +81,7 @@ groups:
             Tighten or prescale the path that leads cpmonitor_path_dropped_total, or raise max_rate_hz, and run
             cpmonitor ctl CONFIG reload.
       - alert: CpmonitorNoInput
-        # The verdict speaks after two usual pauses, which a random stream exceeds now and then. A ticket waits for four,
+        # The verdict speaks after four usual pauses and a minute. A ticket waits for ten minutes,
         # and for two hours while too few events have shown what is usual. One idle shard is no fault.
         expr: |
           (

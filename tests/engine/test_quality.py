@@ -155,3 +155,11 @@ def test_the_figures_depend_on_neither_batch_boundaries_nor_a_restart():
         np.testing.assert_equal(one["presence"], other["presence"])
         np.testing.assert_equal(one["group"]["quality"], other["group"]["quality"])
     assert whole.verdict() == parts.verdict()
+
+
+def test_a_fault_is_quoted_over_more_labels_as_it_lasts():
+    draws, monitor = np.random.default_rng(20), Monitor(**BINARY)
+    monitor.process(classified(draws, 20_000, 0.9))
+    for size, over in ((64, 32), (3000, 2048)):
+        monitor.process(classified(draws, size, 0.1))
+        assert f"over about {over:,} labels" in " ".join(monitor.verdict().reasons)

@@ -250,9 +250,10 @@ def test_a_class_that_lacks_labels_is_said_to():
     assert "lacks labels" in said(monitor, "warning")
 
 
-def test_batches_copies_and_late_labels_change_nothing():
+@pytest.mark.parametrize(("gap_s", "ending"), [(10.0, "mended"), (50.0, "now a standing warning")])
+def test_batches_copies_and_late_labels_change_nothing(gap_s, ending):
     events = joined(sales(0, 12_000), sales(1, 3000, broken="G"), sales(2, 5000))
-    events |= {"id": np.arange(20_000), "time": 1.7e9 + 50.0 * np.arange(20_000)}
+    events |= {"id": np.arange(20_000), "time": 1.7e9 + gap_s * np.arange(20_000)}
     is_label = np.arange(40_000) % 2 == 1
     stream = rows(events, np.maximum(np.arange(40_000) // 2 - 37 * is_label, 0))
     stream["label"] = np.where(is_label, stream["label"], None)
@@ -263,7 +264,7 @@ def test_batches_copies_and_late_labels_change_nothing():
     for part in np.split(np.arange(40_000), np.unique(np.r_[cuts, cuts + 1])):
         drift.append(pieces.process(rows(stream, part))["drift"])
         pieces = copy.deepcopy(pieces)
-    assert [incident.ending for incident in incidents(whole)] == ["mended"]
+    assert [incident.ending for incident in incidents(whole)] == [ending]
     assert np.array_equal(np.concatenate(drift), expected)
     assert incidents(pieces) == incidents(whole)
     np.testing.assert_equal(
@@ -292,3 +293,15 @@ def test_mistakes_are_refused():
     for segments, cause in ((["shop", "shop"], "twice"), (["label"], "never even")):
         with pytest.raises(ConfigError, match=cause):
             Monitor(task="regression", segments=segments)
+
+
+def test_a_break_on_a_slow_stream_becomes_a_warning_after_a_day_also_across_a_restart():
+    monitor, events = watching("shop"), {**sales(1, 4000, broken="G"), "time": 1.7e9 + np.arange(4000) * DAY_S / 2000}
+    monitor.process(rows(events, slice(1500)))
+    assert said(monitor, "alarm")
+    monitor = copy.deepcopy(monitor)
+    monitor.process(rows(events, slice(1500, None)))
+    (incident,) = incidents(monitor)
+    assert incident.ending == "now a standing warning"
+    assert DAY_S <= incident.ended_time - incident.time < 1.1 * DAY_S
+    assert "shop is G" in said(monitor, "warning")

@@ -56,10 +56,10 @@ def test_nights_and_weekends_are_ordinary_and_a_quiet_tuesday_is_not():
     assert not any(findings_by_hour(monitor, office_hours(draws, 23), draws)[12:])
 
 
-def test_no_input_is_said_only_after_the_usual_gap():
+def test_no_input_is_said_only_after_four_usual_gaps():
     monitor = anomalies()
     monitor.process(at(1800.0 * np.arange(500), np.random.default_rng(2)))
-    found = [judge(monitor.snapshot(), Surroundings(silent_s=seconds)).findings for seconds in (3000, 4000)]
+    found = [judge(monitor.snapshot(), Surroundings(silent_s=seconds)).findings for seconds in (7000, 7400)]
     assert found == [(), ("no_input",)]
 
 
@@ -160,3 +160,56 @@ def test_no_coverage_on_a_half_hourly_stream_is_an_alarm_within_a_day_and_ends_a
 
     assert (send(20_000, 0), send(48, 50), send(500, 50)) == ("ok", "alarm", "alarm")
     assert send(500, 0) != "alarm"
+
+
+def levels_along(monitor, scores, step):
+    levels = []
+    for start in range(0, len(scores), step):
+        monitor.process({"score": scores[start : start + step]})
+        levels.append(monitor.verdict().level)
+    return levels
+
+
+@pytest.mark.parametrize(("length", "period"), [(500, 5000), (2000, 20_000), (1000, 3000)])
+def test_faults_that_recur_do_not_pass_for_ordinary_bursts(length, period):
+    draws, monitor = np.random.default_rng(12), anomalies(rolling=False)
+    monitor.calibrate({"score": draws.normal(size=20_000)})
+    scores = draws.normal(size=200_000) + 4 * (np.arange(200_000) % period < length)
+    assert "ok" not in levels_along(monitor, scores, 1000)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shift", [1, 3])
+def test_a_mended_fault_pages_no_more_and_the_next_one_does(seed, shift):
+    draws, monitor = np.random.default_rng(seed), anomalies(rolling=False)
+    monitor.calibrate({"score": draws.normal(size=20_000)})
+    monitor.process({"score": draws.normal(size=20_300)})
+    assert set(levels_along(monitor, draws.normal(shift, size=5000), 500)[-3:]) == {"alarm"}
+    levels = levels_along(monitor, draws.normal(size=150_000), 500)
+    assert "alarm" not in levels[levels.index("warning") :]
+    assert levels.index("warning") <= 12
+    assert set(levels[-20:]) == {"ok"}
+    assert levels_along(monitor, draws.normal(3, size=3000), 3000) == ["alarm"]
+
+
+def test_labels_of_predictions_that_were_issued_while_warming_prove_nothing():
+    draws, monitor, ids = np.random.default_rng(13), Monitor(task="regression"), np.arange(6000)
+    monitor.process({"id": ids, "prediction": np.zeros(6000)})
+    monitor.label(ids, draws.normal(size=6000))
+    assert monitor.verdict().level == "waiting"
+    assert "issued while warming, whose intervals are unbounded" in monitor.verdict().reasons[0]
+    monitor.process({"prediction": np.zeros(500), "label": draws.normal(size=500)})
+    assert monitor.verdict().level == "ok"
+    assert "over 500 recent labels" in monitor.verdict().reasons[0]
+
+
+def test_a_run_of_refusals_is_named_however_many_good_events_came_before():
+    draws, monitor = np.random.default_rng(14), anomalies()
+    monitor.process(at(np.arange(62_000) / 2000, draws))
+    monitor.process({"time": np.full(2001, 1.7e9 + 31), "score": np.full(2001, np.nan)})
+    monitor.process(at(np.full(5, 31.0), draws))
+    verdict = copy.deepcopy(monitor).verdict()
+    assert verdict.findings == ("events_refused",)
+    assert monitor.snapshot().last_refusal in verdict.reasons[0]
+    monitor.process(at(np.full(100, 31.0), draws))
+    assert monitor.verdict().level == "ok"

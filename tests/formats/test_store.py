@@ -12,7 +12,7 @@ from cpmonitor.errors import StateError
 from cpmonitor.formats.storage import checkpoint, journal
 from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.storage.history import Milestone, history
-from cpmonitor.formats.storage.journal import Command, Messages, Segment
+from cpmonitor.formats.storage.journal import Command, JournalSegment, Messages
 from cpmonitor.formats.storage.store import RETRY_S, Store
 from cpmonitor.formats.wire.envelope import Tag
 
@@ -73,7 +73,7 @@ def three_generations():
 
 
 def scanned(data, position):
-    segment = Segment(io.BytesIO(data), position)
+    segment = JournalSegment(io.BytesIO(data), position)
     segment.skip_to_end()
     return segment
 
@@ -87,7 +87,7 @@ def test_entries_come_back_as_they_were():
         1.5, "jets", "router", "packed", {"id": "int64"}, [b"a", memoryview(b"b")], [None, Tag(1, 2, 0)]
     )
     data = journal.record([messages, Command.of(2.5, {"scores": np.arange(3.0)})], 7)
-    first, second = Segment(io.BytesIO(data), 7)
+    first, second = JournalSegment(io.BytesIO(data), 7)
     assert first == messages and first.tags[1].number == 2
     assert second.stamp == 2.5 and second.document().tree["scores"].tolist() == [0, 1, 2]
     assert scanned(data, 8).damaged

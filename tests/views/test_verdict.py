@@ -130,3 +130,8 @@ def test_every_headline_that_is_not_ok_has_a_name():
     headlines = re.findall(r'(?:"alarm"|"warning"|"waiting"|level),\s+"([A-Z][^"]+)"', source)
     assert len(headlines) > 20
     assert [headline for headline in headlines if name_of(headline) == "other"] == []
+
+
+def test_a_headline_without_a_name_is_reported():
+    with pytest.warns(RuntimeWarning, match="“Reworded” has no name"):
+        assert name_of("Reworded") == "other"

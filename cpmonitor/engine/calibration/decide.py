@@ -155,9 +155,10 @@ def _issue(group: Group, batch: Batch, start: int, stop: int) -> int:
 
 @inline
 def _count_recent(group: Group, batch: Batch, start: int, stop: int) -> None:
+    """A result that was issued while warming covers every label, so it says nothing of the window."""
     limit = group.recent_limit
     none_is_halved = max(group.recent_by_cell[0, 0], group.recent_by_ring[0, 0]) + stop - start < limit
-    if len(group.recent_by_cell) == 1 and none_is_halved:
+    if len(group.recent_by_cell) == 1 and none_is_halved and not _has_warming_label(batch, start, stop):
         judged, errors = judged_and_missed(batch, start, stop)
         group.recent_by_cell[0, 0] += judged
         group.recent_by_cell[0, 1] += errors
@@ -165,9 +166,18 @@ def _count_recent(group: Group, batch: Batch, start: int, stop: int) -> None:
         group.recent_by_ring[0, 1] += errors
         return
     for row in range(unsigned(start), unsigned(stop)):
-        if is_judged(batch, row):
+        if is_judged(batch, row) and not batch.warming[row]:
             _count(group.recent_by_cell, batch.placed.cells[row], batch.missed[row], limit)
             _count(group.recent_by_ring, batch.rings[row], batch.missed[row], limit)
+
+
+@inline
+def _has_warming_label(batch: Batch, start: int, stop: int) -> bool:
+    found = False
+    if batch.emits != FLAGS:
+        for row in range(unsigned(start), unsigned(stop)):
+            found |= batch.learns[row] & batch.warming[row]
+    return found
 
 
 @inline

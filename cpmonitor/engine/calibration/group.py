@@ -21,7 +21,7 @@ from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Drift, Settings
-from cpmonitor.engine.vitals.quality import Quality
+from cpmonitor.engine.vitals.quality import QualityWatch
 from cpmonitor.limits import MAX_WINDOW
 
 _RECENT_ERRORS = 400  # expected among the recent outcomes: enough to measure a rate to 5%
@@ -34,7 +34,7 @@ class Group(Struct):
     alarm: Alarm | None
     refitter: Refitter | None
     baseline: Baseline | None
-    quality: Quality | None
+    quality: QualityWatch | None
     is_frozen: bool
     is_sealed: bool  # it holds its reference, and does not roll
     recent_by_cell: IntRows  # (judged, errors), halved whenever `recent_limit` are judged
@@ -53,7 +53,7 @@ class Group(Struct):
         self.alarm = Alarm(context, name) if settings.drift else None
         self.baseline = None
         self.quality = (
-            Quality(settings, state and state["quality"], old or settings) if settings.kind.needs_labels else None
+            QualityWatch(settings, state and state["quality"], old or settings) if settings.kind.needs_labels else None
         )
         self.recent_limit = round(_RECENT_ERRORS / settings.alpha)
         self._begin(labels=state["labels"] if state else 0)

@@ -18,11 +18,14 @@ from cpmonitor.engine.reporting.snapshot import Diagnostics, Snapshot
 FALSE_VERDICTS = 1e-5  # the chance that one look at a healthy monitor finds a cell off; a page looks all day
 TOLERANCE = 1.1  # of alpha
 POOLED_TOLERANCE = 2.0  # classes that share a window are promised nothing each, and always differ a little
+GROSS = 4.0  # times alpha: over `GROSS_ERRORS`, no burstiness excuses such a rate
+GROSS_ERRORS = 100
 TOO_FEW = 0.5  # of the level in force
 
 _SPANS = (1, 4, 16)  # blocks
 _LEAST_SPANS = 8
-_STEPS_OF_A_FAULT = 2  # up, and down again
+_STEPS_OF_A_FAULT = 4  # up and down again, each of them inside a span
+_MOST_BURSTINESS = 3.0  # or faults that recur would pass for the ordinary
 
 
 @dataclass
@@ -62,7 +65,9 @@ def cells(snapshot: Snapshot) -> list[Cell]:
     if judged := [cell for cell in found if cell.judged]:
         rates, counts, scores = np.array([(cell.rate, cell.judged, cell.scores) for cell in judged]).T
         beyond_chance = -NormalDist().inv_cdf(FALSE_VERDICTS / max(len(judged), snapshot.all_groups.cells))
-        significances = chance.sigmas(rates, counts, alpha, scores) / burstiness(snapshot.diagnostics)
+        is_gross = (rates >= GROSS * alpha) & (rates * counts >= GROSS_ERRORS)
+        allowance = np.where(is_gross, 1.0, burstiness(snapshot.diagnostics))
+        significances = chance.sigmas(rates, counts, alpha, scores) / allowance
         for cell, sigmas in zip(judged, significances.tolist(), strict=True):
             cell.sigmas = sigmas
             cell.off = sigmas > beyond_chance and cell.rate > cell.tolerance * alpha
@@ -74,14 +79,16 @@ def burstiness(diagnostics: Diagnostics) -> float:
     """How many times as far as those of independent events this stream's error counts ordinarily stray; at least 1.
 
     It compares neighbouring spans and leaves out the largest steps, so neither a lasting change nor one fault counts.
+    Spans begin at every block in turn, so the answer does not jump from one block to the next.
     """
     errors, largest = diagnostics.block_errors, 1.0
     for width in _SPANS:
         if len(errors) >= _LEAST_SPANS * width:
-            spans = errors[len(errors) % width :].reshape(-1, width).sum(axis=1)
-            steps = np.sort(np.diff(2 * np.sqrt(spans + 0.375)) ** 2)  # this root gives a Poisson count variance 1
-            largest = max(largest, float(steps[:-_STEPS_OF_A_FAULT].mean()) / 2)
-    return math.sqrt(largest)
+            spans = np.convolve(errors, np.ones(width), "valid")
+            roots = 2 * np.sqrt(spans + 0.375)  # this gives a Poisson count variance 1
+            steps = np.sort((roots[width:] - roots[:-width]) ** 2)
+            largest = max(largest, float(steps[: -_STEPS_OF_A_FAULT * width].mean()) / 2)
+    return min(math.sqrt(largest), _MOST_BURSTINESS)
 
 
 def _cells(snapshot: Snapshot) -> Iterator[Cell]:

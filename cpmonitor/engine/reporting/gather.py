@@ -59,6 +59,7 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         quality=_quality(pipeline, shown),
         input_rate=pipeline.vitals.inflow.figures(),
         lately=pipeline.vitals.lately.figures(),
+        refusal_run=pipeline.vitals.refusal_run,
         refits=log.refits,
         failed_refits=log.failed_refits,
         refit_s=log.refit_s,

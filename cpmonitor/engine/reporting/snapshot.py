@@ -351,6 +351,7 @@ class Snapshot:
     quality: Quality | None  # None for anomalies
     input_rate: InputRate
     lately: dict[str, float]  # recent counts: see `vitals.lately`
+    refusal_run: int = 0  # by how many the invalid outnumber the valid among the newest events, up to 100
 
     @property
     def active_groups(self) -> list[Group]:

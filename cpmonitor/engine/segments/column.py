@@ -8,6 +8,7 @@ Rules:
   which takes in the bins that had begun to break by then. A later break opens another in its place.
 """
 
+import math
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -23,7 +24,7 @@ from cpmonitor.engine.settings.settings import Settings
 
 EPOCHS = 16
 HOURS = 24
-FRESH = np.dtype([("tally", "i8"), ("judged", "i8"), ("errors", "i8")])
+FRESH = np.dtype([("packed", "i8"), ("judged", "i8"), ("errors", "i8")])
 MATERIAL = 2.0  # times the stream's error rate, or alpha if that is more
 
 _LONGEST_EPOCH = 512  # ticks
@@ -31,6 +32,7 @@ _MOST_PEAKS = 256  # epochs
 _LEAST_TICKS = 64  # before the bar for a break is known
 _ERRORS_IN_AN_HOUR = 100  # expected, in one epoch
 _LEAST_INCIDENT = 10_000  # outcomes of the stream, after which a break that lasts is a standing warning
+_LONGEST_INCIDENT_S = 86_400.0  # of event time, after which it is one too, however slow the stream
 _COUNTS = ("epoch", "epoch_ticks", "ticks_left", "events", "fresh_judged", "fresh_budget", "settles_at", "since")
 _OF_BREAKS = ("budget", "raised_by", "peak", "looked_at", "judged", "last_look")
 
@@ -54,6 +56,7 @@ class WatchedColumn(Struct):
     presence: Annotated[np.ndarray, PRESENCE, 1]
     events: int
     settles_at: int  # in `Breaks.judged`, during an incident
+    settles_time: float  # or at this event time, if that comes first
 
     def __init__(self, settings: Settings, name: str, origin: str, index: int = 0) -> None:
         self._settings = settings
@@ -63,6 +66,7 @@ class WatchedColumn(Struct):
         self.history = np.zeros((EPOCHS, bins, 2), np.int64)
         self.epoch_ticks = self.ticks_left = _LONGEST_EPOCH if origin == "hour" else 1
         self.incident: Incident | None = None
+        self.settles_time = math.inf
         self.binning = self.breaks = None  # type: ignore[assignment]
         if origin in ("declared", "feature"):
             self.is_feature = origin == "feature"
@@ -154,12 +158,16 @@ class WatchedColumn(Struct):
             if self.incident:
                 found = replace(found, position=self.incident.position, time=self.incident.time)
             log.report(found, replaces=self.incident)
-            self.incident = found
+            self._hold(found)
             self.settles_at = self.breaks.judged + max(self._settings.window, _LEAST_INCIDENT)
         elif not len(broken):
             self.end(log, position, time, "mended")
-        elif self.breaks.judged >= self.settles_at:
+        elif self.breaks.judged >= self.settles_at or (time is not None and time >= self.settles_time):
             self.end(log, position, time, "now a standing warning")
+
+    def _hold(self, incident: Incident) -> None:
+        self.incident = incident
+        self.settles_time = math.inf if incident.time is None else incident.time + _LONGEST_INCIDENT_S
 
     def end(self, log: Log, position: int, time: float | None, why: str) -> None:
         if self.incident:
@@ -231,7 +239,8 @@ class WatchedColumn(Struct):
                     records[field] = values
             self.breaks.broken = int(self.breaks.runs["broken"].sum())
             self.used = _used(self.presence, self.fresh)
-            self.incident = state["incident"] and Incident.from_state(state["incident"])
+            if state["incident"]:
+                self._hold(Incident.from_state(state["incident"]))
 
     def _records(self) -> dict[str, np.ndarray]:
         return {"fresh": self.fresh, "presence": self.presence, "runs": self.breaks.runs}
@@ -242,4 +251,4 @@ def _by_field(records: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _used(presence: np.ndarray, fresh: np.ndarray) -> int:
-    return int(np.flatnonzero(presence["events"] + fresh["tally"] + fresh["judged"]).max(initial=-1)) + 1
+    return int(np.flatnonzero(presence["events"] + fresh["packed"] + fresh["judged"]).max(initial=-1)) + 1

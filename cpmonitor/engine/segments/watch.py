@@ -30,7 +30,7 @@ _TICK_LIMITS = (128, 1024)  # rows
 _EPOCHS_IN_A_SAMPLE = 4
 _HOUR_S = 3600
 _UNCLAIMED = -1
-# A *tally* is three counts in one word, so that one addition counts a row: events, and then these.
+# *Packed* counts are three in one word, so that one addition counts a row: events, and then these.
 _JUDGED, _ERRORS = 16, 32
 _COUNT = 0xFFFF
 
@@ -43,7 +43,7 @@ class SegmentWatch(Struct):
     tick: int
     rows: int  # so far
     budget: float  # of false alarms, in this tick
-    tallies: Ints  # by row in hand
+    packed_counts: Ints  # by row in hand
     any_broken: bool
     claims: Annotated[np.ndarray, np.int8, 1]  # by row in hand: the column in which its segment is broken
     is_due: bool  # Python must `tend` it, after the event at this position
@@ -64,7 +64,7 @@ class SegmentWatch(Struct):
         wanted = 1 << math.ceil(math.log2(_ERRORS_IN_A_TICK / settings.alpha))
         self.tick = min(max(wanted, _TICK_LIMITS[0]), _TICK_LIMITS[1])
         self.time = math.nan
-        self.tallies = np.zeros(self.tick, np.int64)
+        self.packed_counts = np.zeros(self.tick, np.int64)
         self.claims = np.full(self.tick, _UNCLAIMED, np.int8)
 
     def all_columns(self) -> list[WatchedColumn]:
@@ -152,7 +152,7 @@ def _watch(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> int:
         if watch.any_broken:
             _claim_rows(watch, batch, start, end)
         if len(watch.columns):
-            _tally_rows(watch, batch, start, end)
+            _pack_rows(watch, batch, start, end)
         for number, column in enumerate(watch.columns):
             _count_bins(watch, number, column, batch, start, end)
         if not np.isnan(batch.now[end - 1]):
@@ -198,10 +198,10 @@ def _claim_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> Non
 
 
 @routine
-def _tally_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> None:
+def _pack_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> None:
     emits = batch.emits
     for row in range(unsigned(start), unsigned(stop)):
-        watch.tallies[row - unsigned(start)] = _tally(batch, row, _counts(batch, emits, row))
+        watch.packed_counts[row - unsigned(start)] = _packed(batch, row, _counts(batch, emits, row))
     budget = watch.budget
     for row in range(unsigned(start), unsigned(stop)):
         budget += batch.budget[row]
@@ -209,7 +209,7 @@ def _tally_rows(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> Non
 
 
 @inline
-def _tally(batch: Batch, row: int, counts: bool) -> int:
+def _packed(batch: Batch, row: int, counts: bool) -> int:
     return signed(batch.predicts[row]) | signed(counts) << _JUDGED | signed(counts & batch.missed[row]) << _ERRORS
 
 
@@ -219,15 +219,15 @@ def _count_bins(watch: SegmentWatch, number: int, column: WatchedColumn, batch: 
     values, place = batch.features if column.is_feature else batch.segments, unsigned(column.index)
     is_plain = batch.all_predict and not watch.any_broken
     for row in range(unsigned(start), unsigned(stop)):
-        tally = watch.tallies[row - unsigned(start)]
+        packed = watch.packed_counts[row - unsigned(start)]
         if not is_plain:
             claim = watch.claims[row - unsigned(start)]
             if claim != _UNCLAIMED and claim != number:
-                tally &= _COUNT
-            if not tally or batch.positions[row] < column.since:
+                packed &= _COUNT
+            if not packed or batch.positions[row] < column.since:
                 continue
         index = bin_of(binning, values[row, place])
-        column.fresh[unsigned(index)].tally += tally
+        column.fresh[unsigned(index)].packed += packed
         used = max(used, index + 1)
     column.used = used
     # An odd step, since events and labels may take turns.
@@ -243,7 +243,9 @@ def _count_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> N
     if batch.all_predict and not np.isnan(batch.times[start]):
         hour = _hour_of(batch.times[start])
         low, high = float(hour * _HOUR_S), float((hour + 1) * _HOUR_S)
-        outside = judged = errors = np.int32(0)
+        outside = np.int32(0)
+        judged = np.int32(0)
+        errors = np.int32(0)
         for row in range(unsigned(start), unsigned(stop)):
             outside = np.int32(outside + (not (low <= batch.times[row]) & (batch.times[row] < high)))
             judged = np.int32(judged + _counts(batch, batch.emits, row))
@@ -256,7 +258,9 @@ def _count_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> N
 
 @inline
 def _count_mixed_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
-    hour = judged = errors = 0
+    hour = 0
+    judged = 0
+    errors = 0
     low = high = 0.0
     for row in range(unsigned(start), unsigned(stop)):
         time = batch.times[row] if batch.is_event[row] else batch.predicted_at[row]
@@ -305,7 +309,7 @@ def _count_labels(classes: WatchedColumn, batch: Batch, start: int, stop: int) -
 def _end_tick(watch: SegmentWatch, batch: Batch, row: int) -> None:
     watch.position = batch.seen[row] - (not batch.is_event[row])
     for column in watch.columns:
-        _take_tallies(column)
+        _unpack_counts(column)
         column.fresh_budget += watch.budget
         if 2 * column.fresh_judged >= watch.tick:  # enough to tell how the whole stream is doing
             watch.is_due |= _take_outcomes(watch, column)
@@ -326,18 +330,20 @@ def _has_ended_epoch(column: WatchedColumn) -> bool:
 
 
 @inline
-def _take_tallies(column: WatchedColumn) -> None:
-    since, events, judged = column.events, 0, 0
+def _unpack_counts(column: WatchedColumn) -> None:
+    since = column.events
+    events = 0
+    judged = 0
     for index in range(unsigned(column.used)):
-        events += column.fresh[index].tally & _COUNT
+        events += column.fresh[index].packed & _COUNT
     for index in range(unsigned(column.used)):
         fresh = column.fresh[index]
-        if fresh.tally & _COUNT:
-            note_events(column.presence[index], fresh.tally & _COUNT, since, since + events)
-        judged += fresh.tally >> _JUDGED & _COUNT
-        fresh.judged += fresh.tally >> _JUDGED & _COUNT
-        fresh.errors += fresh.tally >> _ERRORS
-        fresh.tally = 0
+        if fresh.packed & _COUNT:
+            note_events(column.presence[index], fresh.packed & _COUNT, since, since + events)
+        judged += fresh.packed >> _JUDGED & _COUNT
+        fresh.judged += fresh.packed >> _JUDGED & _COUNT
+        fresh.errors += fresh.packed >> _ERRORS
+        fresh.packed = 0
     column.events += events
     column.fresh_judged += judged
 
@@ -353,4 +359,5 @@ def _take_outcomes(watch: SegmentWatch, column: WatchedColumn) -> bool:
         fresh[index].judged = fresh[index].errors = 0
     column.fresh_judged = 0
     column.fresh_budget = 0.0
-    return news or (breaks.broken > 0 and breaks.judged >= column.settles_at)
+    has_lasted = breaks.judged >= column.settles_at or watch.time >= column.settles_time
+    return news or (breaks.broken > 0 and has_lasted)

@@ -315,6 +315,7 @@ VITALS = {
     ),
     "label_flow": {**_numbers(int, "position arrived unmatched refused"), "time": float, "gaps": Array("f8", 6)},
     "scored": int,
+    "refusal_run": int,
     "error_sum": float,
     "undeclared": [str],
 }
@@ -327,7 +328,7 @@ BINNED = {
     },
     "breaks": {**_numbers(float, "budget raised_by peak"), **_numbers(int, "looked_at judged last_look")},
     "peaks": Array("f8", None),
-    "fresh": _columns("i8", "tally judged errors", "bins"),
+    "fresh": _columns("i8", "packed judged errors", "bins"),
     "presence": _columns("i8", "events first last longest_gap next_longest_gap", "bins"),
     "runs": {
         **_columns("f8", "past_judged past_errors judged errors evidence peak", "bins"),

@@ -68,13 +68,19 @@ class Measure(Struct):
         self.worse_at = NO_SCALE
 
     def figure(self) -> Figure | None:
-        """At the scale that shows it to be worse, or else at the middle one."""
+        """At the longest scale that shows it to be worse, or else at the middle one."""
         if not self.blocks:
             return None
         worse = self.worse_at != NO_SCALE
-        scale = self.worse_at if worse else int(not math.isnan(self.usual[1]))
+        scale = self._longest_worse_scale() if worse else int(not math.isnan(self.usual[1]))
         usual, limit = (None if math.isnan(each[scale]) else float(each[scale]) for each in (self.usual, self.limits))
         return Figure(float(self.averages[scale]), usual, limit, BLOCK * min(self.blocks, MEMORIES[scale]), worse)
+
+    def _longest_worse_scale(self) -> int:
+        """A longer average lags, and would make light of a fault until it has caught up with half of it."""
+        excess = self.averages - self.usual
+        shows_it = excess >= excess[self.worse_at] / 2
+        return int(np.flatnonzero(shows_it).max(initial=self.worse_at))
 
     def succeed(self, earlier: "Measure") -> None:
         """Take over another's history and limits, and begin at its usual figure."""

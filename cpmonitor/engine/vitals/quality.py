@@ -34,7 +34,7 @@ _NOTABLE_RUN = 4
 _NUMBERS = ("guess_errors", "commonest", "beaten_at", "accepts_beaten", "run", "run_peak", "longest_run", "usual_run")
 
 
-class Quality(Struct):
+class QualityWatch(Struct):
     error: Measure
     size: Measure
     class_counts: Ints
@@ -71,7 +71,7 @@ class Quality(Struct):
         has_collapsed = self.run > max(self.least_run, _RUN_MARGIN * self.usual_run)
         return GroupQuality(self.error.figure(), self.size.figure(), beaten, int(self.run) if has_collapsed else 0)
 
-    def succeed(self, earlier: "Quality | None") -> None:
+    def succeed(self, earlier: "QualityWatch | None") -> None:
         if earlier:
             self.error.succeed(earlier.error)
 
@@ -105,14 +105,14 @@ class Quality(Struct):
 
 
 @inline
-def is_troubled(quality: Quality) -> bool:
+def is_troubled(quality: QualityWatch) -> bool:
     is_beaten = quality.beaten_at != NO_SCALE and not quality.accepts_beaten
     is_worse = quality.error.worse_at != NO_SCALE or quality.size.worse_at != NO_SCALE
     return is_beaten or is_worse or quality.run > _run_limit(quality)
 
 
 @inline
-def note_class(quality: Quality, label: int, is_wrong: bool, time: float) -> None:
+def note_class(quality: QualityWatch, label: int, is_wrong: bool, time: float) -> None:
     """`label` is negative for an undeclared class."""
     counts = quality.class_counts
     quality.guess_errors += label != quality.commonest
@@ -130,7 +130,7 @@ def note_class(quality: Quality, label: int, is_wrong: bool, time: float) -> Non
 
 
 @inline
-def note_outcome(quality: Quality, missed: bool) -> None:
+def note_outcome(quality: QualityWatch, missed: bool) -> None:
     if not missed and quality.run == 0:
         return
     run = quality.run + 1 if missed else max(quality.run - quality.run_relief, 0.0)
@@ -144,12 +144,12 @@ def note_outcome(quality: Quality, missed: bool) -> None:
 
 
 @inline
-def _run_limit(quality: Quality) -> float:
+def _run_limit(quality: QualityWatch) -> float:
     return max(quality.least_run, _RUN_MARGIN * quality.usual_run)
 
 
 @inline
-def _compare_with_guess(quality: Quality) -> None:
+def _compare_with_guess(quality: QualityWatch) -> None:
     """It is beaten until, at the scale that showed it, it does as well as the guess."""
     coin = 1 - 1 / len(quality.class_counts)
     for scale in range(SCALES):

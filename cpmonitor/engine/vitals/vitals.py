@@ -35,6 +35,7 @@ from cpmonitor.engine.vitals.quality import note_class, note_outcome
 _MOST_NAMES = 8  # of undeclared classes
 _LONGEST_NAME = 80
 _LARGEST = 1e30  # error or width that counts: sums of such stay finite, also in single precision
+_LONGEST_REFUSAL_RUN = 100  # so that it ends soon after the fault does
 _TOO_MANY_GROUPS = CODES["too_many_groups"]
 _PARTS = ("lately", "inflow", "label_flow")
 
@@ -45,6 +46,7 @@ class Vitals(Struct):
     label_flow: LabelFlow
     scored: int  # labels
     error_sum: float  # over those
+    refusal_run: int  # each invalid event adds 1, and each valid one takes 1 away
 
     def __init__(self) -> None:
         self.lately = Lately()
@@ -58,7 +60,8 @@ class Vitals(Struct):
 
     def state(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state() for name in _PARTS}
-        return {**parts, "scored": self.scored, "error_sum": self.error_sum, "undeclared": list(self.undeclared)}
+        numbers = {"scored": self.scored, "error_sum": self.error_sum, "refusal_run": self.refusal_run}
+        return {**parts, **numbers, "undeclared": list(self.undeclared)}
 
     def restore(self, state: dict[str, Any] | None, position: int, counters: Counters, menu: Menu | None) -> None:
         """Without a state, nothing has happened lately."""
@@ -67,6 +70,7 @@ class Vitals(Struct):
                 getattr(self, name).restore(state[name])
             self.scored = state["scored"]
             self.error_sum = state["error_sum"]
+            self.refusal_run = state["refusal_run"]
             self.undeclared = list(state["undeclared"])
             return
         totals = self.lately.totals
@@ -88,10 +92,15 @@ def take_vitals(
         totals[DEAD_S] = menu.dead_s
         totals[ELAPSED_S] = menu.elapsed_s
     note_arrivals(vitals.inflow, batch, start, stop)
-    if not batch.all_predict:
+    if batch.all_predict:
+        vitals.refusal_run = max(vitals.refusal_run - (stop - start), 0)
+    else:
         totals[INVALID] = counters.invalid
         for row in range(unsigned(start), unsigned(stop)):
             totals[TOO_MANY_GROUPS] += batch.faults[row] & ((1 << COLUMN_SHIFT) - 1) == _TOO_MANY_GROUPS
+            if batch.is_event[row]:
+                step = -1 if batch.predicts[row] else 1
+                vitals.refusal_run = min(max(vitals.refusal_run + step, 0), _LONGEST_REFUSAL_RUN)
     if batch.emits != FLAGS:
         _note_results_and_labels(vitals, groups, batch, start, stop)
     elif not batch.all_predict:

@@ -8,7 +8,7 @@ from cpmonitor.errors import StateError
 from cpmonitor.formats.storage import checkpoint
 from cpmonitor.formats.storage.checkpoint import Document
 from cpmonitor.formats.storage.disk import Disk
-from cpmonitor.formats.storage.journal import Entry, Segment
+from cpmonitor.formats.storage.journal import Entry, JournalSegment
 from cpmonitor.formats.storage.names import CHECKPOINT, JOURNAL, by_position
 
 log = logging.getLogger("cpmonitor")
@@ -49,7 +49,7 @@ def history(disk: Disk) -> Iterator[Milestone | Entry]:
             place = disk.place(segments[position])
             try:
                 with disk.open(segments[position]) as file:
-                    segment = Segment(file, position)
+                    segment = JournalSegment(file, position)
                     yield from segment
             except OSError as error:
                 raise StateError(f"cannot read {place}: {error.strerror}") from error

@@ -64,7 +64,7 @@ def record(entries: list[Entry], position: int) -> bytearray:
     return data
 
 
-class Segment:
+class JournalSegment:
     """The sound records at the start of a file, read one at a time. The figures count those read so far."""
 
     def __init__(self, file: BinaryIO, position: int) -> None:

@@ -19,7 +19,7 @@ from cpmonitor.errors import StateError
 from cpmonitor.formats.storage import checkpoint, journal
 from cpmonitor.formats.storage.checkpoint import Document
 from cpmonitor.formats.storage.disk import Disk
-from cpmonitor.formats.storage.journal import Entry, Segment
+from cpmonitor.formats.storage.journal import Entry, JournalSegment
 from cpmonitor.formats.storage.names import (
     ADOPTED,
     ASIDE,
@@ -147,7 +147,7 @@ class Store:
         """Those that the journal still holds."""
         for position, name in self._segments_from(start).items():
             with self._disk.open(name) as file:
-                segment = Segment(file, position)
+                segment = JournalSegment(file, position)
                 yield from (entry for entry in segment if segment.position > start)
 
     def way_back(self) -> tuple[str, int] | None:
@@ -324,7 +324,7 @@ class Store:
                 break
         start = self.position
         self._segment = file_name(JOURNAL, start)
-        segments: dict[str, Segment] = {}
+        segments: dict[str, JournalSegment] = {}
         for position, name in by_position(sizes, JOURNAL).items():
             if position == self.position and found.document:
                 segments[name] = _measured(self._disk, name, position)
@@ -347,7 +347,7 @@ class Store:
         self.disk_bytes = sum(size for name, size in sizes.items() if not name.startswith(ASIDE))
         return found
 
-    def _repair(self, name: str, segment: Segment, size: int, warnings: list[str]) -> None:
+    def _repair(self, name: str, segment: JournalSegment, size: int, warnings: list[str]) -> None:
         """Cut off what follows a segment's sound records."""
         if segment.damaged:
             kept = self._free_name(name)
@@ -380,8 +380,8 @@ class Store:
         return next(free for n in count(1) if (free := f"{name}.{n}.unreadable") not in taken)
 
 
-def _measured(disk: Disk, name: str, position: int) -> Segment:
+def _measured(disk: Disk, name: str, position: int) -> JournalSegment:
     with disk.open(name) as file:
-        segment = Segment(file, position)
+        segment = JournalSegment(file, position)
         segment.skip_to_end()
     return segment

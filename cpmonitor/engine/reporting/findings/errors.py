@@ -5,8 +5,10 @@ Only an alarm pages. So a cell that is off is an alarm if it is far off or has m
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from cpmonitor.engine.reporting import chance
-from cpmonitor.engine.reporting.cells import Cell, cells
+from cpmonitor.engine.reporting.cells import Cell, burstiness, cells
 from cpmonitor.engine.reporting.findings.labels import are_missing
 from cpmonitor.engine.reporting.findings.wording import (
     HOLDS,
@@ -17,11 +19,12 @@ from cpmonitor.engine.reporting.findings.wording import (
     of_group,
     shown,
 )
-from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.snapshot import Diagnostics, Snapshot
 
 FAR_OFF = 2.0  # times alpha
 MOVED = 1.4  # times alpha, and times the cell's own earlier rate
-NEWEST_BLOCKS = 4  # of about ten errors each
+LEAST_BLOCKS = 4  # of about ten errors each, that show a recovery
+FAULT_EXCESS = 20  # errors beyond `MOVED`, that show a fault
 
 
 def of_errors(snapshot: Snapshot) -> Iterator[Finding]:
@@ -90,13 +93,29 @@ def _all_time(snapshot: Snapshot, cell: Cell) -> tuple[int, int]:
 
 
 def _has_recovered(snapshot: Snapshot, cell: Cell) -> bool:
-    """A cell's counts fade slowly. The monitor's newest blocks tell sooner, where the cell is all of the stream."""
+    """A cell's counts fade slowly. The monitor's blocks tell sooner, where the cell is all of the stream.
+
+    It is enough that the rate since the fault has once been on target, so only a new fault pages again.
+    """
     diagnostics, alpha = snapshot.diagnostics, snapshot.settings.alpha
-    newest = diagnostics.block_errors[-NEWEST_BLOCKS:]
-    if cell.kind != "window" or snapshot.all_groups.count > 1 or len(diagnostics.block_errors) <= NEWEST_BLOCKS:
+    if cell.kind != "window" or snapshot.all_groups.count > 1:
         return False
-    rate = (newest.sum() + diagnostics.errors_in_block) / (NEWEST_BLOCKS * diagnostics.block_size)
-    return bool(rate < min(alpha + (cell.rate - alpha) / 4, MOVED * alpha))
+    errors = _blocks_since_fault(diagnostics)
+    rates = errors.cumsum() / (diagnostics.block_size * np.arange(1, len(errors) + 1))
+    return bool((rates[LEAST_BLOCKS - 1 :] < alpha + (cell.rate - alpha) / 4).any())
+
+
+def _blocks_since_fault(diagnostics: Diagnostics) -> np.ndarray:
+    """The errors of each block since a CUSUM last stood at its limit; none if it never did."""
+    allowed = MOVED * diagnostics.alpha * diagnostics.block_size
+    limit = FAULT_EXCESS * burstiness(diagnostics)
+    excess = 0.0
+    first = len(diagnostics.block_errors)
+    for index, errors in enumerate([*diagnostics.block_errors.tolist(), diagnostics.errors_in_block]):
+        excess = min(max(excess + errors - allowed, 0.0), limit)
+        if excess == limit:
+            first = index + 1
+    return diagnostics.block_errors[first:]
 
 
 def _remedy(snapshot: Snapshot, group: str, is_leaf: bool = False) -> str:
@@ -131,6 +150,10 @@ def _nothing_judged(snapshot: Snapshot) -> Finding:
         return "waiting", "Warming up", f"A window needs {settings.scores_needed:,} scores to decide."
     if all(group.warming for group in snapshot.active_groups):
         return "waiting", "Warming up", f"A window needs {settings.scores_needed:,} labels to decide. {pending}"
+    if 0 < snapshot.labels.judged <= snapshot.events["warming"]:
+        results = "sets hold every class" if settings.classes else "intervals are unbounded"
+        cause = f"The labels so far are of predictions that were issued while warming, whose {results}."
+        return "waiting", "Coverage is unknown", f"{cause} {pending}"
     return "waiting", "Coverage is unknown", f"No label has been judged lately. {pending}"
 
 

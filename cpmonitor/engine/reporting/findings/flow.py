@@ -7,9 +7,10 @@ from cpmonitor.engine.reporting.findings.wording import Finding, command, durati
 from cpmonitor.engine.reporting.snapshot import Snapshot
 
 MAX_INVALID = 0.05
+LEAST_REFUSAL_RUN = 20  # events
 MAX_DEAD_TIME = 0.05
 LEAST_SILENCE_S = 60
-USUAL_GAPS = 2  # of silence
+USUAL_GAPS = 4  # of silence; a random stream exceeds two now and then
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,8 @@ def of_surroundings(snapshot: Snapshot, surroundings: Surroundings) -> Iterator[
 
 def of_flow(snapshot: Snapshot) -> Iterator[Finding]:
     lately, rate = snapshot.lately, snapshot.input_rate
-    if lately["invalid"] > MAX_INVALID * lately["events"]:
-        share = percent(lately["invalid"] / lately["events"])
-        reason = f"{share} of recent events are invalid; mend the producer or `columns`. Last: {snapshot.last_refusal}"
+    if invalid := _invalid_events(snapshot):
+        reason = f"{invalid} are invalid; mend the producer or `columns`. Last: {snapshot.last_refusal}"
         yield "warning", "Events are being refused", reason
     if lately["dead_s"] > MAX_DEAD_TIME * lately["elapsed_s"] > 0:
         share = percent(lately["dead_s"] / lately["elapsed_s"])
@@ -61,6 +61,14 @@ def of_flow(snapshot: Snapshot) -> Iterator[Finding]:
             f"Events in a vetoed region of {columns} neither calibrate nor count: {snapshot.vetoed:,} so far. "
             f"Lift the veto with {command('unveto')}.",
         )
+
+
+def _invalid_events(snapshot: Snapshot) -> str | None:
+    """Which events are, if they are too many."""
+    lately = snapshot.lately
+    if lately["invalid"] > MAX_INVALID * lately["events"]:
+        return f"{percent(lately['invalid'] / lately['events'])} of recent events"
+    return "Most of the newest events" if snapshot.refusal_run >= LEAST_REFUSAL_RUN else None
 
 
 def _rate(hertz: float, usual_hz: float) -> str:

@@ -1,5 +1,7 @@
 """A name for each kind of finding, for programs. Headlines may be reworded; these stay."""
 
+import warnings
+
 _BY_HEADLINE = {
     "The stream has changed": "drift",
     "Degraded since an incident": "degraded",
@@ -49,4 +51,7 @@ NAMES = (*dict.fromkeys(_BY_HEADLINE.values()), _OTHER)
 
 
 def name_of(headline: str) -> str:
+    """A headline without a name fails any test that meets it. A live monitor still gets its verdict."""
+    if headline not in _BY_HEADLINE:
+        warnings.warn(f"the finding “{headline}” has no name: add it to {__name__}", RuntimeWarning, stacklevel=2)
     return _BY_HEADLINE.get(headline, _OTHER)

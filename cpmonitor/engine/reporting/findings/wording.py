@@ -19,7 +19,7 @@ def shown(snapshot: Snapshot, error_rate: float) -> str:
     """An error rate as users think of it: a flag rate, or a coverage with enough digits to show its misses."""
     if math.isnan(error_rate):
         return "unknown"
-    if snapshot.settings.task == "anomaly":
+    if not snapshot.settings.kind.needs_labels:
         return percent(error_rate)
     return f"{1 - error_rate:.{max(1, math.ceil(-math.log10(snapshot.settings.alpha) - 1e-9))}%}"
 
@@ -29,7 +29,7 @@ def percent(share: float) -> str:
 
 
 def measure_of(snapshot: Snapshot) -> str:
-    return "The flag rate" if snapshot.settings.task == "anomaly" else "Coverage"
+    return "Coverage" if snapshot.settings.kind.needs_labels else "The flag rate"
 
 
 def sentence(text: str) -> str:
