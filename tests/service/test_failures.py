@@ -287,3 +287,16 @@ def test_undecodable_messages_and_silence_show_in_the_verdict_until_they_end():
     assert daemon.loop.view().verdict("m").level == "ok"
     daemon.clock.now += 61
     assert daemon.loop.view().verdict("m").findings == ("no_input",)
+
+
+def test_a_reload_that_names_a_wrong_column_shows_in_the_verdict_after_any_number_of_good_events():
+    daemon = started()
+    daemon.ask(as_payload(scores(62_000)))
+    daemon.raw["monitors"]["m"]["columns"] = {"score": "los"}
+    daemon.order("reload")
+    for _ in range(3):
+        daemon.ask(as_payload(scores(667)))
+    daemon.clock.now += 5
+    verdict = daemon.loop.view().verdict("m")
+    assert (verdict.level, verdict.findings[0]) == ("warning", "events_refused")
+    assert "los" in verdict.reasons[0]
