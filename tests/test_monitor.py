@@ -45,10 +45,10 @@ def test_the_signature_its_docs_the_keywords_and_the_settings_agree():
     ("keys", "section"),
     [
         (keywords.LabelKeys, settings.Labels),
-        (keywords.PartitionKeys, settings.Partition),
+        (keywords.PartitionKeys, settings.PartitionSettings),
         (keywords.DriftKeys, settings.Drift),
         (keywords.PathKeys, settings.Path),
-        (keywords.TriggerKeys, settings.Trigger),
+        (keywords.TriggerKeys, settings.TriggerSettings),
     ],
 )
 def test_the_keys_of_a_section_agree_with_its_settings(keys, section):

@@ -143,7 +143,9 @@ def issue_intervals(
             return row
         if rows.predicts[row]:
             limit, closed = _threshold(window, rule, 0, placed.leaves[row], entries.positions[row])
-            low, high, scale = rows.outputs[row, 0], rows.outputs[row, 1], rows.outputs[row, 2]
+            low = rows.outputs[row, 0]
+            high = rows.outputs[row, 1]
+            scale = rows.outputs[row, 2]
             centre, location, spread = local_scale(partition, placed, row)
             reach = unstandardise(partition.trend, limit, location, spread)
             if partition.trend.scale_knots:

@@ -34,7 +34,9 @@ class KeyedQueue(Struct):
         self.used = slots.max(initial=NONE) + 1
         self.links = np.zeros(max(length, self.used), _LINKS)
         self.chains = _empty_chains(len(self.links))
-        self.oldest = self.newest = self.free = NONE
+        self.oldest = NONE
+        self.newest = NONE
+        self.free = NONE
         is_free = np.ones(self.used, bool)
         is_free[slots] = False
         _refill(self, keys, slots, np.flatnonzero(is_free))

@@ -167,7 +167,9 @@ class Pipeline:
         self.counters.refused_labels += int(np.count_nonzero(~np.isnan(batch.labels[rest])))
         batch.faults[rest][refused] = CODES["out_of_memory"]
         batch.fault_count += int(np.count_nonzero(refused))
-        batch.predicts[rest] = batch.learns[rest] = batch.all_predict = False
+        batch.predicts[rest] = False
+        batch.learns[rest] = False
+        batch.all_predict = False
         batch.labels[rest] = np.nan
         for group in self.groups:
             if group.alarm:

@@ -128,7 +128,9 @@ def _decide(groups: Groups, batch: Batch) -> int:
 @inline
 def _leave_blank(batch: Batch, row: int) -> None:
     batch.leaves[row] = -1
-    batch.drift[row] = batch.warming[row] = batch.missed[row] = False
+    batch.drift[row] = False
+    batch.warming[row] = False
+    batch.missed[row] = False
     batch.p_values[row] = np.nan
     for label in range(batch.members.shape[1]):
         batch.members[row, label] = False
@@ -150,7 +152,9 @@ def _count(stages: Stages, batch: Batch) -> int:
     if stages.pending:
         remember(stages.pending, batch, start, stop)
         if stages.pending.answering and stop == batch.decided:  # that label goes round again, for its next prediction
-            batch.joined = batch.decided = batch.counted = stop - 1
+            batch.joined = stop - 1
+            batch.decided = stop - 1
+            batch.counted = stop - 1
             if stages.is_observed:
                 return OBSERVE
     return TEND_SEGMENTS if stages.segments.is_due else DONE

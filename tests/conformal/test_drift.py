@@ -14,10 +14,10 @@ STEPS = np.ldexp(np.tile([1, 1.25, 1.5, 1.75], 25), np.repeat(np.arange(-26, -1)
 BIN_ENDS = np.r_[0, STEPS[1:], 0.5]
 
 
-def watched(scores, stake, cells=None):
+def watched(scores, budget, cells=None):
     n = len(scores)
     cells = np.zeros(n, np.uint32) if cells is None else cells.astype(np.uint32)
-    return Watched(cells, scores, np.ones(n, bool), np.full(n, stake), np.arange(n))
+    return Watched(cells, scores, np.ones(n, bool), np.full(n, budget), np.arange(n))
 
 
 @kernel
@@ -43,19 +43,19 @@ def test_no_bet_wins_on_average_against_uniform_p_values():
 @seeded
 @given(st.integers(0, 2**32), st.booleans())
 def test_capital_equals_that_of_a_twin_that_keeps_the_whole_history(seed, discrete):
-    rng, n, stake = np.random.default_rng(seed), 700, 1e-12
+    rng, n, budget = np.random.default_rng(seed), 700, 1e-12
     scores, cells = rng.poisson(3, n) * 1.0 if discrete else rng.normal(size=n), rng.integers(0, 3, n)
     detector = Detector(3, key=seed, share=1.0)
-    assert not list(rings(detector, watched(scores, stake, cells)))
+    assert not list(rings(detector, watched(scores, budget, cells)))
 
     bins, draws = np.searchsorted(detector.edges[:256], scores), uniforms(seed, np.arange(n))
-    capital, purse = np.zeros(16), SAMPLE * stake
+    capital, unspent = np.zeros(16), SAMPLE * budget
     for at in range(SAMPLE, n):
         history = bins[SAMPLE:at][cells[SAMPLE:at] == cells[at]]
         p = (np.sum(history > bins[at]) + draws[at] * (1 + np.sum(history == bins[at]))) / (len(history) + 1)
         outcome = 2 * (np.searchsorted(BIN_ENDS, min(p, 1 - p), side="right") - 1) + (p > 0.5)
-        purse += stake
-        capital, purse = (capital + purse / 1024) * bets.TABLE[outcome], purse * 1023 / 1024
+        unspent += budget
+        capital, unspent = (capital + unspent / 1024) * bets.TABLE[outcome], unspent * 1023 / 1024
     np.testing.assert_allclose(detector.capital, capital, rtol=1e-3)
 
 

@@ -48,7 +48,9 @@ class Smoother:
 
     def fit(self, target: np.ndarray, strict: bool = True) -> Curve:
         """If `strict`, the curve's values are zero unless they beat noise clearly."""
-        values, mean, freedoms = np.zeros(len(self.knot_counts) * ROWS), float(target.mean()), self._freedoms
+        values = np.zeros(len(self.knot_counts) * ROWS)
+        mean = float(target.mean())
+        freedoms = self._freedoms
         loads, total = self._project(centred := target - mean), float(np.einsum("i,i", centred, centred))
         fits = np.einsum("pij,j->pi", self._inverses, loads)
         explained = np.sum(fits * (2 * loads - np.einsum("pi,ij->pj", fits, self._gram)), axis=1)
@@ -108,9 +110,13 @@ def _expand(
 def _gram(packed: np.ndarray, columns: np.ndarray, weights: np.ndarray, gram: np.ndarray) -> None:
     for row in range(len(columns)):
         for first in range(columns.shape[1]):
-            i, next_i, u = packed[columns[row, first]], packed[columns[row, first] + 1], weights[row, first]
+            i = packed[columns[row, first]]
+            next_i = packed[columns[row, first] + 1]
+            u = weights[row, first]
             for second in range(columns.shape[1]):
-                j, next_j, v = packed[columns[row, second]], packed[columns[row, second] + 1], weights[row, second]
+                j = packed[columns[row, second]]
+                next_j = packed[columns[row, second] + 1]
+                v = weights[row, second]
                 gram[i, j] += (1 - u) * (1 - v)
                 gram[i, next_j] += (1 - u) * v
                 gram[next_i, j] += u * (1 - v)

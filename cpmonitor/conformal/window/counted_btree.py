@@ -262,7 +262,9 @@ def _adopt(forest: Forest, cell: int, entry: int, cut: int, sibling: int, kept: 
         if entry == 0:
             entry = _grow(forest, cell)
         start = entry & -FAN
-        node = middle = left = 0  # of a split: the new node, where its range begins, and the keys that stay
+        node = 0  # that a split makes
+        middle = 0  # where its range begins
+        left = 0  # the keys that stay
         if forest.edges[start + FAN - 2] != _HIGHEST:
             node = _new_node(forest)
             middle = forest.edges[start + half - 1]

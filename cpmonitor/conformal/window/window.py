@@ -196,7 +196,9 @@ class Window(Struct):
             for start, (old_start, _, size, _) in zip(rings["start"].tolist(), old, strict=True):
                 held[start : start + size] = self.held[old_start : old_start + size]
                 raw_rows[start : start + size] = self.raw_rows[old_start : old_start + size]
-            self.rings, self.held, self.raw_rows = rings, held, raw_rows
+            self.rings = rings
+            self.held = held
+            self.raw_rows = raw_rows
         if self._spare_buckets < self._wanted_buckets() or len(self.forest.heads) - self.forest.buckets_used < 2:
             self._build_index()
         self.cramped = False

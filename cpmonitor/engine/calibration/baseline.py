@@ -45,7 +45,9 @@ class Baseline(Struct):
         thresholds = np.full((len(window.rings), window.leaves), np.inf)
         total = max(window.ring_sizes().sum(), 1)
         block = math.ceil(_ERRORS_IN_A_BLOCK / alpha)
-        kept = beyond = allowed = 0
+        kept = 0
+        beyond = 0
+        allowed = 0
         ordinary: list[int] = []  # the errors of earlier blocks
         for ring, (leaves, scores, _) in enumerate(window.contents()):
             count = len(scores) - min(math.ceil(changed * len(scores) / total), len(scores) // 2)
@@ -71,7 +73,9 @@ class Baseline(Struct):
         return cls(partition, thresholds.ravel(), block, least, most)
 
     def begin_last_check(self) -> None:
-        self.faults = self.seen = self.errors = 0
+        self.faults = 0
+        self.seen = 0
+        self.errors = 0
         self.degraded = False
         self.rate = None
 

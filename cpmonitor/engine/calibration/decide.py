@@ -47,7 +47,9 @@ def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
 @routine
 def decide_run(group: Group, batch: Batch, start: int, stop: int) -> tuple[int, bool]:
     """Returns the first row not done, and whether Python must `tend` the group. If none is done, it needs space."""
-    refitter, baseline, alarm = group.refitter, group.baseline, group.alarm
+    refitter = group.refitter
+    baseline = group.baseline
+    alarm = group.alarm
     is_open = not (group.is_frozen or group.is_sealed)
     if refitter and is_open:
         stop = _choose_joiners(refitter, batch, start, stop)

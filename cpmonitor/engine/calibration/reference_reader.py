@@ -41,7 +41,9 @@ def read_reference(reader: Reader, table: Table, first_position: int, group: str
 def _read(reader: Reader, table: Table, first_position: int, group: str | None) -> ReadReference:
     settings, batch = reader.settings, reader.batch
     is_neighbour = _fit_neighbours(reader, table, first_position)
-    pieces, faults, group_numbers = [], [], []
+    pieces = []
+    faults = []
+    group_numbers = []
     names: dict[str, int] = {}
     for start in range(0, table.size, reader.most_rows):
         part = table.part(start, min(start + reader.most_rows, table.size))

@@ -157,7 +157,10 @@ class Batch(Struct):
         summaries = self.summaries[:, order]
         self.size = size = len(order)
         self.all_predict = False
-        self.admitted = self.joined = self.decided = self.counted = 0
+        self.admitted = 0
+        self.joined = 0
+        self.decided = 0
+        self.counted = 0
         self.reserve(size, self.sent_width)
         self.summaries[:, :size] = summaries
         for name, values in columns.items():

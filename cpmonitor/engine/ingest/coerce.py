@@ -144,7 +144,9 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
         rows = [seen.setdefault(item if type(item) is str else name_of(item), len(seen)) for item in values.tolist()]
         return [name_of(name) for name in seen], np.array(rows, np.int64)
     if len(values) and (values == values[0]).all():
-        found, order, which = values[:1], np.zeros(1, int), np.zeros(len(values), np.int64)
+        found = values[:1]
+        order = np.zeros(1, int)
+        which = np.zeros(len(values), np.int64)
     else:
         found, firsts, which = np.unique(values, return_index=True, return_inverse=True)
         order = np.argsort(firsts)

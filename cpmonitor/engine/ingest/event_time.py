@@ -70,7 +70,9 @@ class EventClock(Struct):
         self.per_second = 1 / period_s
         self.per_event = 0.0 if isinstance(every, str) else 1 / (every or 1e9)
         self.longest_gap_s = min(1.0, period_s / 1000)
-        self.now = self.followed = self.doubted_from = math.nan
+        self.now = math.nan
+        self.followed = math.nan
+        self.doubted_from = math.nan
 
     @property
     def time(self) -> float | None:

@@ -61,7 +61,10 @@ def check(checker: Checker, size: int, written: int, position: int, stamp: float
     batch = checker.batch
     batch.size = size
     batch.grouped = written & GROUPS != 0
-    batch.admitted = batch.joined = batch.decided = batch.counted = 0
+    batch.admitted = 0
+    batch.joined = 0
+    batch.decided = 0
+    batch.counted = 0
     _fill_in(batch, size, written, stamp)
     checker.refused_labels = batch.fault_count = 0
     batch.all_predict = not written & FAULTS and _all_are_in_range(checker, size, written)

@@ -49,7 +49,9 @@ class LabelDelay:
 
 def _write(batch: Batch, rows: np.ndarray, labels: Labels) -> None:
     batch.grouped = True
-    batch.is_event[rows] = batch.predicts[rows] = batch.vetoed[rows] = False
+    batch.is_event[rows] = False
+    batch.predicts[rows] = False
+    batch.vetoed[rows] = False
     batch.named[rows] = True
     batch.times[rows] = np.nan
     batch.faults[rows] = 0

@@ -92,7 +92,9 @@ class Pending(Struct):
 
     def reserve(self, rows: int) -> None:
         """Allocate all that so many rows can need. If that fails, nothing has changed."""
-        waiting, held, answered = self.waiting, self.held, self.answered
+        waiting = self.waiting
+        held = self.held
+        answered = self.answered
         most = max(self.most, waiting.count) + 1
         if (length := waiting.length_for(rows, most)) > len(waiting.links):
             self.predictions = lengthened(self.predictions, max(length, len(self.predictions)))
@@ -151,7 +153,9 @@ class Pending(Struct):
 
     def restore(self, state: dict[str, Any], slots: Slots) -> None:
         """After the groups, which then have their places as slots."""
-        waiting, held, answered = state["waiting"], state["held"], state["answered"]
+        waiting = state["waiting"]
+        held = state["held"]
+        answered = state["answered"]
         self.waiting = KeyedQueue(waiting["key"], waiting["slot"])
         self.predictions = _records(waiting, _PREDICTION, waiting["slot"], self.waiting.used)
         self.doubt = state["doubt"]

@@ -17,7 +17,10 @@ def sigmas(rate: ArrayLike, judged: ArrayLike, alpha: ArrayLike, scores: ArrayLi
     >>> sigmas(0.02, 10_000, 0.01, [10**9, 1000]).round(1).tolist()
     [8.8, 2.4]
     """
-    rate, judged, alpha, places = np.asarray(rate), np.asarray(judged), np.asarray(alpha), np.asarray(scores) + 1.0
+    rate = np.asarray(rate)
+    judged = np.asarray(judged)
+    alpha = np.asarray(alpha)
+    places = np.asarray(scores) + 1.0
     pooled = (rate * judged + alpha * places) / (judged + places)
     evidence = judged * _divergence(rate, pooled) + places * _divergence(alpha, pooled)
     return np.sign(rate - alpha) * np.sqrt(2 * np.maximum(evidence, 0))

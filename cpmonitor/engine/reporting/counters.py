@@ -90,7 +90,9 @@ class Counters(Struct):
 
     def change_level(self, old: float, new: float, events: int) -> None:
         self.expected_before += (old - new) * (events - self.warming - self.invalid)
-        self.blocks = self.in_block = self.errors_in_block = 0
+        self.blocks = 0
+        self.in_block = 0
+        self.errors_in_block = 0
 
     def state(self) -> dict[str, Any]:
         p_values, block_errors = self.recent()
@@ -134,7 +136,11 @@ class Counters(Struct):
 @routine
 def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     """Count decided rows, and write their statuses and set sizes."""
-    warming = invalid = vetoed = missed = labels = 0
+    warming = 0
+    invalid = 0
+    vetoed = 0
+    missed = 0
+    labels = 0
     for row in range(unsigned(start), unsigned(stop)):
         is_event, predicts = batch.is_event[row], batch.predicts[row]
         batch.statuses[row] = batch.warming[row] if predicts else INVALID

@@ -42,7 +42,9 @@ _CELL = np.dtype(list(_Cell.__annotations__.items()))
 
 
 def figures_of(group: Group) -> snapshot.Group:
-    partition, alarm, baseline = group.partition, group.alarm, group.baseline
+    partition = group.partition
+    alarm = group.alarm
+    baseline = group.baseline
     settings, leaves = group.context.settings, partition.leaves
     cells = list(map(_Cell._make, _cells_of(group).tolist()))
     windows = []

@@ -121,7 +121,9 @@ def _badness(figure: Figure) -> tuple[bool, float]:
 
 
 def _labels(pipeline: Pipeline) -> LabelCounts:
-    counters, pending, vitals = pipeline.counters, pipeline.pending, pipeline.vitals
+    counters = pipeline.counters
+    pending = pipeline.pending
+    vitals = pipeline.vitals
     fates = pending.fates() if pending else dict.fromkeys(FATES, 0)
     fates["unknown"] += counters.unknown_labels
     by_class = zip(pipeline.settings.label_names, counters.by_class.tolist(), strict=True)

@@ -77,7 +77,9 @@ def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray, position: int, 
             _weigh_cell(row, judged, group.recent_by_ring[number, 1], ring.size, group.rule.alpha)
         leaves = len(group.window.ancestors)
         for leaf in range(leaves if leaves > 1 else 0):
-            judged = errors = scores = 0
+            judged = 0
+            errors = 0
+            scores = 0
             for cell in range(leaf, len(group.window.sizes), leaves):
                 judged += group.recent_by_cell[cell, 0]
                 errors += group.recent_by_cell[cell, 1]

@@ -55,7 +55,7 @@ class Labels(Section, frozen=True):
         return seconds(self.wait or "90d")
 
 
-class Partition(Section, frozen=True):
+class PartitionSettings(Section, frozen=True):
     features: Annotated[tuple[str, ...], Meta(min_length=1, max_length=limits.MAX_FEATURES)]
     method: Literal["smooth_tree", "conformal_tree"] = "smooth_tree"
     categorical: tuple[str, ...] = ()  # features whose numbers are names; text is a category anyway
@@ -130,7 +130,7 @@ class Path(Section, frozen=True):
             )
 
 
-class Trigger(Section, frozen=True):
+class TriggerSettings(Section, frozen=True):
     paths: Annotated[dict[str, Path], Meta(min_length=1, max_length=limits.MAX_PATHS)]
     max_rate_hz: Annotated[int, Meta(ge=1, le=10**7)] | None = None
     invalid_hz: Annotated[int, Meta(ge=0, le=10**6)] = 0  # accept invalid events up to this rate
@@ -156,10 +156,10 @@ class Settings(Section, frozen=True):
     columns: dict[str, str] = {}
     group_by: tuple[str, ...] = ("model_version",)
     max_groups: Annotated[int, Meta(ge=1, le=limits.MAX_GROUPS)] = 0
-    partition: Partition | None = None
+    partition: PartitionSettings | None = None
     segments: Annotated[tuple[str, ...], Meta(max_length=limits.MAX_SEGMENTS)] = ()
     drift: Drift | bool = True
-    trigger: Trigger | None = None
+    trigger: TriggerSettings | None = None
     significance: bool = False
     pass_through: tuple[str, ...] = ()
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0

@@ -87,7 +87,9 @@ class Absolute(Nonconformity):
     summary_names = ("prediction",)
 
     def score(self, rows: Scoring) -> None:
-        rows.outputs[:, 0] = rows.outputs[:, 1] = rows.summaries[0] = rows.sent[:, 0]
+        rows.outputs[:, 0] = rows.sent[:, 0]
+        rows.outputs[:, 1] = rows.sent[:, 0]
+        rows.summaries[0] = rows.sent[:, 0]
         rows.outputs[:, 2] = 1
 
 
@@ -97,7 +99,9 @@ class Normalized(Nonconformity):
     summary_names = ("prediction", "spread")
 
     def score(self, rows: Scoring) -> None:
-        rows.outputs[:, 0] = rows.outputs[:, 1] = rows.summaries[0] = rows.sent[:, 0]
+        rows.outputs[:, 0] = rows.sent[:, 0]
+        rows.outputs[:, 1] = rows.sent[:, 0]
+        rows.summaries[0] = rows.sent[:, 0]
         rows.outputs[:, 2] = rows.summaries[1] = rows.sent[:, 1]
 
 

@@ -159,7 +159,9 @@ def _end_block(measure: Measure, time: float) -> None:
 
 @inline
 def _compare(measure: Measure, time: float) -> None:
-    averages, usual, limits = measure.averages, measure.usual, measure.limits
+    averages = measure.averages
+    usual = measure.usual
+    limits = measure.limits
     for scale in range(SCALES if measure.worse_at == NO_SCALE else measure.worse_at):
         if averages[scale] > limits[scale]:
             if measure.worse_at == NO_SCALE:
