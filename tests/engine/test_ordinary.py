@@ -109,6 +109,21 @@ def test_a_fault_of_some_events_does_not_pass_for_mended_between_them(rng, share
     assert [incident.ended for incident in monitor.snapshot().incidents if incident.source == "scores"] == [None]
 
 
+def test_one_score_far_beyond_all_before_is_a_short_incident(rng):
+    (incident,) = after(rng, [100.0], rng.normal(size=1000)).snapshot().incidents
+    assert (incident.kind, incident.size, incident.ending) == ("leap", 100, "it mended")
+
+
+def test_among_restless_groups_the_first_cycles_of_each_do_not_page(rng):
+    events = ordinary("cycle", rng, days=120)
+    counts = []
+    for groups in (1, 12):
+        monitor = Monitor(task="anomaly")
+        monitor.process({**events, "model_version": rng.integers(groups, size=120 * DAY)})
+        counts.append(monitor.snapshot().incident_count)
+    assert counts[1] <= 6 * counts[0]  # alone, each would page as often as the one
+
+
 def test_a_worse_fault_opens_another_incident(rng):
     first, second = after(rng, rng.normal(0.5, size=2000), rng.normal(4, size=300)).snapshot().incidents
     assert (first.ending, second.ended) == ("a worse fault followed", None)
@@ -132,11 +147,12 @@ def test_acknowledge_ends_an_incident_for_good(rng):
 
 def test_a_lasting_change_of_a_restless_stream_ends_its_page_and_stays_a_warning(rng):
     events, monitor = ordinary("dependence", rng, days=33), Monitor(task="anomaly", alpha=0.05)
-    events["score"][30 * DAY :] += 3
+    events["score"][30 * DAY :] += 2
     monitor.process(events)
     incident = monitor.snapshot().incidents[-1]
     assert incident.ended_time - incident.time <= 86400 + 400
     assert "degraded" in monitor.verdict().findings
+    assert monitor.verdict().level == "warning"
     assert not monitor.snapshot().alarm
 
 

@@ -14,8 +14,12 @@ ROUND = BLOCK * STRIDE  # scores
 
 _REACH = 4.0  # rms deviations; beyond them a score counts by its logarithm, so that heavy tails do not rule the means
 _SPIKE = 4.5  # mean steps; one in 6,000 steps between independent normal scores rises further
+# A leap is so many times the furthest score so far, where the tail is light: the eighth furthest is over half as far.
+# A power-law tail of any index passes both tests about once in a hundred triplings of a stream's length, or less.
+_LEAP = 4.0
+_FURTHEST = 8
 _LARGEST = 1e150  # squares stay finite
-_NUMBERS = ("filled", "closed", "centre", "reach", "spike", "last", "last_score", "run")
+_NUMBERS = ("filled", "closed", "centre", "reach", "spike", "last", "last_score", "leap", "run")
 
 
 class Blocks(Struct):
@@ -28,18 +32,26 @@ class Blocks(Struct):
     spike: float
     last: float  # as it counted
     last_score: float
+    furthest: Floats  # the largest distances from the usual level, one from a round at most, in falling order
+    leap: float  # the last score that lay far beyond them all
     run: int  # blocks in a row whose scores were all equal
 
     def __init__(self) -> None:
         self.scores = np.zeros(ROUND)
         self.aspects = np.zeros(ASPECTS)
+        self.furthest = np.zeros(_FURTHEST)
         self.centre = math.nan
 
     def state(self) -> dict[str, Any]:
-        return {"scores": self.scores.copy(), **{name: getattr(self, name) for name in _NUMBERS}}
+        return {
+            "scores": self.scores.copy(),
+            "furthest": self.furthest.copy(),
+            **{name: getattr(self, name) for name in _NUMBERS},
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.scores[:] = state["scores"]
+        self.furthest[:] = state["furthest"]
         for name in _NUMBERS:
             setattr(self, name, state[name])
 
@@ -99,6 +111,27 @@ def _ranked(blocks: Blocks, rank: int) -> float:
         if below <= rank:
             found = max(found, score)
     return min(found, _LARGEST)
+
+
+@routine
+def has_leapt(blocks: Blocks) -> bool:
+    """Whether this round holds a leap, which then stays out of `furthest`."""
+    furthest, beyond = blocks.furthest, 0
+    for index in range(unsigned(ROUND)):
+        beyond += abs(blocks.scores[index] - blocks.centre) > furthest[_FURTHEST - 1]
+    if not beyond:
+        return False
+    extreme = blocks.centre
+    for score in blocks.scores:
+        extreme = score if abs(score - blocks.centre) > abs(extreme - blocks.centre) else extreme
+    distance = abs(extreme - blocks.centre)
+    if distance > _LEAP * furthest[0] and furthest[0] < 2 * furthest[_FURTHEST - 1]:
+        blocks.leap = extreme
+        return True
+    for place in range(_FURTHEST):
+        if distance > furthest[place]:
+            distance, furthest[place] = furthest[place], distance
+    return False
 
 
 @routine

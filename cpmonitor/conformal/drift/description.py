@@ -2,7 +2,7 @@
 
 import math
 
-from cpmonitor.conformal.drift.fault import STUCK
+from cpmonitor.conformal.drift.fault import LEAP, STUCK
 from cpmonitor.conformal.drift.means import BLOCK, COARSE, JITTER, LEVEL, SPIKES, SQUARE, STRIDE
 from cpmonitor.conformal.drift.watch import Watch
 
@@ -17,6 +17,8 @@ def describe(watch: Watch, earlier: tuple[str, float] | None = None) -> tuple[st
     fault = watch.fault
     if fault.aspect == STUCK:
         return "stuck", watch.blocks.last_score
+    if fault.aspect == LEAP:
+        return "leap", watch.blocks.leap
     usual = fault.before.past(max(fault.scale, COARSE))
     now = (fault.since / fault.age if fault.age >= STRIDE else fault.first).tolist()
     deviation = math.sqrt(usual[SQUARE])

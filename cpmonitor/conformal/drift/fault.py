@@ -7,6 +7,7 @@ Rules:
   they were `before`, so that neither its echo nor its end is another fault.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,11 @@ from cpmonitor.conformal.drift.means import (
     recent,
     standard_error,
 )
-from cpmonitor.conformal.drift.records import Records, limit_of
+from cpmonitor.conformal.drift.records import RINGS, Records, limit_of
 
 QUIET, OPEN, MENDING, SETTLED = range(4)
-STUCK = ASPECTS  # as a fault's aspect
+STUCK = ASPECTS  # this and the next stand for an aspect, in a fault that no contrast found
+LEAP = ASPECTS + 1
 
 # RANG and BROKE_RECORD open a fault. When it GREW older, more is known of it. The stream TURNED restless, or steady.
 NO_NEWS, RANG, BROKE_RECORD, GREW, LASTED, MENDED, TURNED = range(7)
@@ -38,6 +40,9 @@ _WORSE = 2.0  # times the open fault
 _WORSE_IF_RESTLESS = 2.5  # where a fault rises and falls with the stream's own cycle
 _FRESH = 3  # times as long as it was open, a settled fault is judged so too
 _GONE = 1 / 3  # of the fault
+_YOUNG = 2  # spans for which the means that opened a fault count in full
+_OLD = 8  # spans of a scale, after which the next longer one must show that a fault is gone
+_MOST_STEPS = 3  # to longer scales
 _FIRST_NEWS = 16  # blocks into a fault
 _LEAST_HOLD = 32  # blocks
 _HOLD_S = 3600.0  # or this, for each `_LEAST_HOLD`, if that is sooner
@@ -85,9 +90,15 @@ class Fault(Struct):
         """Take the stream as it is now for the new level."""
         self.phase = {OPEN: SETTLED, MENDING: QUIET}.get(self.phase, self.phase)
 
+    def withdraw(self) -> None:
+        """It has only just opened, and should not have."""
+        self.live.restore(self.before.state())
+        self.phase = QUIET
+
     def open_unmeasured(self) -> None:
         """Take over a fault of which nothing is known, so that it can only last."""
         self.phase = OPEN
+        self.opened_time = math.nan
         self.next_news = _NEVER
 
     def state(self) -> dict[str, Any]:
@@ -146,18 +157,17 @@ def grow_older(fault: Fault, blocks: Blocks, count: int, time: float) -> int:
         fault.since[aspect] += count * blocks.aspects[aspect]
     now = fault.opened + fault.age
     if fault.phase == MENDING:
-        is_held = now - fault.gone < fault.hold and not time - fault.gone_time >= _HOLD_S * fault.hold / _LEAST_HOLD
-        fault.phase = MENDING if is_held else QUIET
-        return NO_NEWS if is_held else MENDED
+        stayed_gone = now - fault.gone >= fault.hold or time - fault.gone_time >= _HOLD_S * fault.hold / _LEAST_HOLD
+        fault.phase = QUIET if stayed_gone else MENDING
+        return MENDED if stayed_gone else NO_NEWS
     age_has_doubled = fault.age & (fault.age - 1) == 0
     if fault.phase == OPEN and fault.aspect != STUCK and age_has_doubled:
         _look_again(fault)
-    if blocks.run == 0 if fault.aspect == STUCK else _seems_gone(fault, 0 if count == 1 else COARSE):
-        copy_past(fault.before, fault.live)
-        fault.phase = MENDING if fault.phase == OPEN else QUIET
-        fault.gone = now
-        fault.gone_time = time
-        fault.excused_until = now + _ECHO + min(4 << fault.scale, fault.calm)
+    is_gone = blocks.run == 0 if fault.aspect == STUCK else _seems_gone(fault, 0 if count == 1 else COARSE)
+    if is_gone:
+        if fault.phase == SETTLED:  # the way back from a new level is a change of its own
+            fault.records.notes[RINGS, 0] += 1
+        let_go(fault, time)
         return MENDED if fault.phase == QUIET else NO_NEWS
     if fault.phase == OPEN and fault.aspect != STUCK and _has_lasted(fault, time):
         fault.phase = SETTLED
@@ -167,6 +177,16 @@ def grow_older(fault: Fault, blocks: Blocks, count: int, time: float) -> int:
         fault.next_news = 4 * fault.age
         return GREW
     return NO_NEWS
+
+
+@routine
+def let_go(fault: Fault, time: float) -> None:
+    """It seems gone."""
+    copy_past(fault.before, fault.live)
+    fault.phase = MENDING if fault.phase == OPEN else QUIET
+    fault.gone = fault.opened + fault.age
+    fault.gone_time = time
+    fault.excused_until = fault.gone + _ECHO + min(4 << fault.scale, fault.calm)
 
 
 @routine
@@ -226,13 +246,14 @@ def _seems_gone(fault: Fault, finest: int) -> bool:
     aspect, span = fault.aspect, 1 << fault.scale
     usual = _usual(fault, aspect)
     size = (fault.first[aspect] * span + fault.since[aspect]) / (span + fault.age) - usual
-    if fault.age <= 2 * span and abs(fault.first[aspect] - usual) > abs(size):
+    if fault.age <= _YOUNG * span and abs(fault.first[aspect] - usual) > abs(size):
         size = fault.first[aspect] - usual
     scale = finest
     while scale < _top(fault) and abs(size) < _least_visible(fault, scale, aspect):
         scale += 1
-    for _ in range(3):
-        scale += scale < _top(fault) and fault.age >= 8 << scale
+    longest = min(scale + _MOST_STEPS, _top(fault))
+    while scale < longest and fault.age >= _OLD << scale:
+        scale += 1
     can_tell = _is_measured(fault) and fault.live.blocks >= 1 << scale
     return can_tell and (recent(fault.live, scale, aspect) - usual) / size < _GONE
 

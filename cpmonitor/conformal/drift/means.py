@@ -109,7 +109,8 @@ def standard_error(means: Means, scale: int, aspect: int) -> float:
     elif aspect == JITTER:
         unit = past(means, scale, JITTER)
     else:
-        unit = math.sqrt(past(means, max(scale, COARSE) if means.blocks >= STRIDE else scale, SQUARE))
+        longer = max(scale, COARSE) if means.blocks >= STRIDE else scale
+        unit = math.sqrt(past(means, longer, SQUARE)) or past(means, longer, JITTER)  # tiny scores have no squares
     return (unit + 1e-300) / _GAINS[scale]
 
 

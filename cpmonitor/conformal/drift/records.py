@@ -6,8 +6,8 @@ Rules:
 - A *record* is the highest peak outside the worst epoch and its two neighbours. So one fault teaches nothing, and what
   has happened twice, well apart, is ordinary.
 - A contrast is unusual beyond its record times a margin, which is wider while the scale has seen few spans.
-- A stream is *restless* if neighbouring scores are alike, or if it has rung the e-detector more often than chance and a
-  few faults explain. Otherwise it is *steady*.
+- A stream is *restless* if neighbouring scores depend on each other, or if it has rung the e-detector more often than
+  chance and a few faults explain. Otherwise it is *steady*.
 """
 
 import math
@@ -43,7 +43,17 @@ _FAULTS_BEFORE_RESTLESS = 3
 _CLEAR_DEPENDENCE = 5.0  # standard errors
 _LEAST_DEPENDENCE = 0.08  # a correlation; less than this hardly ever rings the e-detector
 _ARRAYS = ("peaks", "limits", "notes")
-_NUMBERS = ("epochs", "fine_blocks", "began", "began_time", "known_s", "run_limit", "is_dependent", "is_restless")
+_NUMBERS = (
+    "epochs",
+    "fine_blocks",
+    "began",
+    "began_time",
+    "known_s",
+    "run_limit",
+    "caution",
+    "is_dependent",
+    "is_restless",
+)
 
 
 class Margins(NamedTuple):
@@ -60,6 +70,7 @@ class Records(Struct):
     limits: FloatRows  # by scale and aspect
     run_limit: float  # blocks
     margins: Floats  # by aspect
+    caution: float  # it multiplies the limits
     epochs: int
     fine_blocks: int  # that the fine scales have seen; they rest while a stream goes by strides
     began: int  # the block at which the open epoch did
@@ -74,12 +85,22 @@ class Records(Struct):
         self.notes = np.zeros((_NOTES, EPOCHS + 1))
         self.limits = np.full((scales, CONTRASTS), np.inf)
         self.run_limit = math.inf
+        self.caution = 1.0
         self.began_time = math.nan
 
     @property
     def knows_cycles(self) -> bool:
         """Whether it has seen two weeks or, where there is no time, a full set of epochs."""
         return self.known_s >= 2 * _WEEK_S if self.known_s else self.epochs >= EPOCHS
+
+    @property
+    def rings(self) -> float:
+        return float(self.notes[RINGS].sum())
+
+    def take_for_restless(self) -> None:
+        """Until the open epoch is forgotten."""
+        self.notes[RINGS, 0] += _FAULTS_BEFORE_RESTLESS + 1 + 2 * self.notes[RINGS_BY_CHANCE].sum()
+        self.is_restless = True
 
     def state(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name).copy() for name in _ARRAYS}
@@ -102,7 +123,7 @@ def note_peak(records: Records, scale: int, aspect: int, contrast: float) -> Non
 @inline
 def limit_of(records: Records, scale: int, aspect: int) -> float:
     """On a steady stream only faults have set records, so they say nothing."""
-    return records.limits[scale, aspect] if records.is_restless else _STEADY_LIMIT
+    return records.caution * records.limits[scale, aspect] if records.is_restless else _STEADY_LIMIT
 
 
 @inline
@@ -148,7 +169,7 @@ def close_epoch(records: Records, blocks: int, time: float, fine_scales_rested: 
 def judge_restlessness(records: Records) -> None:
     pairs, variance = _total(records, PAIRS), _total(records, PAIRS_VARIANCE)
     # A pair's variance is about a quarter of its largest excess.
-    records.is_dependent = pairs > max(_CLEAR_DEPENDENCE * math.sqrt(variance), _LEAST_DEPENDENCE * 4 * variance)
+    records.is_dependent = abs(pairs) > max(_CLEAR_DEPENDENCE * math.sqrt(variance), _LEAST_DEPENDENCE * 4 * variance)
     rings_explained = _FAULTS_BEFORE_RESTLESS + math.floor(2 * _total(records, RINGS_BY_CHANCE))
     records.is_restless = records.is_dependent or _total(records, RINGS) > rings_explained
 

@@ -3,6 +3,7 @@
 Rules:
 - On a steady stream, each ring of the e-detector opens a `fault`. On a restless one rings are ordinary, and a fault
   opens when a contrast of the `live` means passes its limit, or when the score sticks.
+- Ranks cannot tell far beyond everything from a little beyond it. So one score's leap counts as a ring.
 - The `plain` means take no notice of faults. They set the records.
 - The kernel stops after a row that brings `news`, and waits until Python has heard it.
 """
@@ -14,11 +15,12 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
 from cpmonitor.conformal.compiled.structs import Struct
-from cpmonitor.conformal.drift.blocks import ROUND, Blocks, alike_neighbours, close, first_frame, frame
+from cpmonitor.conformal.drift.blocks import ROUND, Blocks, alike_neighbours, close, first_frame, frame, has_leapt
 from cpmonitor.conformal.drift.e_detector import Detector, Watched, bet_on
 from cpmonitor.conformal.drift.fault import (
     BROKE_RECORD,
     GREW,
+    LEAP,
     MENDING,
     NO_NEWS,
     OPEN,
@@ -31,6 +33,7 @@ from cpmonitor.conformal.drift.fault import (
     grow_older,
     is_another,
     is_on,
+    let_go,
     relapse,
 )
 from cpmonitor.conformal.drift.means import (
@@ -70,6 +73,7 @@ from cpmonitor.conformal.drift.records import (
 TRUSTED_AFTER = 512  # scores; by then clear dependence has shown itself
 
 _FRAME = 2  # the scale that says what is usual for a block
+_LONG = 7
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
 _BLOCKS_TO_TELL = 2  # whether a ring during a fault was of its mending
 _PARTS = ("blocks", "records", "plain", "live", "fault")
@@ -87,6 +91,7 @@ class Watch(Struct):
     plain: Means
     live: Means
     fault: Fault
+    heeds_leaps: bool
     is_trusted: bool  # a ring counts from the first score on
     ring_due: int  # the block at which a ring is to be judged; 0 for none
     rang_at: int  # a block; 0 for never
@@ -198,8 +203,9 @@ def _take_stock(watch: Watch, rang: bool, time: float) -> None:
 
 @inline
 def _close_block(watch: Watch, time: float) -> None:
-    blocks, records, fault = watch.blocks, watch.records, watch.fault
+    blocks, records = watch.blocks, watch.records
     plain, live = watch.plain, watch.live
+    fault = watch.fault
     count, finest = (STRIDE, COARSE) if watch.block_size == ROUND else (1, 0)
     close(blocks, watch.block_size)
     for scale in range(finest, add(plain, blocks.aspects, count)):
@@ -218,7 +224,10 @@ def _close_block(watch: Watch, time: float) -> None:
     usual = max(finest, _FRAME)
     steps = past(plain, COARSE if plain.blocks >= STRIDE else usual, JITTER)
     if live.blocks:
-        frame(blocks, past(live, usual, LEVEL), past(live, usual, SQUARE), steps)
+        square = past(live, usual, SQUARE)
+        if live.blocks >= 1 << _LONG:  # or a lull would make the next ordinary burst count as wild
+            square = max(square, past(live, _LONG, SQUARE))
+        frame(blocks, past(live, usual, LEVEL), square, steps)
 
 
 @inline
@@ -228,6 +237,8 @@ def _close_round(watch: Watch, time: float) -> None:
         pairs, variance = alike_neighbours(watch.blocks)
         records.notes[PAIRS, 0] += pairs
         records.notes[PAIRS_VARIANCE, 0] += variance
+    if not records.is_restless and has_leapt(watch.blocks):
+        _heed_leap(watch, time)
     watch.blocks.filled = watch.blocks.closed = 0
     if is_epoch_over(records, now, time):
         close_epoch(records, now, time, watch.block_size == ROUND)
@@ -270,7 +281,8 @@ def _heed_ring(watch: Watch, time: float) -> None:
 @routine
 def _judge_ring(watch: Watch, time: float) -> None:
     """The rings of a fault and of its mending do not make a stream restless."""
-    records, fault, now = watch.records, watch.fault, watch.plain.blocks
+    records, fault = watch.records, watch.fault
+    now = watch.plain.blocks
     watch.ring_due = 0
     scale, aspect, severity = _strongest(watch, 0, ready_scales(watch.live))
     is_echo = now < fault.excused_until and fault.phase != OPEN and (severity < 1 or records.is_restless)
@@ -284,6 +296,20 @@ def _judge_ring(watch: Watch, time: float) -> None:
     if not records.is_restless and (watch.is_trusted or now * BLOCK >= TRUSTED_AFTER):
         begin(fault, scale, aspect, now, time)
         watch.news = RANG
+
+
+@routine
+def _heed_leap(watch: Watch, time: float) -> None:
+    fault = watch.fault
+    is_quiet = fault.phase == QUIET and watch.news == NO_NEWS and watch.plain.blocks >= fault.excused_until
+    if not (watch.heeds_leaps and is_quiet):
+        return
+    watch.records.notes[RINGS, 0] += 1
+    _judge_restlessness(watch)
+    if not watch.records.is_restless:
+        begin(fault, 0, LEAP, watch.plain.blocks, time)
+        let_go(fault, time)
+        watch.news = BROKE_RECORD
 
 
 @routine
@@ -314,9 +340,19 @@ def _strongest(watch: Watch, finest: int, scales: int) -> tuple[int, int, float]
     found = 0, LEVEL, 0.0
     for scale in range(finest, scales):
         for aspect in range(CONTRASTS):
-            rise = contrast(watch.live, scale, aspect)
+            rise = _contrast(watch, scale, aspect)
             size = rise if rise > 0 or aspect == SPIKES else -rise / _FALL
             severity = size / limit_of(watch.records, scale, aspect)
             if severity > found[2]:
                 found = scale, aspect, severity
     return found
+
+
+@inline
+def _contrast(watch: Watch, scale: int, aspect: int) -> float:
+    """With its faults cut out, a stream may seem to be all lull. So what opens one must show in the plain means too."""
+    live = contrast(watch.live, scale, aspect)
+    if not watch.records.is_restless or watch.fault.phase == MENDING:
+        return live
+    plain = contrast(watch.plain, scale, aspect)
+    return max(min(live, plain), 0.0) if live > 0 else min(max(live, plain), 0.0)

@@ -17,7 +17,7 @@ from cpmonitor.conformal.compiled.structs import Struct, Structs
 from cpmonitor.conformal.draws import Purpose, stream
 from cpmonitor.conformal.drift.contradiction import Contradiction, contradiction_of
 from cpmonitor.conformal.drift.e_detector import RECENT, Detector, Watched
-from cpmonitor.conformal.drift.fault import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, RANG
+from cpmonitor.conformal.drift.fault import BROKE_RECORD, GREW, LASTED, MENDED, NO_NEWS, RANG, TURNED
 from cpmonitor.conformal.drift.learning import learn_from
 from cpmonitor.conformal.drift.means import SCALES
 from cpmonitor.conformal.drift.outline import Outline
@@ -32,6 +32,8 @@ from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.reporting.snapshot import Incident
 
 _LEAST_CALM = 2000
+_CAUTION = 0.2  # by which the limits grow for each e-fold of groups
+_RESTLESS_SHARE = 0.2  # of the groups
 _FEW_BETS = 256  # this and the next are for very many groups, each of which gets few events
 _FEW_SCALES = 12
 _SCORES = 0  # the first watch; the summaries' follow, and then contradiction's
@@ -83,6 +85,27 @@ class Alarm(Struct):
     def scores_alarm(self) -> bool:
         return any(source in OF_LABELS for source in self._incidents.sources)
 
+    @property
+    def has_new_fault(self) -> bool:
+        return any(map(_opens_a_fault, self.watches))
+
+    def allow_for(self, groups: int, restless: int) -> None:
+        """Before `heed`, withdraw the new faults that the monitor's other groups make ordinary.
+
+        Among many groups some record is always being broken. And where they are restless, so is one that rings.
+        """
+        if self.is_on:
+            return
+        caution = 1 + _CAUTION * math.log(groups)
+        for watch in filter(_opens_a_fault, self.watches):
+            if watch.news == RANG and restless >= _RESTLESS_SHARE * groups:
+                watch.records.take_for_restless()
+            elif not (watch.records.is_restless and watch.records.caution < caution):
+                continue
+            watch.records.caution = caution
+            watch.fault.withdraw()
+            watch.news = TURNED
+
     def heed(self, now: Moment) -> Heard:
         """Act on the news of this event."""
         onset, mended = None, False
@@ -91,7 +114,7 @@ class Alarm(Struct):
                 continue
             if source == SCORES:
                 self.is_restless = watch.records.is_restless
-            if watch.news in (RANG, BROKE_RECORD) and (source != CONTRADICTION or self.is_restless):
+            if _opens_a_fault(watch) and (source != CONTRADICTION or self.is_restless):
                 found = self._incidents.begin(source, watch, self.partition, now)
                 if found and source in OF_LABELS:
                     onset = found.onset
@@ -168,7 +191,9 @@ class Alarm(Struct):
         elif source != CONTRADICTION:
             detector = Detector(1, key, share=0.5 / outputs, kept=kept)
         calm = max(settings.window, _LEAST_CALM)  # by then the window holds nothing from before the change
-        return Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS), scales)
+        watch = Watch(detector, calm, _MARGINS.get(source, _OUTPUT_MARGINS), scales)
+        watch.heeds_leaps = source == SCORES
+        return watch
 
     def _keep_up(self) -> None:
         """What explains an incident or a restless stream is gathered only while there is one."""
@@ -209,6 +234,10 @@ class Alarm(Struct):
             self._restart_cells(leaves=1)
 
 
+def _opens_a_fault(watch: Watch) -> bool:
+    return not watch.ahead and watch.news in (RANG, BROKE_RECORD)
+
+
 @inline
 def look_ahead(alarm: Alarm, batch: Batch, placed: Placed, start: int, stop: int) -> int:
     """Run the watches. Returns the row before which the decisions must pause for one of them, or else `stop`."""
@@ -218,7 +247,8 @@ def look_ahead(alarm: Alarm, batch: Batch, placed: Placed, start: int, stop: int
     for index, watch in enumerate(alarm.watches):
         if start + watch.ahead < stop:
             if index == _SCORES:
-                cells, scores, raw, watched = placed.cells, placed.scores, batch.raw_scores, batch.learns
+                scores, raw = placed.scores, batch.raw_scores
+                cells, watched = placed.cells, batch.learns
             elif watch.detector:
                 scores = raw = batch.summaries[index - 1]
                 cells, watched = batch.first_cell, batch.watched

@@ -35,6 +35,7 @@ class Baseline(Struct):
         self.least = least
         self.most = most
         self.rate: float | None = None  # in the last block
+        self.is_unprecedented = True  # the stream was steady, and had no other change in memory
         self.faults = 1  # since it was taken, unless the only one has mended
 
     @classmethod
@@ -99,6 +100,7 @@ class Baseline(Struct):
             "errors": self.errors,
             "rate": self.rate,
             "faults": self.faults,
+            "unprecedented": self.is_unprecedented,
             "degraded": self.degraded,
         }
 
@@ -110,6 +112,7 @@ class Baseline(Struct):
         baseline.errors = state["errors"]
         baseline.rate = state["rate"]
         baseline.faults = state["faults"]
+        baseline.is_unprecedented = state["unprecedented"]
         baseline.degraded = state["degraded"]
         return baseline
 

@@ -176,8 +176,11 @@ class Group(Struct):
         assert isinstance(settings.drift, Drift)
         if self.baseline is None:
             in_window = 0 if self.is_frozen or self.is_sealed else events_since_onset
-            is_restless = self.alarm is not None and self.alarm.is_restless
+            assert self.alarm is not None
+            is_restless = self.alarm.is_restless
             self.baseline = Baseline.before(self.window, self.partition, settings.alpha, in_window, is_restless)
+            if self.baseline:
+                self.baseline.is_unprecedented = not is_restless and self.alarm.of_scores.records.rings <= 1
         else:
             self.baseline.faults += 1
         if settings.drift.on_alarm == "reset":

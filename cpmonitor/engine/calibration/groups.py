@@ -60,6 +60,9 @@ class Groups(Struct):
             return ()
         return tuple(islice((name for name in self._slot_of if name not in self._copied), most))
 
+    def count_restless(self) -> int:
+        return sum(group.alarm.is_restless for group in self if group.alarm)
+
     def spelled(self, name: Any) -> str:
         """A name that a user gave, as events would spell it."""
         values = values_in(text_of(name), self._columns)

@@ -34,6 +34,7 @@ _PHRASES = {
     "upper tail": "grew an upper tail of about {:.2%} of events",
     "lower tail": "grew a lower tail of about {:.2%} of events",
     "stuck": "stuck at {:.6g}",
+    "leap": "leapt once to {:.4g}, far beyond all before,",
 }
 _NEWS = 0.1  # a smaller change of a fault's size is not worth a notice
 _ENOUGH_TO_IMPROVE = 2000  # scores; fewer must at least outnumber those that the first estimate rested on
@@ -131,13 +132,13 @@ class Incidents:
         return self._summarised(incident)
 
     def _as_sent(self, source: str, kind: str, size: float) -> float:
-        is_flipped_score = (source, kind, self._context.settings.stranger) == (SCORES, "stuck", "smaller")
-        return -size if is_flipped_score else size
+        is_a_score = source == SCORES and kind in ("stuck", "leap")
+        return -size if is_a_score and self._context.settings.stranger == "smaller" else size
 
     def _summarised(self, incident: Incident) -> Incident:
         what = f"{incident.source.replace('_', ' ')} {_PHRASES[incident.kind].format(incident.size)}"
         if incident.source == CONTRADICTION:
-            what = "predictions contradict the labels, as if classes were swapped,"
+            what = "predictions contradict the labels"
         summary = f"{what} from about event {incident.onset:,}"
         if incident.cells:
             summary += f", where {' or '.join(incident.cells[:3])}"

@@ -51,7 +51,7 @@ class Places(Struct):
         """A change of this kind among the outcomes from `onset` on, and their positions, if there are any."""
         rows = np.zeros((0, 3), int) if self.outcomes is None else self.outcomes.content().astype(np.int64)
         rows = rows[rows[:, _POSITION] >= onset]
-        if not len(rows) or kind == "stuck":
+        if not len(rows) or kind in ("stuck", "leap"):
             return None
         change = explain(rows[:, _BIN], rows[:, _CELL], kind, may_be_later)
         return change, rows[-change.events :, _POSITION]

@@ -22,7 +22,7 @@ def exchangeability_of(watch: Watch, settings: Settings) -> Exchangeability:
     cause = (found and found.kind) or ("dependence" if records.is_dependent else "changes")
     period_s, period = (found.period_s, found.period_scores) if found else (None, None)
     why = {
-        "dependence": "neighbouring scores are alike",
+        "dependence": "neighbouring scores depend on each other",
         "cycle": f"they follow a cycle of about {_period(period_s, period)}",
         "trend": "they follow a slow trend",
         "changes": "they change often" if records.is_restless else "they changed lately",

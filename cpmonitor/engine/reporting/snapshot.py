@@ -20,8 +20,8 @@ class Incident:
 
     group: str
     source: str  # "scores", "segment", or an output that moved: "prediction", "confidence", "predicted_class", "spread"
-    kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck"
-    size: float  # a shift in standard deviations, a ratio of spreads or rates, a new tail's share, or the stuck value
+    kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck", "leap"
+    size: float  # a shift in standard deviations, a ratio of spreads or rates, a new tail's share, or the value
     position: int  # of the event that raised the alarm
     onset: int  # the likeliest position of the change
     time: float | None  # of the event that raised the alarm, in Unix seconds
@@ -148,6 +148,7 @@ class Group:
     restless: bool  # the scores ordinarily change, so the alarm goes by their records and not by the e-detector
     exchangeability: Exchangeability | None  # None with `drift: false`
     change_lasted: bool  # an incident ended without mending, and it is too early to tell whether that is `degraded`
+    unprecedented: bool  # that incident was the only change that a steady stream remembered
     has_baseline: bool  # the thresholds from before an incident are kept
     baseline_rate: float | None  # the error rate under those
     windows: tuple[ClassWindow, ...]

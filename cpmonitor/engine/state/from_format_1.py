@@ -125,12 +125,16 @@ def _group(old: State) -> State:
         "quality": None,
         "alarm": old["watch"] and _alarm(old["watch"]),
         "baseline": baseline
-        and {"faults": 1, **{name: value for name, value in baseline.items() if name != "reported"}},
+        and {
+            "faults": 1,
+            "unprecedented": True,
+            **{name: value for name, value in baseline.items() if name != "reported"},
+        },
     }
 
 
 def _baseline(old: State) -> State:
-    return {"faults": 1, **{name: value for name, value in old.items() if name != "reported"}}
+    return {"faults": 1, "unprecedented": True, **{name: value for name, value in old.items() if name != "reported"}}
 
 
 def _alarm(old: State) -> State:

@@ -58,7 +58,7 @@ def _watch_fits(watch: dict[str, Any], sizes: Sizes) -> bool:
     return (
         watch["block_size"] in (8, 64)
         and 0 <= closed <= filled < closed + watch["block_size"] <= 64
-        and watch["fault"]["aspect"] in range(5)
+        and watch["fault"]["aspect"] in range(6 if watch["fault"]["phase"] in (0, 2) else 5)
         and watch["fault"]["scale"] in range(sizes["scales"])
     )
 
@@ -113,15 +113,16 @@ WATCH = Where(
     {
         "blocks": {
             "scores": Array("f8", 64),
+            "furthest": Array("f8", 8),
             **_numbers(int, "filled closed run"),
-            **_numbers(float, "centre reach spike last last_score"),
+            **_numbers(float, "centre reach spike last last_score leap"),
         },
         "records": {
             "peaks": Array("f4", "scales", 13, 3),
             "limits": Array("f8", "scales", 3),
             "notes": Array("f8", 5, 13),
             **_numbers(int, "epochs fine_blocks began"),
-            **_numbers(float, "began_time known_s run_limit"),
+            **_numbers(float, "began_time known_s run_limit caution"),
             **_numbers(bool, "is_dependent is_restless"),
         },
         **dict.fromkeys(("plain", "live"), MEANS),
@@ -166,7 +167,7 @@ BASELINE = Where(
         **_numbers(int, "block seen errors faults"),
         **_numbers(float, "least most"),
         "rate": Maybe(float),
-        "degraded": bool,
+        **_numbers(bool, "degraded unprecedented"),
     },
     lambda baseline, sizes: len(baseline["thresholds"]) == sizes["rings"] * _leaves(baseline),
 )
