@@ -38,7 +38,7 @@ _FEW_BETS = 256  # this and the next are for very many groups, each of which get
 _FEW_SCALES = 12
 _SCORES = 0  # the first watch; the summaries' follow, and then contradiction's
 _MARGINS = {
-    SCORES: Margins(level=1.5, jitter=1.4, spikes=1.5),
+    SCORES: Margins(level=1.5, jitter=1.4, spikes=1.4),
     CONTRADICTION: Margins(level=1.7, jitter=math.inf, spikes=math.inf),
 }
 _OUTPUT_MARGINS = Margins(level=3.5, jitter=3.5, spikes=4.0)  # outputs rightly follow the world, holidays and all
