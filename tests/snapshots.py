@@ -69,7 +69,7 @@ def group(**changes):
         restless=False,
         exchangeability=Exchangeability(),
         change_lasted=False,
-        unprecedented=True,
+        urgent=True,
         has_baseline=False,
         baseline_rate=None,
         windows=(class_window(100),),

@@ -152,8 +152,16 @@ def test_a_lasting_change_of_a_restless_stream_ends_its_page_and_stays_a_warning
     incident = monitor.snapshot().incidents[-1]
     assert incident.ended_time - incident.time <= 86400 + 400
     assert "degraded" in monitor.verdict().findings
-    assert monitor.verdict().level == "warning"
+    assert not monitor.snapshot().groups[0].urgent
     assert not monitor.snapshot().alarm
+
+
+def test_a_gross_change_that_lasts_goes_on_paging(rng):
+    events, monitor = ordinary("dependence", rng, days=45), Monitor(task="anomaly")
+    events["score"][30 * DAY :] += 5
+    monitor.process(events)
+    verdict = monitor.verdict()
+    assert (monitor.snapshot().alarm, verdict.level, verdict.findings[0]) == (False, "alarm", "degraded")
 
 
 def test_an_incident_that_late_labels_raise_has_a_time(rng):

@@ -15,6 +15,8 @@ from cpmonitor.conformal.partition.partition import Partition, Placed
 from cpmonitor.conformal.window.window import Window
 
 _ERRORS_IN_A_BLOCK = 50  # expected; chance then halves or doubles the count in fewer than 1 block in 10,000
+_GROSS = 30  # times alpha
+_GROSS_RATE = 0.8
 _MARGIN = 1.25  # beyond what blocks of a restless stream had before the incident
 
 
@@ -36,6 +38,7 @@ class Baseline(Struct):
         self.most = most
         self.rate: float | None = None  # in the last block
         self.is_unprecedented = True  # the stream was steady, and had no other change in memory
+        self.is_gross = False  # by its first verdict; any baseline grows stale in the end
         self.faults = 1  # since it was taken, unless the only one has mended
 
     @classmethod
@@ -73,6 +76,11 @@ class Baseline(Struct):
         most = max([most, *(errors * _MARGIN for errors in ordinary)])
         return cls(partition, thresholds.ravel(), block, least, most)
 
+    def is_urgent(self, alpha: float, is_restless: bool) -> bool:
+        """Its incident has paged already, and most streams take new levels in their ordinary course."""
+        has_risen = self.degraded and (self.rate or 0.0) > alpha
+        return has_risen and (self.is_gross or (self.is_unprecedented and not is_restless))
+
     def begin_last_check(self) -> None:
         self.faults = 0
         self.seen = 0
@@ -80,10 +88,12 @@ class Baseline(Struct):
         self.degraded = False
         self.rate = None
 
-    def judge(self) -> bool:
+    def judge(self, alpha: float) -> bool:
         """If a verdict is due, give it and begin the next block. Returns whether it was."""
         if not is_due(self, self.seen, self.errors):
             return False
+        if self.rate is None:
+            self.is_gross = self.errors >= min(_GROSS * alpha, _GROSS_RATE) * self.seen
         self.rate = self.errors / self.seen
         self.degraded = not self.least <= self.errors <= self.most
         self.seen = self.errors = 0
@@ -100,6 +110,7 @@ class Baseline(Struct):
             "errors": self.errors,
             "rate": self.rate,
             "faults": self.faults,
+            "gross": self.is_gross,
             "unprecedented": self.is_unprecedented,
             "degraded": self.degraded,
         }
@@ -112,6 +123,7 @@ class Baseline(Struct):
         baseline.errors = state["errors"]
         baseline.rate = state["rate"]
         baseline.faults = state["faults"]
+        baseline.is_gross = state["gross"]
         baseline.is_unprecedented = state["unprecedented"]
         baseline.degraded = state["degraded"]
         return baseline

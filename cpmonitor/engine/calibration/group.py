@@ -201,7 +201,7 @@ class Group(Struct):
 
     def _heed_verdict(self, baseline: Baseline, position: int) -> None:
         was_degraded = baseline.degraded
-        if not baseline.judge():
+        if not baseline.judge(self.context.settings.alpha):
             return
         if baseline.degraded != was_degraded:
             rate, alpha = baseline.rate, self.context.settings.alpha

@@ -65,7 +65,7 @@ def figures_of(group: Group) -> snapshot.Group:
         restless=bool(alarm and alarm.is_restless),
         exchangeability=exchangeability_of(alarm.of_scores, settings) if alarm else None,
         change_lasted=bool(baseline and baseline.faults and baseline.rate is None and not (alarm and alarm.is_on)),
-        unprecedented=bool(baseline and baseline.is_unprecedented),
+        urgent=bool(baseline and alarm and baseline.is_urgent(settings.alpha, alarm.is_restless)),
         has_baseline=baseline is not None,
         baseline_rate=baseline.rate if baseline else None,
         windows=tuple(windows),

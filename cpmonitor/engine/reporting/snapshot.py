@@ -148,7 +148,7 @@ class Group:
     restless: bool  # the scores ordinarily change, so the alarm goes by their records and not by the e-detector
     exchangeability: Exchangeability | None  # None with `drift: false`
     change_lasted: bool  # an incident ended without mending, and it is too early to tell whether that is `degraded`
-    unprecedented: bool  # that incident was the only change that a steady stream remembered
+    urgent: bool  # it is degraded grossly, or by the only change that a steady stream remembers
     has_baseline: bool  # the thresholds from before an incident are kept
     baseline_rate: float | None  # the error rate under those
     windows: tuple[ClassWindow, ...]

@@ -134,7 +134,8 @@ def _group(old: State) -> State:
 
 
 def _baseline(old: State) -> State:
-    return {"faults": 1, "unprecedented": True, **{name: value for name, value in old.items() if name != "reported"}}
+    kept = {name: value for name, value in old.items() if name != "reported"}
+    return {**kept, "faults": 1, "unprecedented": True, "gross": False}
 
 
 def _alarm(old: State) -> State:

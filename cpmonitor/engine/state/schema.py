@@ -167,7 +167,7 @@ BASELINE = Where(
         **_numbers(int, "block seen errors faults"),
         **_numbers(float, "least most"),
         "rate": Maybe(float),
-        **_numbers(bool, "degraded unprecedented"),
+        **_numbers(bool, "degraded unprecedented gross"),
     },
     lambda baseline, sizes: len(baseline["thresholds"]) == sizes["rings"] * _leaves(baseline),
 )

@@ -17,22 +17,19 @@ from cpmonitor.engine.reporting.findings.wording import (
 )
 from cpmonitor.engine.reporting.snapshot import Group, Incident, Snapshot
 
-_GROSS = 30  # times alpha
-_GROSS_RATE = 0.8
-
 
 def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
     groups = snapshot.active_groups
     if alarmed := [group for group in groups if group.alarm]:
         yield "alarm", "The stream has changed", _told(snapshot, alarmed)
     if degraded := [group for group in groups if group.degraded]:
-        group = max(degraded, key=lambda group: _is_urgent(group, snapshot.settings.alpha))
+        group = max(degraded, key=lambda group: group.urgent)
         rate = shown(snapshot, math.nan if group.baseline_rate is None else group.baseline_rate)
         fact = (
             f"Under the thresholds{of_group(group.name)} from before the incident, {measure_of(snapshot).lower()} "
             f"would be {rate}: the window may have absorbed a fault.{and_others(len(degraded))}"
         )
-        level: Level = "alarm" if _is_urgent(group, snapshot.settings.alpha) else "warning"
+        level: Level = "alarm" if group.urgent else "warning"
         yield level, "Degraded since an incident", f"{fact} {_remedy(group.name)}"
     if lasting := [group for group in groups if group.change_lasted]:
         yield "warning", "A change has lasted", _told(snapshot, lasting)
@@ -40,12 +37,6 @@ def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
         where = f" for {len(learning):,} of {len(groups):,} groups" if len(groups) > 1 else ""
         risk = "it may miss a fault, or take a first cycle for one"
         yield "ok", HOLDS, f"The alarm is still learning what is ordinary{where}: {risk}."
-
-
-def _is_urgent(group: Group, alpha: float) -> bool:
-    """Its incident has paged already, and most streams take new levels in their ordinary course."""
-    rate = group.baseline_rate or 0.0
-    return rate >= min(_GROSS * alpha, _GROSS_RATE) or (group.unprecedented and rate > alpha)
 
 
 def _remedy(group: str) -> str:
