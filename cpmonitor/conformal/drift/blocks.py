@@ -13,7 +13,8 @@ from cpmonitor.conformal.drift.means import ASPECTS, BLOCK, JITTER, LEVEL, SPIKE
 ROUND = BLOCK * STRIDE  # scores
 
 _REACH = 4.0  # rms deviations; beyond them a score counts by its logarithm, so that heavy tails do not rule the means
-_SPIKE = 4.5  # mean steps; one in 6,000 steps between independent normal scores rises further
+_SPIKE = 5.0  # mean steps; one in 30,000 steps between independent normal scores rises further
+_FAR_OUT = 1.08  # times the reach; a rise to there is a spike too, which finds more where scores are independent
 # A leap is so many times the furthest score so far, where the tail is light: the eighth furthest is over half as far.
 # A power-law tail of any index passes both tests about once in a hundred triplings of a stream's length, or less.
 _LEAP = 4.0
@@ -61,6 +62,7 @@ def close(blocks: Blocks, size: int) -> None:
     """Work out the aspects of the next `size` scores."""
     centre, reach, spike = blocks.centre, blocks.reach, blocks.spike
     last, first = blocks.last - centre, unsigned(blocks.closed)
+    far_out = _FAR_OUT * reach
     level = jitter = square = 0.0
     spikes = 0
     for index in range(first, first + unsigned(size)):
@@ -69,7 +71,7 @@ def close(blocks: Blocks, size: int) -> None:
             away = math.copysign(min(reach * (1 + math.log(min(abs(away) / reach, _LARGEST))), _LARGEST), away)
         level += away
         jitter += abs(away - last)
-        spikes += away - last > spike
+        spikes += (away - last > spike) | ((away > far_out) & (last <= reach))
         square += away * away
         last = away
     blocks.aspects[LEVEL] = centre + level / size

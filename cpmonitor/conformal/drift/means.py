@@ -21,7 +21,7 @@ SCALES = 20
 
 LEVEL = 0  # the score
 JITTER = 1  # the size of the step from the score before
-SPIKES = 2  # whether that step was a great rise
+SPIKES = 2  # whether that step was a great rise, or one to far above the usual level
 SQUARE = 3  # of the score's distance from the usual level; it gives LEVEL its unit, and has no contrast
 ASPECTS = 4
 CONTRASTS = 3

@@ -6,7 +6,7 @@ from cpmonitor.engine.settings.settings import Settings
 
 _CONSEQUENCES = {
     "dependence": "Errors come in bursts, so a short stretch may be far from alpha.",
-    "cycle": "The error rate is right over a whole cycle and off within it; a partition on the phase evens it out.",
+    "cycle": "The error rate is right over a whole cycle and may be off within it.",
     "trend": "The window lags behind, so the error rate leans one way; a shorter window lags less.",
     "changes": "The error rate is off after each change, until the window has rolled over.",
 }
@@ -28,6 +28,8 @@ def exchangeability_of(watch: Watch, settings: Settings) -> Exchangeability:
         "changes": "they change often" if records.is_restless else "they changed lately",
     }[cause]
     summary = f"The scores are not exchangeable: {why}. {_CONSEQUENCES[cause]}"
+    if cause == "cycle" and not settings.partition:
+        summary += " A partition on the phase evens it out."
     if settings.adapt:
         summary += " Steering holds the long-run coverage."
     return Exchangeability(False, cause, period_s, period, summary)
