@@ -19,7 +19,7 @@ from benchmarks.measure import Options, run_part
 TIMINGS: dict[str, tuple[str, ...]] = {
     "library": ("features", "calls", "groups", "windows", "switches", "refit"),
     "memory": ("footprint", "flat"),
-    "limits": ("groups", "pending"),
+    "limits": ("most_groups", "pending"),
     "sockets": ("formats", "served", "client", "latency"),
     "commands": ("files", "startup"),
     "field": ("throughput",),

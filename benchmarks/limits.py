@@ -18,7 +18,7 @@ CLASSES = 1000
 SCRAPES = 15
 
 
-def groups(options: Options) -> None:
+def most_groups(options: Options) -> None:
     note = (
         f"An anomaly monitor with {SCORES_EACH:,} scores in each group. Memory is that of the whole daemon, and its "
         f"peak includes a checkpoint. A scrape is the median of {SCRAPES}."

@@ -9,7 +9,7 @@ from cpmonitor.engine.reporting.snapshot import (
     Diagnostics,
     Exchangeability,
     Figure,
-    Group,
+    GroupFigures,
     GroupQuality,
     GroupTotals,
     Histogram,
@@ -58,7 +58,7 @@ def leaf(errors, judged=10_000, size=10_000, rule="all", thresholds=(2.5,)):
 
 
 def group(**changes):
-    healthy = Group(
+    healthy = GroupFigures(
         name="",
         warming=False,
         frozen=False,

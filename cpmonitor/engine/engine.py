@@ -161,7 +161,7 @@ class Engine:
             self.take_over()
         for chosen in self._pipeline.groups.named(group):
             self._pipeline.groups.reset(chosen, self._pipeline.position)
-        self._acknowledge_segments(group, "reset")
+        self._acknowledge_segments(group, "the monitor was reset")
 
     def drop(self, group: str) -> None:
         """Retire a group, with the predictions that wait in it and the reference that `calibrate` gave it."""
@@ -183,7 +183,7 @@ class Engine:
                 chosen.quality.accept()
         if group is None:
             self._pipeline.vitals.inflow.accept()
-        self._acknowledge_segments(group, "acknowledged")
+        self._acknowledge_segments(group, "it was acknowledged")
 
     def _acknowledge_segments(self, group: str | None, why: str) -> None:
         """Segments span the groups, so a command for one named group leaves them alone."""

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from cpmonitor.conformal.draws import uniforms
+from cpmonitor.conformal.drift.e_detector import Detector, place_edges
 from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.conformal.window.window import Window
 from cpmonitor.engine.engine import Engine
@@ -28,6 +29,7 @@ def precompile(settings: Settings) -> None:
     engine.snapshot()
     engine.drop("")
     Window(1).threshold(0, 0.1)
+    place_edges(Detector(1, 0, 1.0).edges)  # for stored state of format 1
     Partition.single_leaf(0).in_score_units(np.zeros(0), np.zeros((0, 3)))
     if (pipeline := Pipeline(_small(settings))).pending:  # this is needed just when memory has run out
         withdraw(pipeline.pending, pipeline.groups.slots, pipeline.batch, 0, 0)

@@ -1,7 +1,7 @@
 """What is said beside the verdict and has no level: whether the scores are exchangeable, and what the alarm knows."""
 
 from cpmonitor.engine.reporting.findings.wording import and_others
-from cpmonitor.engine.reporting.snapshot import Exchangeability, Group, Snapshot
+from cpmonitor.engine.reporting.snapshot import Exchangeability, GroupFigures, Snapshot
 
 Remark = tuple[str, str]  # a title and some sentences, which hold users' text
 
@@ -39,5 +39,5 @@ def of_learning(snapshot: Snapshot) -> Remark | None:
     return "The alarm is learning", f"It needs more events to know what is ordinary{where}. A reference teaches it too."
 
 
-def _watched(snapshot: Snapshot) -> list[Group]:
+def _watched(snapshot: Snapshot) -> list[GroupFigures]:
     return [group for group in snapshot.active_groups if group.exchangeability and not group.warming]

@@ -74,7 +74,7 @@ def test_a_break_ends_when_it_mends_and_does_not_make_the_next_ordinary():
         monitor.process(sales(seed, 1500, broken="G"))
         assert incidents(monitor)[-1].ended is None
         monitor.process(sales(seed + 1, 8000))
-    assert [incident.ending for incident in incidents(monitor)] == ["mended", "mended"]
+    assert [incident.ending for incident in incidents(monitor)] == ["it mended", "it mended"]
     assert not list(of_segments(monitor.snapshot()))
 
 
@@ -86,11 +86,11 @@ def test_a_second_segment_that_breaks_is_a_second_incident():
     assert set(second.cells) == {"shop is G", "shop is R"}
 
 
-@pytest.mark.parametrize("ending", ["acknowledged", "now a standing warning"])
+@pytest.mark.parametrize("ending", ["it was acknowledged", "it lasted and is now a warning"])
 def test_a_break_that_lasts_becomes_a_warning_until_it_mends(ending):
     monitor = watching("shop")
     monitor.process(sales(1, 2000, broken="G"))
-    if ending == "acknowledged":
+    if ending == "it was acknowledged":
         monitor.acknowledge()
         assert not said(monitor, "alarm")
     monitor.process(sales(2, 12_000, broken="G"))
@@ -250,7 +250,7 @@ def test_a_class_that_lacks_labels_is_said_to():
     assert "lacks labels" in said(monitor, "warning")
 
 
-@pytest.mark.parametrize(("gap_s", "ending"), [(10.0, "mended"), (50.0, "now a standing warning")])
+@pytest.mark.parametrize(("gap_s", "ending"), [(10.0, "it mended"), (50.0, "it lasted and is now a warning")])
 def test_batches_copies_and_late_labels_change_nothing(gap_s, ending):
     events = joined(sales(0, 12_000), sales(1, 3000, broken="G"), sales(2, 5000))
     events |= {"id": np.arange(20_000), "time": 1.7e9 + gap_s * np.arange(20_000)}
@@ -302,6 +302,6 @@ def test_a_break_on_a_slow_stream_becomes_a_warning_after_a_day_also_across_a_re
     monitor = copy.deepcopy(monitor)
     monitor.process(rows(events, slice(1500, None)))
     (incident,) = incidents(monitor)
-    assert incident.ending == "now a standing warning"
+    assert incident.ending == "it lasted and is now a warning"
     assert DAY_S <= incident.ended_time - incident.time < 1.1 * DAY_S
     assert "shop is G" in said(monitor, "warning")

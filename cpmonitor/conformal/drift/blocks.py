@@ -60,7 +60,9 @@ class Blocks(Struct):
 @routine
 def close(blocks: Blocks, size: int) -> None:
     """Work out the aspects of the next `size` scores."""
-    centre, reach, spike = blocks.centre, blocks.reach, blocks.spike
+    centre = blocks.centre
+    reach = blocks.reach
+    spike = blocks.spike
     last, first = blocks.last - centre, unsigned(blocks.closed)
     far_out = _FAR_OUT * reach
     level = jitter = square = 0.0
@@ -98,8 +100,9 @@ def frame(blocks: Blocks, level: float, square: float, jitter: float) -> None:
 @routine
 def first_frame(blocks: Blocks) -> None:
     """By the quartiles of the first round, since one wild score in a mean would blind the alarm for long."""
-    low, middle, high = _ranked(blocks, ROUND // 4), _ranked(blocks, ROUND // 2), _ranked(blocks, 3 * ROUND // 4)
-    frame(blocks, middle, (high - low) ** 2, high - low)
+    middle = _ranked(blocks, ROUND // 2)
+    spread = _ranked(blocks, 3 * ROUND // 4) - _ranked(blocks, ROUND // 4)
+    frame(blocks, middle, spread**2, spread)
     blocks.last = middle
 
 

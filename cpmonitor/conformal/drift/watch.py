@@ -73,7 +73,7 @@ from cpmonitor.conformal.drift.records import (
 TRUSTED_AFTER = 512  # scores; by then clear dependence has shown itself
 
 _FRAME = 2  # the scale that says what is usual for a block
-_LONG = 7
+_LONG = 7  # a scale whose past outlasts most lulls
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
 _BLOCKS_TO_TELL = 2  # whether a ring during a fault was of its mending
 _PARTS = ("blocks", "records", "plain", "live", "fault")
@@ -317,7 +317,8 @@ def _test_records(watch: Watch, scales: int, time: float) -> None:
     records, fault = watch.records, watch.fault
     if fault.aspect == STUCK and fault.phase != QUIET and fault.phase != MENDING:
         return
-    scale, aspect, severity = 0, STUCK, watch.blocks.run / records.run_limit
+    scale, aspect = 0, STUCK
+    severity = watch.blocks.run / records.run_limit
     if severity < 1 and (records.is_restless or fault.phase == MENDING) and watch.live.blocks >= STRIDE:
         # A fault of some events is large in some blocks, so a worse one must show at its own scale.
         finest = min(fault.scale, COARSE) if fault.phase == OPEN else 0

@@ -41,7 +41,7 @@ class _Cell(NamedTuple):
 _CELL = np.dtype(list(_Cell.__annotations__.items()))
 
 
-def figures_of(group: Group) -> snapshot.Group:
+def figures_of(group: Group) -> snapshot.GroupFigures:
     partition = group.partition
     alarm = group.alarm
     baseline = group.baseline
@@ -54,7 +54,7 @@ def figures_of(group: Group) -> snapshot.Group:
         name = settings.class_names[ring] if len(cells) > leaves else ""
         size = sum(cell.size for cell in its_cells)
         windows.append(snapshot.ClassWindow(name, size, largest.level, largest.threshold, judged, errors))
-    return snapshot.Group(
+    return snapshot.GroupFigures(
         name=group.name,
         warming=all(window.size < group.context.needed for window in windows),
         frozen=group.is_frozen,

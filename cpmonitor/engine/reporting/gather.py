@@ -9,7 +9,7 @@ from cpmonitor.engine.reporting.export import figures_of
 from cpmonitor.engine.reporting.snapshot import (
     Diagnostics,
     Figure,
-    Group,
+    GroupFigures,
     GroupQuality,
     LabelCounts,
     Quality,
@@ -95,12 +95,12 @@ def _events(pipeline: Pipeline) -> dict[str, int]:
     return {"ok": pipeline.position - warming - invalid, "warming": warming, "invalid": invalid}
 
 
-def _described(found: Surveyed) -> Group:
+def _described(found: Surveyed) -> GroupFigures:
     quality = found.group.quality.figures() if found.group.quality else GroupQuality()
     return replace(figures_of(found.group), idle=found.idle, age=found.age, quality=quality)
 
 
-def _quality(pipeline: Pipeline, groups: list[Group]) -> Quality | None:
+def _quality(pipeline: Pipeline, groups: list[GroupFigures]) -> Quality | None:
     counters, emits = pipeline.counters, pipeline.settings.kind.emits
     if emits == FLAGS:
         return None

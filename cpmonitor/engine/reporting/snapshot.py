@@ -137,7 +137,7 @@ class LabelAge:
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupFigures:
     name: str  # the values of `group_by`, joined by "/"; "" where none was sent
     warming: bool
     frozen: bool
@@ -338,7 +338,7 @@ class Snapshot:
     unbounded: int
     labels: LabelCounts
     trigger: TriggerCounts | None
-    groups: tuple[Group, ...]  # all of them, or as many as were asked for: those in the worst state
+    groups: tuple[GroupFigures, ...]  # all of them, or as many as were asked for: those in the worst state
     all_groups: GroupTotals
     segments: Segments
     without_reference: tuple[str, ...]  # a few of the groups that took in no reference, although there are some
@@ -355,7 +355,7 @@ class Snapshot:
     refusal_run: int = 0  # by how many the invalid outnumber the valid among the newest events, up to 100
 
     @property
-    def active_groups(self) -> list[Group]:
+    def active_groups(self) -> list[GroupFigures]:
         return [group for group in self.groups if not group.idle]
 
     @property

@@ -161,9 +161,9 @@ class WatchedColumn(Struct):
             self._hold(found)
             self.settles_at = self.breaks.judged + max(self._settings.window, _LEAST_INCIDENT)
         elif not len(broken):
-            self.end(log, position, time, "mended")
+            self.end(log, position, time, "it mended")
         elif self.breaks.judged >= self.settles_at or (time is not None and time >= self.settles_time):
-            self.end(log, position, time, "now a standing warning")
+            self.end(log, position, time, "it lasted and is now a warning")
 
     def _hold(self, incident: Incident) -> None:
         self.incident = incident

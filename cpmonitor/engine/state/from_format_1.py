@@ -124,12 +124,7 @@ def _group(old: State) -> State:
         "refits": refits,
         "quality": None,
         "alarm": old["watch"] and _alarm(old["watch"]),
-        "baseline": baseline
-        and {
-            "faults": 1,
-            "unprecedented": True,
-            **{name: value for name, value in baseline.items() if name != "reported"},
-        },
+        "baseline": baseline and _baseline(baseline),
     }
 
 

@@ -125,17 +125,17 @@ class OfProbabilities(Nonconformity):
     summary_names = ("confidence", "predicted_class")
 
     def __init__(self, settings: "Settings") -> None:
-        from cpmonitor.conformal.scores import note_likeliest
+        from cpmonitor.conformal import scores
 
         super().__init__(settings)
-        self._note_likeliest = note_likeliest
+        self._kernels = scores
 
     @cached_property
     def width(self) -> int:
         return len(self.settings.classes)
 
     def score(self, rows: Scoring) -> None:
-        self._note_likeliest(rows.sent, rows.summaries)
+        self._kernels.note_likeliest(rows.sent, rows.summaries)
         rows.outputs[...] = self.of_each_class(rows.sent, rows.positions)
 
     def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:

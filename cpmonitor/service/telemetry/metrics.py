@@ -26,7 +26,7 @@ from cpmonitor.engine.reporting.snapshot import (
     ClassWindow,
     Exchangeability,
     Figure,
-    Group,
+    GroupFigures,
     Histogram,
     Leaf,
     PathCounts,
@@ -71,7 +71,7 @@ def _counts(name: str, label: str, about: str, read: Callable[[Any], Mapping[str
     return Scope((label,), lambda source: _keyed(read(source)), ((name, about, lambda value: value),))
 
 
-def _groups(snapshot: Snapshot) -> list[tuple[tuple[str, ...], Group]]:
+def _groups(snapshot: Snapshot) -> list[tuple[tuple[str, ...], GroupFigures]]:
     """Troubled groups come first, so that the cap on series cuts off healthy ones."""
     return [((g.name,), g) for g in sorted(snapshot.groups, key=lambda g: not (g.alarm or g.degraded))]
 
@@ -216,7 +216,7 @@ _CLASSES = Scope[tuple[int, int]](("class",), lambda s: _keyed(s.labels.by_class
     ("class_covered_total", "Labels covered, by true class; for anomalies, signal flagged and background not.",
      lambda counts: counts[1]),
 ))
-_GROUPS = Scope[Group](("group",), _groups, (
+_GROUPS = Scope[GroupFigures](("group",), _groups, (
     ("group_warming", "1 while the group is short of scores.", lambda g: g.warming),
     ("group_frozen", "1 while the group's window is frozen.", lambda g: g.frozen),
     ("group_idle", "1 while the group gets no events any more.", lambda g: g.idle),

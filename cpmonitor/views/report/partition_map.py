@@ -10,7 +10,7 @@ import numpy as np
 
 from cpmonitor.conformal.partition.partition import codes_of
 from cpmonitor.engine.engine import Engine
-from cpmonitor.engine.reporting.snapshot import Group, Snapshot
+from cpmonitor.engine.reporting.snapshot import GroupFigures, Snapshot
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError
 from cpmonitor.views import plots
@@ -72,13 +72,13 @@ def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Pan
     return plots.plot("The partition", note, [*traces, _borders(leaves, heights)], shown[0].axis, y, annotations=labels)
 
 
-def _table_rows(settings: Settings, group: Group) -> int:
+def _table_rows(settings: Settings, group: GroupFigures) -> int:
     """About how many the group has in the lookup table, so that a huge table is never built."""
     boxes = min(_TREND_BINS ** len(settings.features), _TREND_ROWS) if group.trend else len(group.leaves) ** 2
     return boxes * settings.class_windows * (1 + len(settings.paths))
 
 
-def _note(group: Group, class_name: str) -> str:
+def _note(group: GroupFigures, class_name: str) -> str:
     note = "The threshold after the last event"
     if whose := [f"{kind} “{name}”" for kind, name in (("group", group.name), ("class", class_name)) if name]:
         note += f" for {', '.join(whose)}"

@@ -15,7 +15,7 @@ from cpmonitor.engine.reporting.findings.wording import (
     sentence,
     shown,
 )
-from cpmonitor.engine.reporting.snapshot import Group, Incident, Snapshot
+from cpmonitor.engine.reporting.snapshot import GroupFigures, Incident, Snapshot
 
 
 def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
@@ -43,7 +43,7 @@ def _remedy(group: str) -> str:
     return f"Mend it, or accept the new level with {command('acknowledge', group)}."
 
 
-def _told(snapshot: Snapshot, groups: list[Group]) -> str:
+def _told(snapshot: Snapshot, groups: list[GroupFigures]) -> str:
     """The newest incident of these groups."""
     names = {group.name for group in groups}
     theirs = [each for each in snapshot.incidents if each.group in names and each.source != "segment"]
