@@ -18,8 +18,6 @@ Block = list[str]  # the run and the block
 
 def block_starts(reader: Reader, table: Table, current: Block | None, settings_wait: bool) -> dict[int, Block | None]:
     """The rows at which a new block begins, each with its name; or with None, where one only ends."""
-    if not (settings_wait or "run" in table or "block" in table):
-        return {}
     (runs, run_of), (blocks, block_of) = (
         distinct(table[name]) if name in table else ([""], np.zeros(table.size, int)) for name in ("run", "block")
     )

@@ -45,7 +45,7 @@ class Decisions:
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns as users see them: `status` as text, and each `set` as a tuple of class names."""
-        columns = dict(self.columns)
+        columns = self.columns.copy()
         status = columns["status"]
         size = len(status)
         if size <= len(_ALL_OK) and status.tobytes() == bytes(size):

@@ -1,6 +1,7 @@
 """The engine behind `Monitor`, the daemon and `replay`: a pipeline, the commands that act on it, and its blocks."""
 
 from collections.abc import Mapping
+from math import nan
 from typing import Any, Self
 
 import numpy as np
@@ -79,9 +80,10 @@ class Engine:
         table = reader.table(events)
         next_table = self._next.reader.table(events) if self._next else None
         if strict:
-            reader.require(table, events, needs_time=stamp is None, started=pipeline.position > 0)
-        stamp = np.nan if stamp is None else stamp
-        starts = block_starts(reader, table, self._block, settings_wait=self._next is not None)
+            reader.require(table, events, stamp is None, pipeline.position > 0)
+        stamp = nan if stamp is None else stamp
+        may_end_a_block = self._next or "run" in table or "block" in table
+        starts = block_starts(reader, table, self._block, self._next is not None) if may_end_a_block else {}
         if not starts and table.size <= reader.most_rows:
             columns, is_event = pipeline.decide(table, stamp, delay, observer)
             rows = None if is_event is None else np.flatnonzero(is_event)

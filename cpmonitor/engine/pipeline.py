@@ -56,6 +56,7 @@ class Pipeline:
         self.segments = stages.segments = SegmentWatch(self.context, self.reader.features)
         self.menu = stages.menu = Menu(settings) if settings.trigger else None
         stages.per_class = settings.class_windows > 1
+        self._is_observed = False
         self._has_extras = bool(settings.significance or settings.pass_through)
 
     def decide(
@@ -64,7 +65,7 @@ class Pipeline:
         """The output columns for up to `Reader.most_rows` rows, and which rows are events, unless all are."""
         reader, batch = self.reader, self.batch
         events = reader.read(table, self.position, stamp)
-        columns = {"id": reader.shown_ids()}
+        columns = {"id": reader.shown_ids() if reader.ids else reader.head.seen.copy()}
         is_event = None if events == table.size else batch.is_event[: table.size].copy()
         rows = delay.interleave(batch) if delay and self.pending else None
         if self.pending and (reader.ids or delay):
@@ -125,7 +126,8 @@ class Pipeline:
         return bound(go_on, self._stages)
 
     def _run(self, observer: Observer | None) -> None:
-        self._stages.is_observed = observer is not None
+        if (observer is not None) != self._is_observed:  # a struct's field is slower to set than this is to read
+            self._is_observed = self._stages.is_observed = observer is not None
         observed = 0
         while request := self._go_on():
             if observer and request == OBSERVE:

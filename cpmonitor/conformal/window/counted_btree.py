@@ -125,6 +125,11 @@ def expect_removal(forest: Forest, slot: int) -> None:
 
 
 @inline
+def expect_count(forest: Forest, entry: int) -> None:
+    prefetch(forest.before, entry, 1)
+
+
+@inline
 def below(forest: Forest, bucket: int, key: int) -> tuple[int, int]:
     """How many keys of a bucket are less than `key`, and the entry from which `count` finds those of earlier ones."""
     return count_below(forest.slots, signed(bucket) * BUCKET, BUCKET, key), forest.heads[bucket].link
@@ -203,6 +208,19 @@ def count(forest: Forest, entry: int, change: int) -> int:
         total += forest.before[entry]
         add_after(forest.before, signed(entry) & -FAN, FAN, entry & (FAN - 1), change)
         entry = forest.links[entry // FAN]
+    return total
+
+
+@inline
+def count_both(forest: Forest, joining: int, leaving: int) -> int:
+    """`count` for a key that joins and one that leaves, level by level, so that the two overlap."""
+    total = 0
+    while joining:
+        total += forest.before[joining]
+        add_after(forest.before, signed(joining) & -FAN, FAN, joining & (FAN - 1), 1)
+        add_after(forest.before, signed(leaving) & -FAN, FAN, leaving & (FAN - 1), -1)
+        joining = forest.links[joining // FAN]
+        leaving = forest.links[leaving // FAN]
     return total
 
 

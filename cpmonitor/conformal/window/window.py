@@ -26,7 +26,9 @@ from cpmonitor.conformal.window.counted_btree import (
     below,
     clear,
     count,
+    count_both,
     equal,
+    expect_count,
     expect_removal,
     expect_search,
     has_moved,
@@ -50,7 +52,8 @@ ONE_LEAF = np.array([[[0, 1]]])
 allowance = inline(errors_allowed)
 
 _BLOCK = 128  # scores located together
-_AHEAD = 6  # how many scores before its turn a score's bucket is fetched
+_AHEAD = 8  # how many scores before its turn a score's bucket is fetched
+_COUNTS_AHEAD = 3
 _BLOCK_AND_AHEAD = _BLOCK + _AHEAD
 _FITS_IN_CACHE = 200_000  # scores
 _SLOTS_FOR_A_SCORE = 4  # buckets are half full after a split, and drift leaves empty ones behind
@@ -332,8 +335,13 @@ def _advance(
             write_side_by_side(window.raw_rows, at, entries.raw, entries.features, entry)
     for i in range(unsigned(first), unsigned(last)):
         work = block.work[i]
-        work.less += count(forest, work.entry, work.joins)
-        count(forest, work.left, -1)
+        ahead = block.work[min(i + unsigned(_COUNTS_AHEAD), unsigned(last - 1))]
+        expect_count(forest, ahead.entry)
+        expect_count(forest, ahead.left)
+        if rarely(work.left == 0):
+            work.less += count(forest, work.entry, work.joins)
+        else:
+            work.less += count_both(forest, work.entry, work.left)
     for i in range(unsigned(first), unsigned(last)):
         work, entry = block.work[i], unsigned(start) + i
         entries.p_values[entry] = p_value(window, entries.among[entry], work.less, work.ties, entries.positions[entry])

@@ -109,14 +109,14 @@ class Batch(Struct):
         self.capacity = 0
         self.sent_width = 0
         self._widths = outputs, raw, issued_bytes, features, segments, groups
-        self._heads: dict[int, Head] = {}
+        self.heads: dict[int, Head] = {}
 
     def head(self, size: int) -> "Head":
-        if size not in self._heads:
-            if len(self._heads) == _MOST_HEADS:
-                self._heads.clear()
-            self._heads[size] = Head(self, size)
-        return self._heads[size]
+        if size not in self.heads:
+            if len(self.heads) == _MOST_HEADS:
+                self.heads.clear()
+            self.heads[size] = Head(self, size)
+        return self.heads[size]
 
     def most_rows(self, sent_width: int) -> int:
         return min(_MOST_ROWS, _MOST_NUMBERS // max(sent_width, *self._widths) + 1)
@@ -126,7 +126,7 @@ class Batch(Struct):
         if rows <= self.capacity and sent_width == self.sent_width:
             return
         self.capacity = 0  # until all is allocated
-        self._heads.clear()
+        self.heads.clear()
         rows = 1 << max(rows - 1, 1).bit_length()
         outputs, raw, issued_bytes, features, segments, groups = self._widths
         for dtype, names in _VECTORS.items():

@@ -118,10 +118,11 @@ class Reader:
     def read(self, table: Table, position: int, stamp: float = np.nan) -> int:
         """Put up to `most_rows` rows in the batch, and return how many are events. `stamp` stands in for no time."""
         size, batch = table.size, self.batch
-        task, width = self.task, self.task.nonconformity.width
+        task = self.task
+        width = task.nonconformity.width
         if size > batch.capacity or width != batch.sent_width:
             self._reserve(size, width)
-        head = self.head = batch.head(size)
+        head = self.head = batch.heads.get(size) or batch.head(size)
         task.read(table, head.sent)
         events = self._check(size, self._read_others(table, head), position, stamp)
         task.nonconformity.score(head.scoring)
@@ -139,9 +140,8 @@ class Reader:
         return is_event
 
     def shown_ids(self) -> np.ndarray:
-        """For the output: those that were sent, or else the events' positions."""
-        if self.ids is None:
-            return self.head.seen.copy()
+        """For the output. An event that has none shows its position."""
+        assert self.ids is not None
         if self.ids.named is None:
             return self.ids.shown
         return np.where(self.ids.named, self.ids.shown, self.head.seen)

@@ -22,6 +22,7 @@ class Task:
         self.settings = settings
         self.nonconformity = settings.score_type(settings)
         self.required = tuple(self.nonconformity.reads)
+        self._places = [(np.s_[:, index], name) for index, name in enumerate(self.required)]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -36,8 +37,8 @@ class Task:
 
     def read(self, table: Table, sent: np.ndarray) -> None:
         """Write the model's outputs, by row."""
-        for index, name in enumerate(self.required):
-            sent[:, index] = numbers(table[name]) if name in table else ABSENT
+        for columns, name in self._places:
+            sent[columns] = numbers(table[name]) if name in table else ABSENT
 
     def column_of(self, index: int, table: Table) -> str:
         """The column from which `read` took a row's number at this index."""
