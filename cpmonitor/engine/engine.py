@@ -60,6 +60,10 @@ class Engine:
         return self._pipeline.groups.most
 
     @property
+    def group_count(self) -> int:
+        return len(self._pipeline.groups)
+
+    @property
     def categories(self) -> dict[str, list[str]]:
         return self._pipeline.context.categories
 

@@ -256,6 +256,8 @@ class Loop:
         snapshots = {}
         for name, stream in self.machine.streams.items():
             share = min(CELLS_A_GROUP / stream.monitor.settings.class_windows, 1)
+            if stream.monitor.group_count > MAX_SERIES:  # they cannot all be shown, so fewer of the worst will do
+                share /= 2
             snapshots[name] = stream.monitor.snapshot(math.ceil(share * most_groups))
         return View(snapshots, deepcopy(self.figures))
 

@@ -18,13 +18,16 @@ from cpmonitor.conformal.compiled.structs import array_at, fetch
 
 _vector_intrinsic = intrinsic(prefer_literal=True)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_CACHE_LINE = 64
+_HUGE_PAGE = 2 << 20  # NumPy asks Linux for these under arrays of twice the size, which spares lookups of addresses
 
 
-def aligned(size: int, dtype: type) -> np.ndarray:
-    """Zeros that begin on a cache line. Pages that are never touched cost no memory."""
+def aligned(size: int, dtype: type | np.dtype) -> np.ndarray:
+    """Zeros that begin on a cache line or, if they are many, on a huge page. Untouched pages cost no memory."""
     size_bytes = size * np.dtype(dtype).itemsize
-    raw = np.zeros(size_bytes + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    step = _HUGE_PAGE if size_bytes > _HUGE_PAGE / 2 else _CACHE_LINE
+    raw = np.zeros(size_bytes + (2 * step if step == _HUGE_PAGE else step), np.uint8)
+    start = -raw.ctypes.data % step
     return raw[start : start + size_bytes].view(dtype)
 
 

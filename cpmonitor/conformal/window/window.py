@@ -16,7 +16,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import on_stack, rarely
+from cpmonitor.conformal.compiled.simd import aligned, on_stack, rarely
 from cpmonitor.conformal.compiled.structs import FloatRows, Indices, Ints, Struct
 from cpmonitor.conformal.draws import uniform
 from cpmonitor.conformal.levels import errors_allowed
@@ -229,7 +229,7 @@ def _laid_out(sizes: list[int], capacity: int, raw_row_width: int) -> tuple[np.n
         length = length_for(2 * size, capacity)
         rings.append((start, length, size, size % capacity))
         start += length
-    return np.array(rings, _RING), np.zeros(start + _AHEAD, _HELD), np.zeros((start, raw_row_width))
+    return np.array(rings, _RING), aligned(start + _AHEAD, _HELD), np.zeros((start, raw_row_width))
 
 
 @routine

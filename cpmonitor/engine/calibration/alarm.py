@@ -34,8 +34,8 @@ from cpmonitor.engine.reporting.snapshot import Incident
 _LEAST_CALM = 2000
 _CAUTION = 0.2  # by which the limits grow for each e-fold of groups
 _RESTLESS_SHARE = 0.2  # of the groups
-_FEW_BETS = 256  # this and the next are for very many groups, each of which gets few events
-_FEW_SCALES = 12
+_FEW_BETS = 128  # this and the next are for very many groups, each of which gets few events
+_FEW_SCALES = 10
 _SCORES = 0  # the first watch; the summaries' follow, and then contradiction's
 _MARGINS = {
     SCORES: Margins(level=1.5, jitter=1.4, spikes=1.4),
