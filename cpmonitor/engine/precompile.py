@@ -26,6 +26,7 @@ def precompile(settings: Settings) -> None:
     shifted = {name: events[name] + 1 for name in ("score", "prediction") if name in events}
     engine.decide(events | shifted)
     engine = Engine.from_state(engine.state())
+    engine.decide({name: values[:2] for name, values in events.items()})  # a full batch's views have another layout
     engine.snapshot()
     engine.drop("")
     Window(1).threshold(0, 0.1)
