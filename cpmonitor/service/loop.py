@@ -256,9 +256,9 @@ class Loop:
         snapshots = {}
         for name, stream in self.machine.streams.items():
             share = min(CELLS_A_GROUP / stream.monitor.settings.class_windows, 1)
-            if stream.monitor.group_count > MAX_SERIES:  # they cannot all be shown, so fewer of the worst will do
-                share /= 2
-            snapshots[name] = stream.monitor.snapshot(math.ceil(share * most_groups))
+            all_fit = stream.monitor.group_count <= MAX_SERIES  # if not, fewer of the worst will do
+            most = most_groups if all_fit else min(most_groups, MAX_SERIES // 2)
+            snapshots[name] = stream.monitor.snapshot(math.ceil(share * most))
         return View(snapshots, deepcopy(self.figures))
 
     def close(self, hang_up: Callable[[], bool]) -> None:
