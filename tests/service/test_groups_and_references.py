@@ -130,13 +130,13 @@ def test_a_view_describes_the_worst_groups_and_counts_them_all():
     daemon = FakeDaemon({"m": {"task": "anomaly", "alpha": 0.1, "group_by": ["site"], "max_groups": count}}).start()
     daemon.ask([{"score": 0, "site": number} for number in range(count - 1)])
     daemon.ask([{"score": score, "site": "hot"} for score in range(100)])
-    for most in (PAGE_GROUPS, MAX_SERIES):
+    for most, described in ((PAGE_GROUPS, PAGE_GROUPS), (MAX_SERIES, MAX_SERIES // 2)):
         view = daemon.loop.view(most)
         names = [group.name for group in view.monitors["m"].groups]
-        assert len(names) == most and "hot" in names
+        assert len(names) == described and "hot" in names
     families = text_string_to_metric_families(Exporter().exposition(view.monitors, view.service).decode())
     values = {family.name: [sample.value for sample in family.samples] for family in families}
-    assert values["cpmonitor_groups"] == [count] and len(values["cpmonitor_window_size"]) == MAX_SERIES
+    assert values["cpmonitor_groups"] == [count] and len(values["cpmonitor_window_size"]) == MAX_SERIES // 2
     assert values["cpmonitor_capped_metrics"][0] > 0
     assert "and 50 more groups" in daemon.status()
 
