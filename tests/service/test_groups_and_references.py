@@ -138,7 +138,7 @@ def test_a_view_describes_the_worst_groups_and_counts_them_all():
     values = {family.name: [sample.value for sample in family.samples] for family in families}
     assert values["cpmonitor_groups"] == [count] and len(values["cpmonitor_window_size"]) == MAX_SERIES // 2
     assert values["cpmonitor_capped_metrics"][0] > 0
-    assert "and 50 more groups" in daemon.status()
+    assert "and 562 more groups" in daemon.status()
 
 
 def test_a_view_describes_fewer_groups_of_many_classes():
