@@ -92,7 +92,7 @@ class Pipeline:
         return Moment(self.position, np.nan if self.clock.time is None else self.clock.time)
 
     def release(self, delay: LabelDelay, observer: Observer | None) -> None:
-        while self.pending and delay.release(self.batch):
+        while self.pending and delay.release(self.batch, self.position):
             self.pending.reserve(self.batch.size)
             self._run(observer)
 

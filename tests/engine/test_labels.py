@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from streams import classification, covered, engine, regression, seeded, spread, window_sizes
 
 from cpmonitor import Monitor
+from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.labels.pending import ANSWERED_IDS, HELD_ROWS
 
 
@@ -184,3 +185,10 @@ def test_a_late_label_is_scored_with_the_features_of_its_own_event():
     late.label(np.arange(3000), events["label"])
     assert late.snapshot().groups[0].trend
     assert late.thresholds() == at_once.thresholds()
+
+
+def test_labels_still_held_at_the_end_of_a_file_all_join_in_the_one_group():
+    rng, engine, delay = np.random.default_rng(0), Monitor(task="regression")._engine, LabelDelay(20_000)
+    engine.decide({"prediction": rng.normal(size=30_000), "label": rng.normal(size=30_000)}, delay=delay)
+    engine.release(delay)
+    assert (engine.snapshot().labels.judged, engine.group_count) == (30_000, 1)

@@ -37,12 +37,13 @@ class LabelDelay:
         _write(batch, np.flatnonzero(order >= size), {name: values[:due] for name, values in held.items()})
         return np.flatnonzero(order < size)
 
-    def release(self, batch: Batch) -> bool:
+    def release(self, batch: Batch, position: int) -> bool:
         """For the end of the file: make the batch of some labels that are not yet due. False if none is left."""
         count = min(len(self._held.get("keys", ())), batch.capacity)
         if count:
             batch.rearrange(np.zeros(count, int))
             _write(batch, np.arange(count), {name: values[:count] for name, values in self._held.items()})
+            batch.seen[:count] = position  # the events that they waited for will never come
             self._held = {name: values[count:] for name, values in self._held.items()}
         return count > 0
 
