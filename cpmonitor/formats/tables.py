@@ -56,7 +56,9 @@ def as_arrow(values: Any, valid: pa.Buffer | None = None) -> pa.Array:
     try:
         if isinstance(values, np.ndarray) and values.dtype.kind == "M":
             return _instants(values)
-        return pa.array(values)
+        column = pa.array(values)
+        column.validate(full=True)  # PyArrow 21 takes bytes in a list of text for text
+        return column
     except (pa.ArrowException, OverflowError, UnicodeError):
         return _spelled(values)
 
