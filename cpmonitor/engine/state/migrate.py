@@ -6,13 +6,13 @@ Each step takes a state from one format to the next, and never changes once that
 from collections.abc import Callable
 from typing import Any
 
-from cpmonitor.engine.state import from_format_1
+from cpmonitor.engine.state import from_format_1, from_format_2
 from cpmonitor.engine.state.schema import FORMAT, check_state
 from cpmonitor.errors import StateError
 
 State = dict[str, Any]
 
-STEPS: dict[int, Callable[[State], State]] = {1: from_format_1.migrate}
+STEPS: dict[int, Callable[[State], State]] = {1: from_format_1.migrate, 2: from_format_2.migrate}
 
 
 def current(state: State) -> State:

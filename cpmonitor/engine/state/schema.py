@@ -14,7 +14,7 @@ from cpmonitor.engine.state.shapes import Array, ByName, Maybe, Sizes, Where, ch
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.errors import ConfigError, StateError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _numbers(kind: type, names: str) -> dict[str, type]:

@@ -179,6 +179,10 @@ def _change_from_1(tree: Tree) -> Tree:
     return {"type": "operate", "action": tree["command"], **details}
 
 
+def _unchanged(tree: Tree) -> Tree:
+    return tree
+
+
 # Each step turns a tree of its format into one of the next.
-_STATE_MIGRATIONS = {1: _state_from_1}
-_CHANGE_MIGRATIONS = {1: _change_from_1}
+_STATE_MIGRATIONS = {1: _state_from_1, 2: _unchanged}
+_CHANGE_MIGRATIONS = {1: _change_from_1, 2: _unchanged}

@@ -1,0 +1,22 @@
+"""A monitor's state of format 2, in format 3. What format 2 did not keep begins empty."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+def migrate(state: State) -> State:
+    pipelines = {key: state[key] and _pipeline(state[key]) for key in ("in_force", "waiting")}
+    return {**state, **pipelines, "format": 3}
+
+
+def _pipeline(pipeline: State) -> State:
+    return {
+        **pipeline,
+        "groups": [{**entry, "group": _group(entry["group"])} for entry in pipeline["groups"]],
+        "references": [{**entry, "group": _group(entry["group"])} for entry in pipeline["references"]],
+    }
+
+
+def _group(group: State) -> State:
+    return {**group}
