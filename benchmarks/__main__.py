@@ -29,6 +29,7 @@ STATISTICS: dict[str, tuple[str, ...]] = {
     "published": ("published",),
     "delays": ("delays",),
     "on_call": ("on_call",),
+    "forecasts": ("forecasts",),
     "equality": ("equality",),
 }
 MODULES = {part: module for module, parts in (TIMINGS | STATISTICS).items() for part in parts}
@@ -57,12 +58,15 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="tiny sizes, which only show that a part runs")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="the data sets that benchmarks/published.py lists")
     parser.add_argument("--streams", type=Path, nargs="+", default=[], metavar="CSV", help="see benchmarks/on_call.py")
+    parser.add_argument("--forecasts", nargs="+", default=[], metavar="CSV:DELAY", help="see benchmarks/forecasts.py")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     parts = [part for name in arguments.parts for part in SETS.get(name, [name])]
     if unknown := [part for part in parts if part not in MODULES]:
         parser.error(f"there is no part {unknown[0]!r}; choose from\n{listing}")
-    options = Options(arguments.quick, arguments.data, arguments.seed, tuple(arguments.streams))
+    options = Options(
+        arguments.quick, arguments.data, arguments.seed, tuple(arguments.streams), tuple(arguments.forecasts)
+    )
 
     print(f"`python -m benchmarks {shlex.join(sys.argv[1:])}` on {hardware()}.", flush=True)
     failed = []

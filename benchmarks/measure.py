@@ -22,6 +22,7 @@ class Options:
     data: Path | None = None
     seed: int = 0
     streams: tuple[Path, ...] = ()
+    forecasts: tuple[str, ...] = ()
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from river.drift import DummyDriftDetector
 
-from benchmarks import delays, measure, on_call, streams, traffic
+from benchmarks import delays, forecasts, measure, on_call, online_intervals, streams, traffic
 from benchmarks.measure import Options
 
 QUICK = Options(quick=True)
@@ -91,6 +91,85 @@ def test_a_stream_file_gives_its_classes_and_its_events_a_day(tmp_path):
     path.write_text("time,label\n0,1\n")
     with pytest.raises(ValueError, match="no column 'prediction'"):
         on_call.read(path)
+
+
+def mapie_at_each_step(errors, delay):
+    pytest.importorskip("mapie")
+    return [online_intervals.mapie(errors, delay, step, start=300) for step in (0.005, 0.05)]
+
+
+def scorecast_pid(errors, delay):
+    return online_intervals.pid(errors, delay, lags=[delay + 1])
+
+
+INTERVAL_PEERS = [online_intervals.pid, scorecast_pid, online_intervals.dtaci, mapie_at_each_step]
+
+
+def forecast_stream(errors, delay):
+    return forecasts.Stream("", {"prediction": np.ones(len(errors)), "label": 1 + errors}, delay)
+
+
+@pytest.mark.parametrize("peer", INTERVAL_PEERS)
+def test_a_peer_follows_a_growing_spread_nearly_as_well_as_one_who_knows_it(peer):
+    spread = np.geomspace(1, 30, 2300)
+    stream = forecast_stream(spread * QUICK.rng().normal(size=len(spread)), delay=5)
+    found = [forecasts.quality(stream, bounds) for bounds in peer(stream.errors, stream.delay)]
+    covering = [each for each in found if abs(each.coverage - 0.9) < 3 * math.sqrt(0.9 * 0.1 / 2000)]
+    assert min(covering).winkler < 1.1 * forecasts.quality(stream, (-1.645 * spread, 1.645 * spread)).winkler
+
+
+@pytest.mark.parametrize("peer", [*INTERVAL_PEERS, lambda *stream: [forecasts.ours(forecast_stream(*stream))]])
+@pytest.mark.parametrize("delay", [0, 7])
+def test_every_method_learns_of_a_label_just_when_it_is_due(peer, delay):
+    errors = QUICK.rng().normal(size=420)
+    changed = np.r_[errors[:399], np.full(21, 50.0)]
+    differs = np.array([*peer(errors, delay)]) != np.array([*peer(changed, delay)])
+    assert np.flatnonzero(differs.any(axis=(0, 1)))[0] == 400 + delay
+
+
+def test_the_integrator_alone_finds_the_quantile_and_dtaci_drops_a_wild_expert():
+    errors = QUICK.rng().normal(size=5000)
+    stream = forecast_stream(errors, delay=0)
+    known = forecasts.quality(stream, (np.full(5000, -1.645), np.full(5000, 1.645)))
+    integrated = online_intervals.pid_thresholds(np.abs(errors), 0, alpha=0.1, step=0.0, gain=1.0)
+    weighted = online_intervals.dtaci_thresholds(np.abs(errors), 0, steps=np.array([0.001, 0.5]), window=1000)
+    for radius in (integrated, weighted):
+        assert forecasts.quality(stream, (-radius, radius)).winkler < 1.05 * known.winkler
+
+
+def test_the_scorecaster_finds_a_daily_cycle_that_late_labels_hide_from_plain_pid():
+    hours = np.arange(2000)
+    stream = forecast_stream(5 * np.sin(2 * np.pi * hours / 24) + QUICK.rng().normal(size=len(hours)), delay=30)
+    stream.events["time"] = 3600.0 * hours
+    assert stream.lags() == [31, 32, 33, 48, 49, 50, 168, 169, 170]
+    plain, cast = (
+        forecasts.best(stream, online_intervals.pid(stream.errors, 30, lags)) for lags in ([], stream.lags())
+    )
+    assert cast.winkler < 0.5 * plain.winkler
+
+
+def test_intervals_are_scored_after_the_warm_up_and_a_loss_is_marked():
+    errors = np.r_[np.full(300, 99.0), np.zeros(900), np.full(100, -3.0)]
+    found = forecasts.quality(forecast_stream(errors, 0), (np.full(1300, -1), np.full(1300, 1)))
+    assert found == pytest.approx((2 + 0.1 * 20 * 2, 0.9, 0.8))
+    assert forecasts.verdict(found, found._replace(winkler=5)) == "**1.200, lost**"
+    assert forecasts.verdict(found, found._replace(winkler=12)) == "0.500"
+
+
+@pytest.mark.parametrize(
+    ("content", "suffix", "error"),
+    [
+        ("prediction,label\n1,2\n", "", "not FILE:DELAY"),
+        ("label\n2\n", ":0", "no column 'prediction'"),
+        ("prediction,label\n1,2\n1,\n", ":0", "value in the column 'label'"),
+        ("prediction,label\n1,2\n", ":0", "needs 800"),
+    ],
+)
+def test_a_file_of_forecasts_that_cannot_be_scored_is_refused(tmp_path, content, suffix, error):
+    path = tmp_path / "demand.csv"
+    path.write_text(content)
+    with pytest.raises(ValueError, match=error):
+        forecasts.read(f"{path}{suffix}")
 
 
 def test_figures_have_three_digits_and_counts_have_all():
