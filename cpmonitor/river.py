@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from river import base
 from river.conf import Interval
 
-from cpmonitor.engine.settings.settings import DERIVED_FEATURES
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.monitor import Monitor
 
@@ -215,7 +215,7 @@ def _features(monitor: Monitor, x: Any) -> dict[str, list[Any]]:
     settings = monitor.settings
     given = x if isinstance(x, Mapping) else {}
     names = [*settings.features, *settings.segments, *settings.group_by, *settings.cut_columns]
-    if settings.timed:
+    if settings.timed or not set(names).isdisjoint(CALENDAR_FEATURES):
         names.append("time")
     columns = (settings.column(name) for name in names if name not in (*DERIVED_FEATURES, "prediction"))
     return {column: [given.get(column)] for column in columns}

@@ -125,7 +125,7 @@ def _calibration(settings: Settings, held: int | None, most_groups: int) -> Iter
 
 def _features(settings: Settings) -> Iterator[Row]:
     if partition := settings.partition:
-        yield "Partition", f"{partition.method} on {', '.join(partition.features)}"
+        yield "Partition", f"{partition.method} on {', '.join(settings.features)}"
     if isinstance(drift := settings.drift, bool):
         yield "Drift", "not watched"
     else:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cpmonitor.conformal.draws import uniforms
 from cpmonitor.conformal.drift.e_detector import Detector, place_edges
+from cpmonitor.conformal.partition import booster
 from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.conformal.window.window import Window
 from cpmonitor.engine.engine import Engine
@@ -23,6 +24,7 @@ def precompile(settings: Settings) -> None:
     engine.calibrate(events)
     if settings.partition:  # the fit may have found nothing to route or to standardise
         Partition.single_leaf(len(settings.features)).precompile()
+        booster.precompile()
     shifted = {name: events[name] + 1 for name in ("score", "prediction") if name in events}
     engine.decide(events | shifted)
     engine = Engine.from_state(engine.state())

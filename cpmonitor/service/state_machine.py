@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.settings.convert import convert
-from cpmonitor.engine.settings.settings import INPUTS, Settings
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, INPUTS, Settings
 from cpmonitor.errors import InputError, suggestion
 from cpmonitor.formats.config.sections import Input, Limits
 from cpmonitor.formats.storage.journal import Messages
@@ -190,7 +190,7 @@ class StateMachine:
         monitor = stream.monitor
         if order.action == "veto":
             monitor.veto(order.cuts)
-            known = {*INPUTS, *monitor.settings.features, *monitor.settings.cut_columns}
+            known = {*INPUTS, *CALENDAR_FEATURES, *monitor.settings.features, *monitor.settings.cut_columns}
             strange = [name for name in order.cuts if name not in known]
             return [f"no setting names {name!r}; check that events have such a column" for name in strange]
         if order.action == "calibrate":

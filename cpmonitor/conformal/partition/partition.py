@@ -18,6 +18,8 @@ from cpmonitor.conformal.compiled.structs import FloatRows, Floats, Indices, Int
 CODES = 256
 KNOTS = 32  # of a feature's curves
 SCALE_KNOTS = 32
+FACTORS = 3  # of a product
+DEPTH = 4  # of a boosted tree
 CENTRE, LOCATION, SPREAD = range(3)
 
 _QUIET_NAN = np.float64(np.nan).view(np.int64)
@@ -35,7 +37,12 @@ class Tree(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """Three curves, each a sum of one broken line for each feature. No knots mean no trend."""
+    """Three curves, each a sum of a broken line for each feature, products and boosted trees. No knots mean no trend.
+
+    A product multiplies `FACTORS` broken lines, each on its feature's knots. Where a feature is a code, it is 0.
+    A boosted tree asks `DEPTH` questions, whose answers are the bits of an index into its values, the highest first.
+    A question is whether a feature is a number above the cut or, if the cut is a code, whether it has that code.
+    """
 
     knots: Floats  # by feature and knot, flat; padded with inf
     knot_counts: Ints
@@ -43,6 +50,13 @@ class Trend(NamedTuple):
     intercepts: Floats  # by curve, then the least spread
     scale: Floats  # knots of scores, padded with inf, then their places on a normal scale; empty if not standardised
     scale_knots: int
+    product_curves: Indices  # by product: the curve that it adds to
+    product_features: Annotated[np.ndarray, np.uint32, 2]  # by product and factor
+    product_lines: Annotated[np.ndarray, np.float64, 3]  # by product, factor and knot
+    tree_curves: Indices  # by boosted tree: the curve that it adds to
+    tree_features: Annotated[np.ndarray, np.uint32, 2]  # by boosted tree and question
+    tree_cuts: FloatRows
+    tree_values: FloatRows
 
 
 class Node(NamedTuple):
@@ -63,7 +77,19 @@ class Box(NamedTuple):
 
 
 NO_TREND = Trend(
-    np.zeros(0), np.zeros(0, np.int64), np.zeros((0, 0, 3)), np.array([0.0, 0.0, 1.0, 1.0]), np.zeros(0), 0
+    knots=np.zeros(0),
+    knot_counts=np.zeros(0, np.int64),
+    values=np.zeros((0, 0, 3)),
+    intercepts=np.array([0.0, 0.0, 1.0, 1.0]),
+    scale=np.zeros(0),
+    scale_knots=0,
+    product_curves=np.zeros(0, np.uint32),
+    product_features=np.zeros((0, FACTORS), np.uint32),
+    product_lines=np.zeros((0, FACTORS, KNOTS)),
+    tree_curves=np.zeros(0, np.uint32),
+    tree_features=np.zeros((0, DEPTH), np.uint32),
+    tree_cuts=np.zeros((0, DEPTH)),
+    tree_values=np.zeros((0, 1 << DEPTH)),
 )
 
 
@@ -103,6 +129,12 @@ class Partition(Struct):
     @cache
     def single_leaf(features: int) -> "Partition":
         return Partition(flatten(None), NO_TREND, np.zeros((0, features)))
+
+    def bends_along(self, feature: int) -> bool:
+        """Whether the trend depends on a feature."""
+        trend = self.trend
+        interacts = feature in trend.product_features or feature in trend.tree_features
+        return self.has_trend and bool(interacts or trend.values[feature].any())
 
     def same_as(self, other: "Partition") -> bool:
         return self is other or (self.trivial and other.trivial)
@@ -317,8 +349,40 @@ def _local_scales(trend: Trend, features: np.ndarray, out: np.ndarray) -> None:
             for curve in range(3):
                 here = values[unsigned(at), curve]
                 out[row, curve] += here + weight * (values[unsigned(at + 1), curve] - here)
+    for product in range(len(trend.product_curves)):
+        _add_product(trend, product, features, out)
+    for tree in range(len(trend.tree_curves)):
+        _add_tree(trend, tree, features, out)
     for row in range(len(out)):
         out[row, SPREAD] = max(out[row, SPREAD], least_spread)
+
+
+@inline
+def _add_product(trend: Trend, product: int, features: np.ndarray, out: np.ndarray) -> None:
+    curve = trend.product_curves[product]
+    for row in range(len(out)):
+        result = 1.0
+        for factor in range(FACTORS):
+            feature, line = signed(trend.product_features[product, factor]), trend.product_lines[product, factor]
+            knots = trend.knots[feature * KNOTS :]
+            at, weight = between_knots(knots, trend.knot_counts[feature] - 2, features[row, feature])
+            result *= line[at] + weight * (line[at + 1] - line[at]) if at < KNOTS else 0.0
+        out[row, curve] += result
+
+
+@inline
+def _add_tree(trend: Trend, tree: int, features: np.ndarray, out: np.ndarray) -> None:
+    asked, cuts, values = trend.tree_features[tree], trend.tree_cuts[tree], trend.tree_values[tree]
+    curve = trend.tree_curves[tree]
+    for row in range(len(out)):
+        index = 0
+        for question in range(DEPTH):
+            value, cut = features[row, asked[question]], cuts[question]
+            if rarely(np.isnan(cut)):
+                index = 2 * index + (np.isnan(value) & (code_of(value) == code_of(cut)))
+            else:
+                index = 2 * index + (value > cut)
+        out[row, curve] += values[unsigned(index)]
 
 
 @kernel

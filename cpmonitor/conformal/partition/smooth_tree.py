@@ -1,16 +1,19 @@
 """The default partition: remove the score's smooth dependence on the features, then cut up what is left.
 
+That dependence is a curve for each feature, and then their interactions.
 It is fitted on events that never calibrate it, so a poor fit costs efficiency and local accuracy but never validity.
 Every part must beat noise clearly or is left out: with features that carry nothing, the result is one plain leaf.
 Wild scores and labels shape no curve. Only the tree sees them, and fences them off if they have a place of their own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cpmonitor.conformal.partition.interactions import NO_TERMS, Interactions, Terms
 from cpmonitor.conformal.partition.outliers import wild
 from cpmonitor.conformal.partition.partition import (
     CENTRE,
@@ -32,19 +35,47 @@ _BULK = np.arange(-2, 2.1, 0.25)
 _BULK_SHARES = np.array([NormalDist().cdf(z) for z in _BULK])
 _OUTLIER = 4.0  # in standard deviations
 _MEAN_EXCESS = 0.4  # the mean of max(z, 0) for a standard normal z
+_SLICES = (1 - np.cos(np.pi * np.arange(1, 16) / 16)) / 2  # the shares at which locations are cut, to measure skew
+_ROWS_FOR_SKEW = 5000
 _HOT = 6  # times the overall share of scores in the tail
 _TAIL = 0.015  # the least share of scores whose smooth dependence on the features can be measured well
+# The least that interactions must move each curve, in standard deviations. The last two shift a tail's rate by 30%.
+_LEAST_EFFECT = {CENTRE: 0.1, LOCATION: 0.08, SPREAD: 0.03}
 
 
-def fit(features: np.ndarray, raw: np.ndarray, alpha: float, min_leaf: int, max_leaves: int) -> tuple[Tree, Trend]:
-    """`min_leaf` counts rows of this sample. See `partition.centred` for `raw`."""
+class Surface(NamedTuple):
+    """One of a trend's three curves, whole."""
+
+    curve: Curve
+    terms: Terms
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.curve[0].any() or self.terms.found)
+
+    def at_rows(self, smoother: Smoother) -> np.ndarray:
+        return smoother.predict(*self.curve) + self.terms.fitted
+
+    def put_in(self, trend: Trend, which: int) -> Trend:
+        values, intercepts = trend.values.copy(), trend.intercepts.copy()
+        values[..., which], intercepts[which] = self.curve
+        return self.terms.added_to(trend._replace(values=values, intercepts=intercepts), which)
+
+
+def fit(
+    features: np.ndarray, raw: np.ndarray, alpha: float, min_leaf: int, max_leaves: int, smooth_only: Sequence[int] = ()
+) -> tuple[Tree, Trend]:
+    """`min_leaf` counts rows of this sample. See `partition.centred` for `raw`.
+
+    The features in `smooth_only` get their curves, but no cut and no interaction.
+    """
     if len(raw) < _LEAST_EVENTS:
         return flatten(None), NO_TREND
     raw = np.clip(raw, -1e100, 1e100)
     level = min(max(alpha, 300 / len(raw)), max(alpha, 0.2))  # as near to alpha as leaves enough events beyond it
-    cutter = Cutter(features)
+    cutter = Cutter(features, smooth_only)
     tame = _tame_rows(features, raw)
-    tame_cutter = cutter if tame.all() else Cutter(features[tame])
+    tame_cutter = cutter if tame.all() else Cutter(features[tame], smooth_only)
 
     def tail_of(scores: np.ndarray) -> np.ndarray:
         return scores > _quantiles(scores, 1 - level)
@@ -54,7 +85,8 @@ def fit(features: np.ndarray, raw: np.ndarray, alpha: float, min_leaf: int, max_
         leaves = tame_cutter.grow(beyond, max(len(raw) // 200, 10), 8)[1]
         return (np.bincount(leaves, beyond) > _HOT * level * np.bincount(leaves))[leaves]
 
-    trend = _fit_trend(features[tame], raw[tame], max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2))), hot_rows)
+    tail = max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2)))
+    trend = _fit_trend(tame_cutter, raw[tame], tail, hot_rows)
     return cutter.grow(tail_of(standardised(trend, features, raw)), min_leaf, max_leaves)[0], trend
 
 
@@ -66,7 +98,7 @@ def _tame_rows(features: np.ndarray, raw: np.ndarray) -> np.ndarray:
     # Far labels are a bias of the model, and worth learning, if a centre can follow them at no cost to the others.
     residuals = _residuals(raw)
     smoother = Smoother(features)
-    errors = np.abs(residuals - smoother.predict(*_fit_centre(smoother, residuals)))
+    errors = np.abs(residuals - smoother.predict(*_fit_bias(smoother, residuals)))
     ordinary_error = np.median(np.abs(residuals[tame] - np.median(residuals[tame])))
     is_bias = max(np.median(errors[tame]), np.median(errors[~tame])) < 2 * ordinary_error
     return ~wild(errors) if is_bias else tame
@@ -77,58 +109,98 @@ def _residuals(raw: np.ndarray) -> np.ndarray:
     return (raw[:, 1] - raw[:, 0]) / 2
 
 
-def _fit_trend(
-    features: np.ndarray, raw: np.ndarray, level: float, hot_rows: Callable[[np.ndarray], np.ndarray]
-) -> Trend:
+def _fit_trend(cutter: Cutter, raw: np.ndarray, level: float, hot_rows: Callable[[np.ndarray], np.ndarray]) -> Trend:
+    features = cutter.features
     smoother = Smoother(features)
-    values, intercepts = np.zeros((features.shape[1], ROWS, 3)), NO_TREND.intercepts.copy()
-    trend = Trend(smoother.knots, smoother.knot_counts, values, intercepts, NO_TREND.scale, 0)
+    interactions = Interactions(smoother, cutter)
+    values = np.zeros((features.shape[1], ROWS, 3))
+    trend = NO_TREND._replace(knots=smoother.knots, knot_counts=smoother.knot_counts, values=values)
+    is_of_use = False
     if raw.shape[1] == 2:
-        values[..., CENTRE], intercepts[CENTRE] = _fit_centre(smoother, _residuals(raw))
+        centre = _fit_centre(smoother, interactions, _residuals(raw))
+        trend = centre.put_in(trend, CENTRE)
+        is_of_use = centre.varies or trend.intercepts[CENTRE] != 0
     scale, scale_knots = _normal_scale(standardised(trend, features, raw))
     if scale_knots > 2 and len(raw) >= _EVENTS_FOR_A_FEATURE * features.shape[1]:
         scaled = trend._replace(scale=scale, scale_knots=scale_knots)
         z = np.clip(standardised(scaled, features, raw), -10, 10)
-        location, spread = _fit_location_and_spread(smoother, z, level, hot_rows)
-        if location[0].any() or spread[0].any():
-            values[..., LOCATION], intercepts[LOCATION] = location
-            values[..., SPREAD], intercepts[SPREAD] = spread
-            intercepts[3] = _floor(smoother.predict(*spread))
-            trend = scaled
-    return trend if values.any() or intercepts[CENTRE] else NO_TREND
+        location, spread = _fit_location_and_spread(smoother, interactions, z, level, hot_rows)
+        if location.terms.products and len(z) >= _ROWS_FOR_SKEW:
+            scaled = scaled._replace(scale=_symmetric_scale(scaled, z, location.at_rows(smoother)))
+            z = np.clip(standardised(scaled, features, raw), -10, 10)
+            location, spread = _fit_location_and_spread(smoother, interactions, z, level, hot_rows)
+        if location.varies or spread.varies:
+            trend = spread.put_in(location.put_in(scaled, LOCATION), SPREAD)
+            trend.intercepts[3] = _floor(spread.at_rows(smoother))
+            is_of_use = True
+    return trend if is_of_use else NO_TREND
 
 
-def _fit_centre(smoother: Smoother, residuals: np.ndarray) -> Curve:
-    """The model's local bias."""
-    residuals = np.clip(residuals, *_quantiles(residuals, [0.005, 0.995]))
+def _fit_centre(smoother: Smoother, interactions: Interactions, residuals: np.ndarray) -> Surface:
+    curve = _fit_bias(smoother, residuals)
+    errors = _winsorised(residuals - smoother.predict(*curve))
+    terms = interactions.fit(errors, _LEAST_EFFECT[CENTRE] * errors.std(), np.zeros(len(errors), bool))
+    return Surface(_fit_bias(smoother, residuals - terms.fitted) if terms.products else curve, terms)
+
+
+def _fit_bias(smoother: Smoother, residuals: np.ndarray) -> Curve:
+    """The model's local bias, as a sum of curves."""
+    residuals = _winsorised(residuals)
     values, intercept = smoother.fit(residuals)
     biased = values.any() or abs(intercept) > 4 * residuals.std() / np.sqrt(len(residuals))
     return values, intercept * biased
 
 
+def _winsorised(values: np.ndarray) -> np.ndarray:
+    return np.clip(values, *_quantiles(values, [0.005, 0.995]))
+
+
 def _fit_location_and_spread(
-    smoother: Smoother, z: np.ndarray, level: float, hot_rows: Callable[[np.ndarray], np.ndarray]
-) -> tuple[Curve, Curve]:
-    """Outliers and hot regions are set aside. A curve that bent to follow one would blind the events around it."""
+    smoother: Smoother,
+    interactions: Interactions,
+    z: np.ndarray,
+    level: float,
+    hot_rows: Callable[[np.ndarray], np.ndarray],
+) -> tuple[Surface, Surface]:
+    """Outliers and hot regions are set aside. A curve that bent to follow one would blind the events around it.
 
-    def deviations(spread: Curve) -> np.ndarray:
-        return np.maximum(predicted := smoother.predict(*spread), _floor(predicted))
+    There are two passes. The first one's interactions keep a corner from passing for a hot region. Only if it found
+    some does the second look for them again, without the hot regions.
+    """
 
-    location = smoother.fit(np.clip(z, -3, 3))
-    residuals = z - smoother.predict(*location)
+    def deviations(spread: Surface) -> np.ndarray:
+        return np.maximum(predicted := spread.at_rows(smoother), _floor(predicted))
+
+    location = Surface(smoother.fit(np.clip(z, -3, 3)), NO_TERMS)
+    spread = location
+    residuals = z - location.at_rows(smoother)
     deviation = np.full(len(z), max(float(_quantiles(np.abs(residuals), 0.9)) / 1.645, 1e-3))
     hot = np.zeros(len(z), bool)
     for final in (False, True):
-        aside = hot | (np.abs(residuals) > _OUTLIER * deviation)
-        location = smoother.fit(z - residuals * aside)
-        residuals = z - smoother.predict(*location)
+        may_interact = not final or location.terms.found or spread.terms.found
+        typical = float(deviation.mean())
+        tamed = z - residuals * (hot | (np.abs(residuals) > _OUTLIER * deviation))
+        location = Surface(smoother.fit(tamed), NO_TERMS)
+        if may_interact:
+            terms = interactions.fit(tamed - location.at_rows(smoother), _LEAST_EFFECT[LOCATION] * typical, hot)
+            location = Surface(smoother.fit(tamed - terms.fitted) if terms.products else location.curve, terms)
+        residuals = z - location.at_rows(smoother)
         aside = hot | (residuals > _OUTLIER * deviation)
-        spread = smoother.fit(np.where(aside, deviation, np.maximum(residuals, 0) / _MEAN_EXCESS))
+        sizes = np.where(aside, deviation, np.maximum(residuals, 0) / _MEAN_EXCESS)
+        terms = NO_TERMS
+        if may_interact:  # interactions need more data, and both sides together are twice as precise
+            two_sided = np.where(
+                aside, deviation, np.minimum(np.abs(residuals), _OUTLIER * deviation) / (2 * _MEAN_EXCESS)
+            )
+            least_effect = _LEAST_EFFECT[SPREAD] * typical / (2 if location.terms.found else 1)
+            terms = interactions.fit(two_sided - smoother.predict(*smoother.fit(two_sided)), least_effect, hot)
+            sizes = two_sided if terms.found or location.terms.products else sizes
+        spread = Surface(smoother.fit(sizes - terms.fitted), terms)
         deviation = deviations(spread)
         hot = hot if final else hot_rows(residuals / deviation)
 
     # The shape of the tail may vary too. Newton steps on the spread even out the share of scores in it.
-    has_trend = location[0].any() or spread[0].any()
+    has_trend = location.varies or spread.varies
     for _ in range(2):
         scores = residuals / deviation
         inner, outer = _quantiles(scores[~hot], [1 - min(2 * level, 0.45), 1 - 0.4 * min(level, 0.3)])
@@ -137,7 +209,7 @@ def _fit_location_and_spread(
             break
         beyond = np.clip(ramp, 0, 1)
         step = smoother.fit((beyond - beyond[~hot].mean()) * ~hot * deviation / slope, strict=not has_trend)
-        spread = spread[0] + step[0], spread[1] + step[1]
+        spread = spread._replace(curve=(spread.curve[0] + step[0], spread.curve[1] + step[1]))
         deviation = deviations(spread)
     return location, spread
 
@@ -153,13 +225,33 @@ def _floor(spreads: np.ndarray) -> float:
     return max(float(spreads.mean()) * (0.2 + 0.6 * 300 / (300 + len(spreads))), 1e-3)
 
 
+def _symmetric_scale(trend: Trend, z: np.ndarray, locations: np.ndarray) -> np.ndarray:
+    """The trend's scale, bent so that scores lie evenly about their location, wherever that is.
+
+    Where the features explain much, a scale that makes all scores together normal is skewed in each place.
+    """
+    middles, bends = [], []
+    for rows in np.split(np.argsort(locations, kind="stable"), (_SLICES * len(z)).astype(int)):
+        low, middle, high = np.quantile(z[rows] - locations[rows], [0.07, 0.5, 0.93])
+        middles.append(locations[rows].mean())
+        bends.append(2 * np.log((middle - low) / (high - middle)) / (high - low) if low < middle < high else 0.0)
+    scale = trend.scale.copy()
+    places = scale[SCALE_KNOTS:][: trend.scale_knots]
+    spans, centres = np.diff(places), (places[1:] + places[:-1]) / 2
+    log_slopes = np.cumsum(np.interp(places[:-1], middles, bends) * np.diff(centres, prepend=centres[0]))
+    slopes = np.exp(np.clip(log_slopes - np.interp(0, centres, log_slopes), -1, 1))
+    bent = np.r_[0, np.cumsum(slopes * spans)]
+    places[:] = bent - np.interp(0, places, bent)
+    return scale
+
+
 def _normal_scale(scores: np.ndarray) -> tuple[np.ndarray, int]:
     """A broken line that makes the bulk of the scores normal.
 
     The tails continue the bulk's own curvature. Taken from the data they would squeeze the gap below a cluster of
     outliers to nothing, and any signal in that gap with it.
     """
-    bulk = _quantiles(scores, _BULK_SHARES)
+    bulk = np.sort(scores)[(_BULK_SHARES * (len(scores) - 1)).astype(int)]
 
     def tail(middle: float, inner: float, outer: float, count: int) -> np.ndarray:
         growth = np.clip((outer - inner) / (inner - middle), 0.3, 4) if inner != middle else 1

@@ -66,6 +66,15 @@ class Smoother:
         _evaluate(values.ravel(), self._columns, self._weights, out)
         return out
 
+    def knots_of(self, feature: int) -> np.ndarray:
+        return self.knots[feature * KNOTS :][: self.knot_counts[feature]]
+
+    def line(self, feature: int, values: np.ndarray) -> np.ndarray:
+        """One feature's broken line at each row. `values` are by knot, and a code gives 0."""
+        table = np.r_[values, np.zeros(ROWS - KNOTS)]
+        at = self._columns[:, feature].astype(np.intp) - feature * ROWS
+        return table[at] + self._weights[:, feature] * np.diff(table)[at]
+
     def _project(self, target: np.ndarray) -> np.ndarray:
         sums = np.zeros(len(self.knot_counts) * ROWS)
         _accumulate(target, self._columns, self._weights, sums)

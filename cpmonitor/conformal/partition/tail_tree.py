@@ -1,6 +1,7 @@
 """Trees that separate high from low shares of some mark, such as a score in the tail."""
 
 import heapq
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,31 +10,34 @@ from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.compiled.simd import count_below
 from cpmonitor.conformal.partition.partition import CODES, Node, Tree, code_of, flatten, route
 
-_BINS = 128  # places at which a numeric feature may be cut
+BINS = 128  # places at which a numeric feature may be cut
 
 
 class Cutter:
-    """Grows any number of trees on the same features. A value's bin is its place among numbers, or _BINS + its code."""
+    """Grows any number of trees on the same features. A value's bin is its place among numbers, or BINS + its code."""
 
-    def __init__(self, features: np.ndarray) -> None:
-        self._features = features
-        self._edges = np.full((features.shape[1], _BINS), np.inf)
-        for edges, values in zip(self._edges, features[:: len(features) // 32_768 + 1].T, strict=True):
+    def __init__(self, features: np.ndarray, uncut: Sequence[int] = ()) -> None:
+        """The features in `uncut` are never cut."""
+        self.features = features
+        self.edges = np.full((features.shape[1], BINS), np.inf)
+        for edges, values in zip(self.edges, features[:: len(features) // 32_768 + 1].T, strict=True):
             if len(numbers := np.sort(values[np.isfinite(values)])):
-                found = np.unique(numbers[np.arange(1, _BINS) * len(numbers) // _BINS])
+                found = np.unique(numbers[np.arange(1, BINS) * len(numbers) // BINS])
                 edges[: len(found)] = found
-        self._bins = np.empty(features.shape, np.uint16)
-        _bin(self._edges.ravel(), features, self._bins)
+        self.bins = np.empty(features.shape, np.uint16)
+        _bin(self.edges.ravel(), features, self.bins)
+        self.bins[:, list(uncut)] = 0
+        self.varied = [feature for feature, bins in enumerate(self.bins.T) if (bins != bins[0]).any()]
 
     def grow(self, marks: np.ndarray, min_leaf: int, max_leaves: int) -> tuple[Tree, np.ndarray]:
         """The tree, grown best cut first, and each row's leaf."""
-        least_gain = 12 + 2 * np.log(self._edges.size)  # chance gives this to about one node in a thousand
+        least_gain = 12 + 2 * np.log(self.edges.size)  # chance gives this to about one node in a thousand
         top: list[Node | None] = [None]
         candidates: list[Any] = []
 
         def consider(rows: np.ndarray, siblings: list[Node | None], side: int) -> None:
-            counts = np.zeros((len(self._edges), _BINS + CODES, 2), np.int64)
-            _count(self._bins, marks, rows, counts)
+            counts = np.zeros((len(self.edges), BINS + CODES, 2), np.int64)
+            _count(self.bins, marks, rows, counts)
             cuts = [_best_cut(by_bin[:, 0], by_bin[:, 1], min_leaf) for by_bin in counts]
             feature = int(np.argmax([gain for gain, _ in cuts]))
             if cuts[feature][0] > least_gain:
@@ -46,20 +50,20 @@ class Cutter:
             if not candidates:
                 break
             _, _, feature, goes_left, rows, siblings, side = heapq.heappop(candidates)
-            cut = np.r_[-np.inf, self._edges[feature]][goes_left[:_BINS].sum()]
-            node = siblings[side] = Node(feature, float(cut), goes_left[_BINS:], [None, None])
-            left = goes_left[self._bins[rows, feature]]
+            cut = np.r_[-np.inf, self.edges[feature]][goes_left[:BINS].sum()]
+            node = siblings[side] = Node(feature, float(cut), goes_left[BINS:], [None, None])
+            left = goes_left[self.bins[rows, feature]]
             consider(rows[left], node.children, 0)
             consider(rows[~left], node.children, 1)
         tree = flatten(top[0])
-        return tree, route(tree, self._features)
+        return tree, route(tree, self.features)
 
 
 def _best_cut(sizes: np.ndarray, hits: np.ndarray, min_leaf: int) -> tuple[float, np.ndarray]:
     """The largest fall in binomial deviance, and the bins that go left for it."""
-    codes = _BINS + np.flatnonzero(sizes[_BINS:])
+    codes = BINS + np.flatnonzero(sizes[BINS:])
     codes = codes[np.argsort(hits[codes] / sizes[codes], kind="stable")]
-    numbers = np.arange(_BINS)
+    numbers = np.arange(BINS)
     best, goes_left = 0.0, np.zeros(len(sizes), bool)
     orders = (np.r_[numbers, codes], np.r_[codes, numbers]) if len(codes) else (numbers,)
     for order in orders:
@@ -84,11 +88,11 @@ def _deviance(size: np.ndarray, hits: np.ndarray) -> np.ndarray:
 def _bin(edges: np.ndarray, features: np.ndarray, bins: np.ndarray) -> None:
     for row in range(len(features)):
         for feature in range(features.shape[1]):
-            value, start = features[row, feature], feature * _BINS
+            value, start = features[row, feature], feature * BINS
             below = 0
-            for run in range(start, start + _BINS, 32):
+            for run in range(start, start + BINS, 32):
                 below += count_below(edges, run, 32, value)
-            bins[row, feature] = _BINS + code_of(value) if np.isnan(value) else below
+            bins[row, feature] = BINS + code_of(value) if np.isnan(value) else below
 
 
 @kernel

@@ -108,7 +108,7 @@ def _choose_joiners(refitter: Refitter, batch: Batch, start: int, stop: int) -> 
     left = refitter.due - refitter.count
     stop = min(stop, start + space_in(refitter.pool))
     for row in range(start, stop):
-        batch.joins[row] = batch.learns[row] and not is_held_out(refitter, batch.positions[row])
+        batch.joins[row] = batch.learns[row] and not is_held_out(refitter, batch.positions[row], refitter.due - left)
         left -= batch.learns[row]
         if left <= 0:
             return row + 1

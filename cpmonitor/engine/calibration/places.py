@@ -64,14 +64,14 @@ class Places(Struct):
         before = rows[rows[:, _POSITION] < onset, 1:]
         after = rows[rows[:, _POSITION] >= onset, 1:]
         before = before if len(before) >= len(fitted_on) // 4 else fitted_on
-        pairs = zip(self._context.settings.features, as_numbers(before).T, as_numbers(after).T, strict=True)
+        pairs = zip(self._context.settings.listed_features, as_numbers(before).T, as_numbers(after).T, strict=False)
         return tuple(name for name, then, now in pairs if clear_difference(then, now, 0.05, chance))
 
     def feature_shifts(self, fitted_on: np.ndarray) -> dict[str, float]:
         if self.events is None or min(len(self.events), len(fitted_on)) < _LEAST_ROWS:
             return {}
         newest = self.events.content()[-_NEWEST_ROWS:, 1:]
-        pairs = zip(self._context.settings.features, as_numbers(newest).T, as_numbers(fitted_on).T, strict=True)
+        pairs = zip(self._context.settings.listed_features, as_numbers(newest).T, as_numbers(fitted_on).T, strict=False)
         return {name: distance(now, then) for name, now, then in pairs}
 
     def _event_rows(self) -> np.ndarray:
@@ -81,7 +81,8 @@ class Places(Struct):
         """Where the events of a new tail crowd together. A fault is seldom kind enough to fill one leaf."""
         rows = self._event_rows()
         chosen, terms = np.isin(rows[:, _POSITION], striking), []
-        for (name, known), values in zip(self._context.categories.items(), as_numbers(rows[:, 1:]).T, strict=True):
+        for name, values in zip(self._context.settings.listed_features, as_numbers(rows[:, 1:]).T, strict=False):
+            known = self._context.categories[name]
             if not (found := cluster(values[chosen], values)):
                 continue
             low, high = found

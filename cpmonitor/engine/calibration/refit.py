@@ -4,6 +4,7 @@ Rules:
 - A fit starts and takes effect at counts of calibrating events that the input alone decides. It runs on another
   thread in between; if it is late, the engine waits.
 - `smooth_tree` sees only the pool: events held out of the window by a hash of their position.
+- Labels are scarce, and a short window widens every result. So the window gets the first of them, whole.
 - A *raw row* is an event's raw score followed by its features.
 """
 
@@ -26,6 +27,9 @@ from cpmonitor.engine.settings.settings import Settings
 
 _FIRST_FIT = 128
 _POOL = (1000, 1 << 17)  # its least and greatest size
+_MISSES_FIRST = 15  # expected in each window, before any label is held out
+_LEAST_POOL = 150  # labels of a reference, with fewer of which a fit seldom pays for them
+_MOST_UNKNOWN = 0.05  # the share of the pool that may lack a prediction
 _SAMPLE = 1024  # feature rows that a partition keeps, to compare later ones with
 _MANY = 50_000  # events, after which whole runs are held out, which a processor predicts far better
 _RUN_BITS = 5
@@ -42,6 +46,7 @@ class Refitter(Struct):
     count: int  # of calibrating events
     due: int  # the count at which a fit starts, or takes effect
     holds_out: bool
+    holds_from: int  # the count up to which nothing is held out
     pool: Ring
     key: int
     share: float  # that is held out
@@ -53,6 +58,8 @@ class Refitter(Struct):
         self._raw_width = raw_width
         self._capacity = min(max(settings.window, _POOL[0]), _POOL[1])
         self.holds_out = settings.partition.method == "smooth_tree"
+        labels_first = min(round(_MISSES_FIRST / settings.alpha), settings.window // 2) * settings.class_windows
+        self.holds_from = labels_first if self.holds_out and settings.kind.needs_labels else 0
         self.pool = Ring(self._capacity if self.holds_out else 1, raw_width + len(settings.features))
         self.key = stream(settings.seed, Purpose.HOLD_OUT)
         self.share = 0.5
@@ -63,7 +70,7 @@ class Refitter(Struct):
             for windows in (calm, drifting)
         )
         self._soonest = max(settings.window // 32, _FIRST_FIT)
-        self.due = min(self._soonest, self._period)
+        self.due = self.holds_from + min(self._soonest, self._period)
         self._since = 0
         self._job: Job | None = None
         self._running: Future[tuple[Partition, float]] | None = None
@@ -76,7 +83,9 @@ class Refitter(Struct):
         """Count a reference's rows, and hold out as many as the pool has use for. Returns those that it leaves."""
         self.count += len(positions)
         held = (uniforms(self.key, positions) < self.share) & self.holds_out
-        held &= np.cumsum(held) <= self._capacity
+        spare = self.count - self.holds_from
+        is_too_few = self.holds_from > 0 and spare < min(_LEAST_POOL, self.holds_from)
+        held &= np.cumsum(held) <= (0 if is_too_few else min(self._capacity, spare - len(self.pool)))
         self.pool.extend(raw_rows[held])
         return ~held
 
@@ -117,7 +126,7 @@ class Refitter(Struct):
 
     def restore(self, state: dict[str, Any]) -> None:
         self.count = state["count"]
-        self.due = min(state["due"], self.count + self._period)
+        self.due = min(state["due"], max(self.count, self.holds_from) + self._period)
         self._since = state["since"]
         self.share = state["share"]
         self.run_bits = state["run_bits"]
@@ -137,14 +146,18 @@ class Refitter(Struct):
 
 
 @inline
-def is_held_out(refitter: Refitter, position: int) -> bool:
-    return refitter.holds_out and uniform(refitter.key, position >> refitter.run_bits) < refitter.share
+def is_held_out(refitter: Refitter, position: int, count: int) -> bool:
+    """`count` is that of the calibrating events before this one."""
+    may_hold = refitter.holds_out and count >= refitter.holds_from
+    return may_hold and uniform(refitter.key, position >> refitter.run_bits) < refitter.share
 
 
 def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]:
     assert settings.partition is not None
     began, wishes = time.thread_time(), settings.partition
     raw, features = split_raw_rows(job.raw_rows, raw_width)
+    if settings.features != settings.listed_features and np.isnan(features[:, -1]).sum() > _MOST_UNKNOWN * len(raw):
+        features[:, -1] = np.nan  # older formats stored no prediction, so it waits until the window has it too
     sample = features[:: len(features) // _SAMPLE + 1].copy()
     enough = settings.scores_for_a_leaf
     most = max(_MOST_CELLS // settings.class_windows, 1)

@@ -1,11 +1,14 @@
 """The columns that a partition is fitted on, those of segments, and those that trigger cuts and vetoes look at."""
 
+from itertools import chain
+
 import numpy as np
 
 from cpmonitor.conformal.partition.partition import CODES, from_codes
 from cpmonitor.engine.ingest.batch import Batch
-from cpmonitor.engine.ingest.coerce import GARBLED, Column, Table, distinct, marked, numbers, plain
-from cpmonitor.engine.settings.settings import DERIVED_FEATURES, Cut, Settings, cut_ends
+from cpmonitor.engine.ingest.calendar import calendar_feature
+from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, marked, numbers, plain
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Cut, Settings, cut_ends
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
@@ -22,11 +25,16 @@ class Features:
 
     def set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
         self.vetoes = vetoes
+        named = (*self.categories, *self.segment_categories, *self._settings.cut_columns, *chain(*vetoes))
+        summaries = self._task.nonconformity.summary_names
+        derivable = (*CALENDAR_FEATURES, "prediction") if summaries else CALENDAR_FEATURES
+        self._fillable = [name for name in derivable if name in named and name not in self._task.required]
         self.needed = bool(vetoes or self.categories or self.segment_categories or self._settings.cut_columns)
 
     def read(self, table: Table, batch: Batch) -> None:
         """Write the batch's `features`, `segments`, `path_mask` and `vetoed`. A vetoed event does not calibrate."""
         size = table.size
+        table = self._with_derived(table, batch) if self._fillable else table
         for index, name in enumerate(self.categories):
             self._read_feature(name, table, batch, batch.features[:size, index])
         for index, (name, known) in enumerate(self.segment_categories.items()):
@@ -37,6 +45,23 @@ class Features:
         for region in self.vetoes:
             batch.vetoed[:size] |= self._inside(region, table, batch)
             batch.calibrate[:size] &= ~batch.vetoed[:size]
+
+    def _with_derived(self, table: Table, batch: Batch) -> Table:
+        """A value that was sent wins, row by row, so that it does not matter which rows share a batch."""
+        filled = table.part(0, table.size)
+        for name in self._fillable:
+            derived = self._derived(name, batch, table.size)
+            if name not in table:
+                filled[name] = derived
+            elif (is_absent := marked(numbers(table[name]), ABSENT)).any():
+                filled[name] = np.where(is_absent, derived, plain(table[name]))
+        return filled
+
+    def _derived(self, name: str, batch: Batch, size: int) -> np.ndarray:
+        if name in CALENDAR_FEATURES:
+            return calendar_feature(name, batch.times[:size])
+        summaries = self._task.nonconformity.summary_names
+        return batch.summaries[summaries.index("predicted_class" if self._settings.classes else name), :size]
 
     def _read_feature(self, name: str, table: Table, batch: Batch, out: np.ndarray) -> None:
         assert self._settings.partition is not None
@@ -64,13 +89,11 @@ class Features:
 
     def _values(self, name: str, table: Table, batch: Batch) -> np.ndarray:
         """A feature as numbers, whether it was sent or is derived from the model's outputs."""
-        size, summaries = table.size, self._task.nonconformity.summary_names
+        size = table.size
         if name in DERIVED_FEATURES and "probs" in self._task.required:
             return batch.sent[:size].max(axis=1) if name == "top_probability" else batch.sent[:size].min(axis=1)
         if name in table:
             return numbers(table[name])
-        if name == "prediction" and summaries:
-            return batch.summaries[summaries.index("predicted_class" if self._settings.classes else name), :size]
         return np.full(size, np.nan)
 
     def _inside(self, region: dict[str, Cut], table: Table, batch: Batch) -> np.ndarray:

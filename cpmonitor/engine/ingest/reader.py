@@ -18,7 +18,7 @@ from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.ingest.group_names import GroupReader
 from cpmonitor.engine.ingest.ids import Ids, read_ids
 from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
-from cpmonitor.engine.settings.settings import DERIVED_FEATURES, Cut, Settings
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Cut, Settings
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.errors import InputError, suggestion
@@ -98,7 +98,7 @@ class Reader:
             return
         for name in self._required if needs_groups else self._required_features:
             if not missing and name not in table:
-                missing = name
+                missing = self._source_of(name, table, is_stamped=needs_groups and not needs_time)
         if missing:
             present = map(str, getattr(events, "column_names", events))
             theirs = self.settings.column(missing)
@@ -108,6 +108,13 @@ class Reader:
             )
         if needs_time and self._timed and "time" not in table:
             raise InputError(f"{self._timed[0]} is set in hertz or as a duration, so the events need a 'time' column")
+
+    @staticmethod
+    def _source_of(name: str, table: Table, is_stamped: bool) -> str | None:
+        """The column to ask for when `name` is not sent, if it cannot be derived from what is."""
+        if name not in CALENDAR_FEATURES:
+            return name
+        return None if is_stamped or "time" in table else "time"
 
     def _holds_late_labels(self, table: Table, events: Any, started: bool) -> bool:
         """Until the stream has `started`, a strange column beside labels is likely the outputs under another name."""

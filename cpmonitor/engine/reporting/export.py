@@ -144,7 +144,7 @@ def _sign(group: Group) -> int:
 def _axes(partition: Partition, categories: Categories) -> list[list[tuple[float, dict[str, Any]]]]:
     """For each feature, its bins as a point inside and the columns that describe it."""
     tree, trend = partition.tree, partition.trend
-    bent = [partition.has_trend and trend.values[index].any() for index in range(len(categories))]
+    bent = [partition.bends_along(index) for index in range(len(categories))]
     bins = min(int((_MOST_BOXES / 4 / partition.leaves) ** (1 / max(sum(bent), 1))), _GRID)
     axes = []
     for index, (name, known) in enumerate(categories.items()):

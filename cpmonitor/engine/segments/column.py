@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.engine.ingest.calendar import HOURS
 from cpmonitor.engine.reporting.notices import Log
 from cpmonitor.engine.reporting.snapshot import Incident
 from cpmonitor.engine.segments.binning import BINS, FIRST_CODE, REST, Binning
@@ -23,7 +24,6 @@ from cpmonitor.engine.segments.gaps import PRESENCE, empty_bins
 from cpmonitor.engine.settings.settings import Settings
 
 EPOCHS = 16
-HOURS = 24
 FRESH = np.dtype([("packed", "i8"), ("judged", "i8"), ("errors", "i8")])
 MATERIAL = 2.0  # times the stream's error rate, or alpha if that is more
 

@@ -16,11 +16,12 @@ from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
 from cpmonitor.conformal.compiled.structs import Ints, Struct, Structs
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.calendar import HOUR_S, HOURS, hours_since_1970
 from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.segments.binning import SAMPLE, add_to_sample, bin_of
 from cpmonitor.engine.segments.breaks import look
 from cpmonitor.engine.segments.classes import ClassShares, count_classes
-from cpmonitor.engine.segments.column import EPOCHS, HOURS, WatchedColumn
+from cpmonitor.engine.segments.column import EPOCHS, WatchedColumn
 from cpmonitor.engine.segments.gaps import note_events
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.kinds import FLAGS
@@ -28,11 +29,12 @@ from cpmonitor.engine.tasks.kinds import FLAGS
 _ERRORS_IN_A_TICK = 10  # expected, within the limits below
 _TICK_LIMITS = (128, 1024)  # rows
 _EPOCHS_IN_A_SAMPLE = 4
-_HOUR_S = 3600
 _UNCLAIMED = -1
 # *Packed* counts are three in one word, so that one addition counts a row: events, and then these.
 _JUDGED, _ERRORS = 16, 32
 _COUNT = 0xFFFF
+
+_hours_since_1970 = inline(hours_since_1970)
 
 
 class SegmentWatch(Struct):
@@ -54,7 +56,7 @@ class SegmentWatch(Struct):
         settings = self._settings = context.settings
         self._log = context.log
         self._features = features
-        named = (("declared", settings.segment_columns), ("feature", settings.features))
+        named = (("declared", settings.segment_columns), ("feature", settings.listed_features))
         self.columns = Structs(
             WatchedColumn(settings, name, origin, index) for origin, names in named for index, name in enumerate(names)
         )
@@ -241,8 +243,8 @@ def _count_bins(watch: SegmentWatch, number: int, column: WatchedColumn, batch: 
 def _count_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int) -> None:
     """Nearly always, all rows are events of one hour. Then the loop takes several at once."""
     if batch.all_predict and not np.isnan(batch.times[start]):
-        hour = _hour_of(batch.times[start])
-        low, high = float(hour * _HOUR_S), float((hour + 1) * _HOUR_S)
+        hour = int(_hours_since_1970(batch.times[start]))
+        low, high = float(hour * HOUR_S), float((hour + 1) * HOUR_S)
         outside = np.int32(0)
         judged = np.int32(0)
         errors = np.int32(0)
@@ -268,8 +270,8 @@ def _count_mixed_hours(hours: WatchedColumn, batch: Batch, start: int, stop: int
             continue
         if not low <= time < high:
             _add_to_hour(hours, hour, judged, errors)
-            hour = _hour_of(time)
-            low, high = float(hour * _HOUR_S), float((hour + 1) * _HOUR_S)
+            hour = int(_hours_since_1970(time))
+            low, high = float(hour * HOUR_S), float((hour + 1) * HOUR_S)
             judged = errors = 0
         judged += 1
         errors += batch.missed[row]
@@ -282,12 +284,6 @@ def _note_time(watch: SegmentWatch, batch: Batch, start: int, stop: int) -> None
         if batch.is_event[row] and not np.isnan(batch.times[row]):
             watch.time = batch.times[row]
             return
-
-
-@inline
-def _hour_of(time: float) -> int:
-    """Since 1970."""
-    return math.floor(time) // _HOUR_S
 
 
 @inline

@@ -15,7 +15,7 @@ from cpmonitor import limits
 from cpmonitor.conformal.levels import scores_needed
 from cpmonitor.engine.outputs import OF_A_TRIGGER, OF_EVERY_EVENT
 from cpmonitor.engine.settings.convert import Section, convert, seconds
-from cpmonitor.engine.tasks.kinds import FLAGS, SETS, TASK_KINDS, TaskKind
+from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS, TASK_KINDS, TaskKind
 from cpmonitor.engine.tasks.nonconformity import MODEL_OUTPUTS, NONCONFORMITIES, Nonconformity, names_for
 from cpmonitor.errors import ConfigError, suggestion
 
@@ -26,6 +26,7 @@ ClassName = str | int | float | bool
 Cut = tuple[float | None, float | None]  # low <= value <= high, where None is an open end
 
 DERIVED_FEATURES = ("top_probability", "least_probability")
+CALENDAR_FEATURES = ("hour_of_day", "day_of_week")  # derived from `time`
 INPUTS = (*MODEL_OUTPUTS, "id", "time", "label", "calibrate", "model_version", "run", "block")
 UNREADABLE = "a value that Python cannot read".ljust(limits.MAX_TEXT_LENGTH + 1, ".")  # too long for an id or a group
 BINARY_PREFIX = "\\x"
@@ -245,13 +246,21 @@ class Settings(Section, frozen=True):
         return self.trigger.paths if self.trigger else {}
 
     @property
-    def features(self) -> tuple[str, ...]:
+    def listed_features(self) -> tuple[str, ...]:
         return self.partition.features if self.partition else ()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Those listed, and then `prediction`, which the default fit of intervals always has."""
+        listed = self.listed_features
+        is_default_fit = self.partition is not None and self.partition.method == "smooth_tree"
+        adds_prediction = is_default_fit and self.kind.emits == INTERVALS and "prediction" not in listed
+        return (*listed, "prediction") if adds_prediction else listed
 
     @property
     def segment_columns(self) -> tuple[str, ...]:
         """Those of `segments` that are not read anyway, as features."""
-        return tuple(name for name in self.segments if name not in self.features)
+        return tuple(name for name in self.segments if name not in self.listed_features)
 
     @property
     def partition_basis(self) -> object:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from cpmonitor.engine.state.partitions_of_format_2 import with_new_partitions
+
 State = dict[str, Any]
 
 
 def migrate(state: State) -> State:
-    pipelines = {key: state[key] and _pipeline(state[key]) for key in ("in_force", "waiting")}
+    pipelines = {key: state[key] and _pipeline(with_new_partitions(state[key])) for key in ("in_force", "waiting")}
     return {**state, **pipelines, "format": 3}
 
 

@@ -72,6 +72,8 @@ def without_features(pending: State, pipeline: Pipeline) -> State:
     for page in pending["pages"]:
         outputs = page["numbers"][:, : pipeline.task.output_width]
         missing = np.full((len(outputs), len(pipeline.settings.features)), np.nan)
+        if pipeline.settings.features != pipeline.settings.listed_features:
+            missing[:, -1] = outputs[:, 0] / 2 + outputs[:, 1] / 2  # the prediction
         pages.append({**page, "numbers": np.hstack([outputs, missing])})
     return {**pending, "pages": pages}
 

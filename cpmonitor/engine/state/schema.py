@@ -42,6 +42,8 @@ def _partition_fits(partition: dict[str, Any], sizes: Sizes) -> bool:
         and _below(tree["leaves"], sizes["leaves"])
         and _below(tree["ancestors"], sizes["leaves"] + 1)
         and (curves == 0 or (curves == sizes["features"] and trend["values"].shape[1] == 289))
+        and all(_below(trend[f"{term}_curves"], 3) for term in ("product", "tree"))
+        and all(_below(trend[f"{term}_features"], curves) for term in ("product", "tree"))
         and len(trend["knots"]) == 32 * curves
         and _below(trend["knot_counts"], 33, start=2)
         and (trend["scale_knots"] == 0 or (len(trend["scale"]) == 64 and 2 <= trend["scale_knots"] <= 32))
@@ -79,6 +81,13 @@ PARTITION = Where(
             "intercepts": Array("f8", 4),
             "scale": Array("f8", None),
             "scale_knots": int,
+            "product_curves": Array("u4", "products"),
+            "product_features": Array("u4", "products", 3),
+            "product_lines": Array("f8", "products", 3, 32),
+            "tree_curves": Array("u4", "boosted trees"),
+            "tree_features": Array("u4", "boosted trees", 4),
+            "tree_cuts": Array("f8", "boosted trees", 4),
+            "tree_values": Array("f8", "boosted trees", 16),
         },
         "sample": Array("f8", None, "features"),
         "instability": Maybe(float),

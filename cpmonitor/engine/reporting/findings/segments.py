@@ -50,9 +50,8 @@ def _also(rules: list[str]) -> str:
 def _remedy(snapshot: Snapshot, segment: Segment) -> str:
     if segment.origin == "feature":
         return f"The partition misses it: run {command('refit')}, or raise window so that leaves can be finer."
-    features = ", ".join([*snapshot.settings.features, segment.column])
-    first = "send the hour as a column hour_of_day, and " if segment.origin == "hour" else ""
-    return f"To even it out, {first}set partition: {{features: [{features}]}}."
+    features = ", ".join([*snapshot.settings.listed_features, segment.column])
+    return f"To even it out, set partition: {{features: [{features}]}}."
 
 
 def _of_class(snapshot: Snapshot, common: tuple[CommonClass, ...]) -> str:
