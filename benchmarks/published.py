@@ -21,7 +21,7 @@ from benchmarks.measure import Options, row, table
 from benchmarks.streams import Columns, rows
 from cpmonitor import Monitor
 
-METHODS = ("split conformal", "conformal_tree", "smooth_tree", "smooth_tree, and `prediction`")
+METHODS = ("split conformal", "conformal_tree", "smooth_tree")
 # max_leaves, the published widths of split conformal and of Conformal Tree, and our number of random splits
 PAPER = {
     "Data 1": (4, 4.43, 4.03, 50),
@@ -40,7 +40,7 @@ def published(options: Options) -> None:
         "90% intervals around a 100-tree random forest, on a 30/50/20 split, with y over its mean absolute training "
         "value. Means over random splits, with the standard error of the width. *Narrower* is the share of intervals "
         "narrower than split conformal's. The published Conformal Tree widths are those of the authors' talk. "
-        "The methods split on the data's own features; the last one also on the model's prediction.",
+        "Both partitions are given the data's own features, to which `smooth_tree` adds the model's prediction.",
         *("Data", "Calibration points", "Method", "Width", "Coverage", "Narrower", "Published width"),
     )
     for name, (max_leaves, *widths, trials) in PAPER.items():
@@ -111,9 +111,9 @@ def compare(
     judge: Callable[[Columns, np.ndarray], Outcome],
 ) -> list[Outcome]:
     """One outcome for each method. `smooth_tree` keeps its defaults."""
-    features, more = {"features": list(tree["bounds"])}, {"features": [*tree["bounds"], "prediction"]}
+    features = {"features": list(tree["bounds"])}
     outcomes = []
-    for partition in (None, {"method": "conformal_tree", **features, **tree}, features, more):
+    for partition in (None, {"method": "conformal_tree", **features, **tree}, features):
         window = max(len(calibration["label"]), 10_000)
         monitor = Monitor(**settings, window=window, rolling=False, drift=False, partition=partition)
         monitor.calibrate(calibration)

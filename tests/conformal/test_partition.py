@@ -70,7 +70,7 @@ def test_routes_and_local_scales_equal_their_twins_on_numbers_categories_and_gap
     rng = np.random.default_rng(0)
     features = untidy_features(rng, 30_000)
     x, codes = np.nan_to_num(features[:, 0], nan=-1), codes_of(features[:, 1])
-    y = x + codes % 3 + rng.normal(size=len(x)) * (1 + 3 * (x > 0.5) * (codes == 4))
+    y = x + codes % 3 + rng.normal(size=len(x)) + 30 * (x > 0.5) * (codes == 4) * (rng.random(len(x)) < 0.4)
     partition = Partition(*smooth_tree.fit(features, y[:, None], 0.05, 200, 16), features)
     assert partition.leaves > 2
     assert partition.has_trend
