@@ -124,7 +124,9 @@ def test_steering_holds_coverage_under_drift_without_oscillating(rng, delay):
 def test_each_leaf_holds_alpha_across_refits(rng, method):
     n = 300_000
     x = rng.random((2, n))
-    events = {"score": rng.normal(size=n) * (1 + 3 * (x[0] > 0.5) * (x[1] > 0.5)), "a": x[0], "b": x[1]}
+    corner = (x[0] > 0.5) & (x[1] > 0.5)
+    is_hot = (x.min(axis=0) > 0.75) & (rng.random(n) < 0.6)  # which gets leaves, since no trend follows it
+    events = {"score": rng.normal(size=n) * (1 + 3 * corner) + 40 * is_hot, "a": x[0], "b": x[1]}
     partition = {"features": ["a", "b"], "method": method, "min_leaf": 500, "refit_every": 20_000}
     monitor = Monitor(task="anomaly", alpha=0.05, window=20_000, partition=partition)
     out = monitor.process(events)
@@ -133,7 +135,6 @@ def test_each_leaf_holds_alpha_across_refits(rng, method):
     for leaf in np.unique(out["leaf"]):
         flags = out["flag"][out["leaf"] == leaf]
         assert flags.mean() < 0.05 + spread(0.05, len(flags), len(flags))
-    corner = (x[0] > 0.5) & (x[1] > 0.5)
     assert out["flag"][corner][20_000:].mean() < 0.06  # one threshold gives 0.19
 
 

@@ -19,3 +19,11 @@ def wild(values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), bool)
     is_beyond = (outer[1:] > _GAP * outer[:-1]) | (outer[1:] > _ABSURD * outer[0])
     return distances > (outer[is_beyond.argmax()] if is_beyond.any() else np.inf)
+
+
+def wild_numbers(feature: np.ndarray) -> np.ndarray:
+    """`wild`, among the values of a feature that are numbers."""
+    marks = np.isfinite(feature)
+    if marks.any():
+        marks[marks] = wild(feature[marks])
+    return marks

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cpmonitor.conformal.partition.interactions import NO_TERMS, Interactions, Terms
-from cpmonitor.conformal.partition.outliers import wild
+from cpmonitor.conformal.partition.outliers import wild, wild_numbers
 from cpmonitor.conformal.partition.partition import (
     CENTRE,
     LOCATION,
@@ -87,7 +87,15 @@ def fit(
 
     tail = max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2)))
     trend = _fit_trend(tame_cutter, raw[tame], tail, hot_rows)
-    return cutter.grow(tail_of(standardised(trend, features, raw)), min_leaf, max_leaves)[0], trend
+    beyond = tail_of(standardised(trend, features, raw))
+    tree, leaves = cutter.grow(beyond, min_leaf, max_leaves)
+    if raw.shape[1] == 2 and not tame.all():
+        # A wild prediction is a wild feature too. A leaf that such rows only half fill would spoil its other intervals.
+        broken = ~tame & np.any([wild_numbers(values) for values in features.T], axis=0)
+        shares = np.bincount(leaves, broken) / np.maximum(np.bincount(leaves), 1)
+        if np.any((shares > alpha / 2) & (shares < 1)):
+            tree = cutter.grow(beyond & ~broken, min_leaf, max_leaves)[0]
+    return tree, trend
 
 
 def _tame_rows(features: np.ndarray, raw: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.compiled.simd import count_below
+from cpmonitor.conformal.partition.outliers import wild
 from cpmonitor.conformal.partition.partition import CODES, Node, Tree, code_of, flatten, route
 
 BINS = 128  # places at which a numeric feature may be cut
@@ -22,7 +23,7 @@ class Cutter:
         self.edges = np.full((features.shape[1], BINS), np.inf)
         for edges, values in zip(self.edges, features[:: len(features) // 32_768 + 1].T, strict=True):
             if len(numbers := np.sort(values[np.isfinite(values)])):
-                found = np.unique(numbers[np.arange(1, BINS) * len(numbers) // BINS])
+                found = _edges(numbers)
                 edges[: len(found)] = found
         self.bins = np.empty(features.shape, np.uint16)
         _bin(self.edges.ravel(), features, self.bins)
@@ -57,6 +58,15 @@ class Cutter:
             consider(rows[~left], node.children, 1)
         tree = flatten(top[0])
         return tree, route(tree, self.features)
+
+
+def _edges(numbers: np.ndarray) -> np.ndarray:
+    """Quantiles of sorted numbers. If some are wild, one edge lies in the gap on either side of the rest."""
+    tame = numbers[~wild(numbers)]
+    margin = tame[-1] - tame[0]
+    gaps = [tame[0] - margin, tame[-1] + margin] if len(tame) < len(numbers) else []
+    count = BINS - len(gaps)
+    return np.unique(np.r_[numbers[np.arange(1, count) * len(numbers) // count], gaps])
 
 
 def _best_cut(sizes: np.ndarray, hits: np.ndarray, min_leaf: int) -> tuple[float, np.ndarray]:

@@ -20,7 +20,7 @@ from cpmonitor.conformal.compiled.jit import inline
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.draws import Purpose, stream, uniform, uniforms
 from cpmonitor.conformal.partition import conformal_tree, smooth_tree
-from cpmonitor.conformal.partition.outliers import wild
+from cpmonitor.conformal.partition.outliers import wild_numbers
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Tree, standardised
 from cpmonitor.conformal.window.ring import Ring
 from cpmonitor.engine.settings.settings import Settings
@@ -196,24 +196,17 @@ def _fit_conformal_tree(
     span the whole range and hide every cut. So the tree is grown with and without them, and the finer one is taken.
     """
     fits = [conformal_tree.fit(features, scores, box, min_leaf, max_leaves)]
-    is_tame = ~np.any([_wild_numbers(values) for values in features.T], axis=0)
+    is_tame = ~np.any([wild_numbers(values) for values in features.T], axis=0)
     if is_tame.any() and not is_tame.all():
         fits.append(conformal_tree.fit(features[is_tame], scores[is_tame], box, min_leaf, max_leaves))
     return max(fits, key=lambda fit: len(fit[0].ancestors))
-
-
-def _wild_numbers(values: np.ndarray) -> np.ndarray:
-    marks = np.isfinite(values)
-    if marks.any():
-        marks[marks] = wild(values[marks])
-    return marks
 
 
 def _root_box(settings: Settings, features: np.ndarray) -> np.ndarray:
     assert settings.partition is not None
     box = []
     for name, values in zip(settings.features, conformal_tree.as_numbers(features).T, strict=True):
-        tame = values[np.isfinite(values) & ~_wild_numbers(values)]
+        tame = values[np.isfinite(values) & ~wild_numbers(values)]
         box.append(settings.partition.bounds.get(name) or ((tame.min(), tame.max()) if len(tame) else (0, 1)))
     return np.array(box, float)
 
