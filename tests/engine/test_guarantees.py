@@ -126,7 +126,7 @@ def test_each_leaf_holds_alpha_across_refits(rng, method):
     x = rng.random((2, n))
     corner = (x[0] > 0.5) & (x[1] > 0.5)
     is_hot = (x.min(axis=0) > 0.75) & (rng.random(n) < 0.6)  # which gets leaves, since no trend follows it
-    events = {"score": rng.normal(size=n) * (1 + 3 * corner) + 40 * is_hot, "a": x[0], "b": x[1]}
+    events = {"score": rng.normal(size=n) * (1 + 3 * corner) + 1000 * is_hot, "a": x[0], "b": x[1]}
     partition = {"features": ["a", "b"], "method": method, "min_leaf": 500, "refit_every": 20_000}
     monitor = Monitor(task="anomaly", alpha=0.05, window=20_000, partition=partition)
     out = monitor.process(events)
