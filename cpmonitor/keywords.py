@@ -70,6 +70,7 @@ class Keywords(TypedDict, total=False):
     classes: Sequence[ClassName]
     per_class: bool
     adapt: bool | None
+    label_range: Sequence[float | None] | None
     labels: LabelKeys | None
     columns: Mapping[str, str] | None
     group_by: Sequence[str]

@@ -43,7 +43,9 @@ class Monitor:
         raps_free_ranks: The ranks that "raps" leaves free.
         classes: The class names, in the order of `probs`.
         per_class: Calibrate each class apart, so that each is covered.
-        adapt: Steer the level from the misses. By default on for rolling sets and intervals.
+        adapt: Track the model's errors, and steer the level from the misses. By default on for rolling sets and
+            intervals.
+        label_range: The least and the greatest label, to which intervals are cut. None is an open end.
         labels: How long predictions wait for late labels. Anomalies wait only if this is given, even as `{}`.
         columns: Your name for each of our columns, such as `{"score": "loss"}`.
         group_by: The columns whose values never share a window.
@@ -78,6 +80,7 @@ class Monitor:
         classes: Sequence[ClassName] = (),
         per_class: bool = True,
         adapt: bool | None = None,
+        label_range: Sequence[float | None] | None = None,
         labels: LabelKeys | None = None,
         columns: Mapping[str, str] | None = None,
         group_by: Sequence[str] = ("model_version",),

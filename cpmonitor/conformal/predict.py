@@ -7,6 +7,7 @@ Rules:
   loop that acts on old errors oscillates once the step exceeds about 1 / delay.
 - Steering never climbs to a few outliers. Where the window has nothing more to offer, the threshold grows in proportion
   to the misses, without bound, so the long-run coverage holds.
+- While a rule steers, its tracker sees each result of the window, and may put its own in that place: see `tracking`.
 - Each kernel returns the first row that it has not done, which is short of `stop` if the window is cramped.
 """
 
@@ -16,8 +17,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
-from cpmonitor.conformal.compiled.structs import Ints, Struct
+from cpmonitor.conformal.compiled.simd import on_stack
+from cpmonitor.conformal.compiled.structs import Floats, Ints, Struct
 from cpmonitor.conformal.partition.partition import Partition, Placed, Trend, local_scale, standardise, unstandardise
+from cpmonitor.conformal.tracking.intervals import IntervalTracker, learn_interval, track_interval
+from cpmonitor.conformal.tracking.learning import clip
+from cpmonitor.conformal.tracking.sets import MOST_CLASSES, SetTracker, learn_set, track_set
 from cpmonitor.conformal.window.window import (
     Entries,
     Window,
@@ -55,8 +60,23 @@ class Rule(Struct):
     labels: int  # of all rings so far: the clock by which delays are measured
     uncounted: int  # of those labels, by `steering`: they came before it began
     cached: Annotated[np.ndarray, _CACHED, 1]  # by cell: a threshold holds until its ring gets another label
+    label_range: Floats
+    interval_tracker: IntervalTracker | None
+    set_tracker: SetTracker | None
 
-    def __init__(self, alpha: float, needed: int, rings: int, labels: int = 0) -> None:
+    def __init__(
+        self,
+        alpha: float,
+        needed: int,
+        rings: int,
+        labels: int,
+        label_range: tuple[float, float],
+        tracker: IntervalTracker | SetTracker | None,
+    ) -> None:
+        self.label_range = np.array(label_range, float)
+        self.tracker = tracker
+        self.interval_tracker = tracker if isinstance(tracker, IntervalTracker) else None
+        self.set_tracker = tracker if isinstance(tracker, SetTracker) else None
         self.alpha = alpha
         self.needed = needed
         self.labels = labels
@@ -76,6 +96,9 @@ class Rows(NamedTuple):
     issued_at: np.ndarray  # `Rule.labels` at the prediction
     warming: np.ndarray
     missed: np.ndarray
+    sent: np.ndarray  # the model's outputs
+    times: np.ndarray
+    tracked: np.ndarray  # see `tracking`
 
 
 @inline
@@ -118,9 +141,15 @@ def issue_sets(
                 score = standardise(partition.trend, rows.outputs[row, label], location, spread)
                 issued[row, label] = (score < limit) | (closed & (score == limit))
                 rows.warming[row] &= _is_short(window, rule, ring)
+            if rule.set_tracker:
+                _offer_set(rule.set_tracker, window, rule, rows, entries.positions[row], issued[row], row)
             rows.issued_at[row] = rule.labels
         rows.missed[row] = rows.learns[row] and not issued[row, int(rows.labels[row])]
         if rows.learns[row]:
+            if rule.set_tracker and rule.steers:
+                ring = signed(window.ring_of[entries.cells[row]])
+                delay = rule.steering[ring].delay
+                learn_set(rule.set_tracker, int(rows.labels[row]), ring, rule.alpha, delay, rows.tracked[row])
             _learn(window, rule, rows, entries, row)
     return stop
 
@@ -156,12 +185,42 @@ def issue_intervals(
             else:
                 issued[row, 0] = -_open_end(partition.trend, location, spread, -low, scale, -centre, reach, limit)
                 issued[row, 1] = _open_end(partition.trend, location, spread, high, scale, centre, reach, limit)
+            if rule.interval_tracker:
+                _offer_interval(rule.interval_tracker, rule, rows, issued[row], row)
+            for end in range(2):
+                issued[row, end] = clip(issued[row, end], rule.label_range[0], rule.label_range[1])
             rows.warming[row] = _is_short(window, rule, 0)
             rows.issued_at[row] = rule.labels
         rows.missed[row] = rows.learns[row] and not issued[row, 0] <= rows.labels[row] <= issued[row, 1]
         if rows.learns[row]:
+            if rule.interval_tracker and rule.steers:
+                band, delay = rows.outputs[row], rule.steering[0].delay
+                learn_interval(rule.interval_tracker, band, rows.labels[row], rule.alpha, delay, rows.tracked[row])
             _learn(window, rule, rows, entries, row)
     return stop
+
+
+@inline
+def _offer_set(
+    tracker: SetTracker, window: Window, rule: Rule, rows: Rows, position: int, members: np.ndarray, row: int
+) -> None:
+    if not rule.steers:
+        rows.tracked[row] = 0
+        return
+    is_short = on_stack(MOST_CLASSES, np.bool_)
+    for ring in range(len(window.rings)):
+        is_short[ring] = _is_short(window, rule, ring)
+    probs, time = rows.sent[row], rows.times[row]
+    track_set(tracker, probs, time, position, members, is_short, rule.alpha, rule.steering, rows.tracked[row])
+
+
+@inline
+def _offer_interval(tracker: IntervalTracker, rule: Rule, rows: Rows, ends: np.ndarray, row: int) -> None:
+    if not rule.steers:
+        rows.tracked[row] = 0
+        return
+    band, level = rows.outputs[row], rule.steering[0].level
+    track_interval(tracker, band, rows.times[row], ends, rule.label_range, rule.alpha, level, rows.tracked[row])
 
 
 @routine

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import kernel
+from cpmonitor.conformal.compiled.jit import inline, kernel
 
 
 def adaptive(probs: np.ndarray, draws: np.ndarray, penalty: float = 0.0, free_ranks: int = 0) -> np.ndarray:
@@ -30,10 +30,18 @@ def _adaptive(
     probs: np.ndarray, order: np.ndarray, draws: np.ndarray, penalty: float, free_ranks: int, scores: np.ndarray
 ) -> None:
     for row in range(len(probs)):
-        above = 0.0
-        for rank, label in enumerate(order[row]):
-            scores[row, label] = above + draws[row] * probs[row, label] + penalty * max(0, rank + 1 - free_ranks)
-            above += probs[row, label]
+        adaptive_scores(probs[row], order[row], draws[row], penalty, free_ranks, scores[row])
+
+
+@inline
+def adaptive_scores(
+    probs: np.ndarray, order: np.ndarray, draw: float, penalty: float, free_ranks: int, scores: np.ndarray
+) -> None:
+    """`adaptive` for one event, whose classes are in `order` from the likeliest down."""
+    above = 0.0
+    for rank, label in enumerate(order):
+        scores[label] = above + draw * probs[label] + penalty * max(0, rank + 1 - free_ranks)
+        above += probs[label]
 
 
 @kernel

@@ -149,7 +149,18 @@ def _issue(group: Group, batch: Batch, start: int, stop: int) -> int:
     )
     if batch.emits == FLAGS:
         return issue_flags(window, rule, entries, batch.warming, batch.missed, start, stop)
-    rows = Rows(batch.predicts, batch.learns, batch.outputs, batch.labels, batch.issued_at, batch.warming, batch.missed)
+    rows = Rows(
+        batch.predicts,
+        batch.learns,
+        batch.outputs,
+        batch.labels,
+        batch.issued_at,
+        batch.warming,
+        batch.missed,
+        batch.sent,
+        batch.times,
+        batch.tracked,
+    )
     if batch.emits == SETS:
         return issue_sets(window, group.partition, placed, rule, rows, entries, batch.members, start, stop)
     return issue_intervals(window, group.partition, placed, rule, rows, entries, batch.bounds, start, stop)

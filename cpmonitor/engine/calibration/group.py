@@ -11,6 +11,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
 from cpmonitor.conformal.predict import STEERING, Rule
+from cpmonitor.conformal.tracking import learning
 from cpmonitor.conformal.window.window import Content, Window
 from cpmonitor.engine.calibration.alarm import Alarm
 from cpmonitor.engine.calibration.baseline import Baseline
@@ -20,7 +21,7 @@ from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
 from cpmonitor.engine.reporting.notices import of_group
-from cpmonitor.engine.settings.settings import Drift, Settings
+from cpmonitor.engine.settings.settings import Drift, Settings, cut_ends
 from cpmonitor.engine.vitals.quality import QualityWatch
 from cpmonitor.limits import MAX_WINDOW
 
@@ -162,7 +163,8 @@ class Group(Struct):
     def _begin(self, labels: int) -> None:
         """All that starts afresh with an empty window."""
         settings = self.context.settings
-        rule = Rule(settings.alpha, self.context.needed, settings.class_windows, labels)
+        label_range, tracker = cut_ends(settings.label_range or (None, None)), self.context.task.new_tracker()
+        rule = Rule(settings.alpha, self.context.needed, settings.class_windows, labels, label_range, tracker)
         if "window" in vars(self):
             rule.serve(self.window, self.rule.assured_sizes)
         self.rule = rule
@@ -297,6 +299,8 @@ class Group(Struct):
             "refits": self.refitter and self.refitter.state(),
             "alarm": self.alarm and self.alarm.state(),
             "baseline": self.baseline and self.baseline.state(),
+            "interval_tracker": self.rule.interval_tracker and learning.state_of(self.rule.interval_tracker),
+            "set_tracker": self.rule.set_tracker and learning.state_of(self.rule.set_tracker),
         }
 
     def _restore(self, state: dict[str, Any], old: Settings) -> None:
@@ -308,6 +312,9 @@ class Group(Struct):
         for name, values in state["steering"].items():
             if name != "level" or (same_level and new.adapt):
                 self.rule.steering[name] = values
+        saved_tracker = state["interval_tracker"] or state["set_tracker"]
+        if self.rule.tracker and saved_tracker and same_level:
+            learning.restore(self.rule.tracker, saved_tracker)
         self.rule.uncounted = self.rule.labels - self.rule.steering["labels"].sum()
         contents = [Content(each["leaves"], each["scores"], each["raw_rows"]) for each in state["windows"]]
         if same_features and self.refitter:

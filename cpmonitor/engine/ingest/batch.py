@@ -82,6 +82,7 @@ class Batch(Struct):
     issued: Annotated[np.ndarray, np.uint8, 2]  # the result's bytes; the next two are views of them
     members: Annotated[np.ndarray, np.bool_, 2]
     bounds: FloatRows
+    tracked: Annotated[np.ndarray, np.float32, 2]  # see `tracking`
     issued_at: Ints
     set_sizes: _Shorts
     warming: Bools
@@ -102,13 +103,21 @@ class Batch(Struct):
     size: int
 
     def __init__(
-        self, emits: int, outputs: int, raw: int, issued_bytes: int, features: int, segments: int, groups: int
+        self,
+        emits: int,
+        outputs: int,
+        raw: int,
+        issued_bytes: int,
+        tracked: int,
+        features: int,
+        segments: int,
+        groups: int,
     ) -> None:
         """The other arguments are the widths of rows."""
         self.emits = emits
         self.capacity = 0
         self.sent_width = 0
-        self._widths = outputs, raw, issued_bytes, features, segments, groups
+        self._widths = outputs, raw, issued_bytes, tracked, features, segments, groups
         self.heads: dict[int, Head] = {}
 
     def head(self, size: int) -> "Head":
@@ -128,7 +137,7 @@ class Batch(Struct):
         self.capacity = 0  # until all is allocated
         self.heads.clear()
         rows = 1 << max(rows - 1, 1).bit_length()
-        outputs, raw, issued_bytes, features, segments, groups = self._widths
+        outputs, raw, issued_bytes, tracked, features, segments, groups = self._widths
         for dtype, names in _VECTORS.items():
             for name in names:
                 setattr(self, name, np.zeros(rows, dtype))
@@ -145,6 +154,7 @@ class Batch(Struct):
         self.placed_aside = Placed(rows)
         self.placed_before = Placed(rows)
         self.issued = np.zeros((rows, issued_bytes), np.uint8)
+        self.tracked = np.zeros((rows, tracked), np.float32)
         self.members = self.issued.view(bool)
         self.bounds = self.issued.view(float) if self.emits == INTERVALS else np.zeros((0, 2))
         self.missed = self.members.ravel() if self.emits == FLAGS else np.zeros(rows, bool)
@@ -180,7 +190,7 @@ class Head:
 
 _AS_READ = (
     *("keys", "named", "times", "labels", "calibrate", "group_keys", "faults", "is_event", "predicts", "seen"),
-    *("positions", "outputs", "features", "segments", "vetoed", "path_mask"),
+    *("positions", "sent", "outputs", "features", "segments", "vetoed", "path_mask"),
 )
 _VECTORS = {
     np.bool_: (

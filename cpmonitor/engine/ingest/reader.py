@@ -56,6 +56,7 @@ class Reader:
             outputs=task.output_width,
             raw=task.raw_width,
             issued_bytes=task.issued_bytes,
+            tracked=task.tracked_width,
             features=len(settings.features),
             segments=len(settings.segment_columns),
             groups=len(settings.group_by),

@@ -77,6 +77,7 @@ def remember(pending: Pending, batch: Batch, start: int, stop: int) -> None:
             prediction.warming = batch.warming[row]
             page, at = page_of(pending.pages, slot)
             _copy(batch.issued[row], page.issued[at])
+            _copy(batch.tracked[row], page.tracked[at])
 
 
 @inline
@@ -219,6 +220,7 @@ def _answer(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -
     _copy(page.numbers[at, : batch.outputs.shape[1]], batch.outputs[row])
     _copy(page.numbers[at, batch.outputs.shape[1] :], batch.features[row])
     _copy(page.issued[at], batch.issued[row])
+    _copy(page.tracked[at], batch.tracked[row])
     batch.predicted_at[row] = pending.segments[slot, 0]
     _copy(pending.segments[slot, 1:], batch.segments[row])
     remove(pending.waiting, slot)

@@ -13,16 +13,19 @@ from cpmonitor.conformal.compiled.structs import FloatRows, Struct, Structs
 from cpmonitor.conformal.window.ring import lengthened
 
 _PAGE_BYTES = 1 << 20
+_COLUMNS = ("numbers", "issued", "tracked")
 
 
 class Page(Struct):
     numbers: FloatRows  # a prediction's outputs, and then its features
     issued: Annotated[np.ndarray, np.uint8, 2]  # see `Batch.issued`
+    tracked: Annotated[np.ndarray, np.float32, 2]  # see `Batch.tracked`
     shared: bool
 
-    def __init__(self, numbers: np.ndarray, issued: np.ndarray, shared: bool = False) -> None:
+    def __init__(self, numbers: np.ndarray, issued: np.ndarray, tracked: np.ndarray, shared: bool = False) -> None:
         self.numbers = numbers
         self.issued = issued
+        self.tracked = tracked
         self.shared = shared
 
 
@@ -32,25 +35,25 @@ class Pages(Struct):
     pages: Structs[Page]
     rows: int
 
-    def __init__(self, numbers: int, issued_bytes: int) -> None:
-        self._widths = numbers, issued_bytes
-        self.row_bytes = 8 * numbers + issued_bytes
+    def __init__(self, numbers: int, issued_bytes: int, tracked: int) -> None:
+        self._blank = Page(
+            np.zeros((0, numbers)), np.zeros((0, issued_bytes), np.uint8), np.zeros((0, tracked), np.float32)
+        )
+        self.row_bytes = 8 * numbers + issued_bytes + 4 * tracked
         self.rows = page_rows(self.row_bytes)
         self.pages = Structs([])
 
     def reserve(self, slots: int) -> None:
         if (missing := -(-slots // self.rows) - len(self.pages)) > 0:
-            numbers, issued_bytes = self._widths
-            new = (
-                Page(np.zeros((self.rows, numbers)), np.zeros((self.rows, issued_bytes), np.uint8))
-                for _ in range(missing)
-            )
-            self.pages = Structs([*self.pages, *new])
+            self.pages = Structs([*self.pages, *(self._whole_copy(self._blank) for _ in range(missing))])
 
     def own(self, slot: int) -> None:
         """Make a slot's page safe to write."""
-        page = self.pages[slot // self.rows]
-        self.pages[slot // self.rows] = Page(lengthened(page.numbers, self.rows), lengthened(page.issued, self.rows))
+        self.pages[slot // self.rows] = self._whole_copy(self.pages[slot // self.rows])
+
+    def _whole_copy(self, page: Page) -> Page:
+        numbers, issued, tracked = (lengthened(getattr(page, name), self.rows) for name in _COLUMNS)
+        return Page(numbers, issued, tracked)
 
     def state(self, slots: int) -> list[dict[str, Any]]:
         """The pages of so many slots. The last is cut short."""
@@ -58,7 +61,7 @@ class Pages(Struct):
         for first in range(0, slots, self.rows):
             page = self.pages[first // self.rows]
             page.shared = True
-            saved.append({"numbers": page.numbers[: slots - first], "issued": page.issued[: slots - first]})
+            saved.append({name: getattr(page, name)[: slots - first] for name in _COLUMNS})
         return saved
 
     def restore(self, saved: list[dict[str, Any]]) -> None:
@@ -66,7 +69,14 @@ class Pages(Struct):
             self.rows = len(saved[0]["numbers"])
         elif saved:
             self.rows = max(self.rows, len(saved[0]["numbers"]))
-        self.pages = Structs(Page(page["numbers"], page["issued"], shared=True) for page in saved)
+        self.pages = Structs(
+            Page(page["numbers"], page["issued"], self._tracked_of(page), shared=True) for page in saved
+        )
+
+    def _tracked_of(self, page: dict[str, Any]) -> np.ndarray:
+        """What was tracked under other settings, or not at all, teaches nothing."""
+        fits = page["tracked"].shape[1] == self._blank.tracked.shape[1]
+        return page["tracked"] if fits else lengthened(self._blank.tracked, len(page["tracked"]))
 
 
 def page_rows(row_bytes: int) -> int:

@@ -76,6 +76,21 @@ def figures_of(group: Group) -> snapshot.GroupFigures:
         trend=partition.has_trend,
         instability=partition.instability,
         feature_shifts=alarm.places.feature_shifts(partition.sample) if alarm else {},
+        correction=_correction(group),
+    )
+
+
+def _correction(group: Group) -> snapshot.Correction | None:
+    tracker = group.rule.tracker
+    if tracker is None or group.is_frozen:
+        return None
+    recent = tracker.correction
+    names = group.context.settings.class_names or ("",)
+    return snapshot.Correction(
+        active=tracker.helps.is_open,
+        shifts=dict(zip(names, recent.shifts.tolist(), strict=True)),
+        distance=recent.distance,
+        size_ratio=recent.issued_size / recent.window_size if recent.window_size > 0 else 1.0,
     )
 
 

@@ -137,6 +137,16 @@ class LabelAge:
 
 
 @dataclass(frozen=True)
+class Correction:
+    """What `adapt` has tracked and applied, as means over about the last 500 results."""
+
+    active: bool  # tracked results are being issued, because they are clearly better than the window's
+    shifts: dict[str, float]  # added to the prediction, under the name ""; or to each class's probability
+    distance: float  # the size of that shift, whatever its sign; or the share of probability that was moved
+    size_ratio: float  # of the widths or set sizes issued, to those of the window alone
+
+
+@dataclass(frozen=True)
 class GroupFigures:
     name: str  # the values of `group_by`, joined by "/"; "" where none was sent
     warming: bool
@@ -156,6 +166,7 @@ class GroupFigures:
     trend: bool  # the partition removes a smooth trend, so thresholds also vary inside a leaf
     instability: float | None  # conformal_tree: the share of scores whose removal changes the tree
     feature_shifts: dict[str, float]  # Kolmogorov distance of each feature's recent values from those at the fit
+    correction: Correction | None = None  # None where nothing is tracked
     idle: bool = False  # it no longer gets events, by its own usual gaps, so the verdict leaves it out
     age: int = 0  # the monitor's events since the group began or was reset
     quality: GroupQuality = GroupQuality()

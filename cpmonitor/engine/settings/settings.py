@@ -153,6 +153,7 @@ class Settings(Section, frozen=True):
     classes: Annotated[tuple[ClassName, ...], Meta(max_length=limits.MAX_CLASSES)] = ()
     per_class: bool = True
     adapt: bool | None = None
+    label_range: Cut | None = None
     labels: Labels | None = None
     columns: dict[str, str] = {}
     group_by: tuple[str, ...] = ("model_version",)
@@ -200,6 +201,14 @@ class Settings(Section, frozen=True):
             raise ValueError("assurance excludes adapt; remove one of them")
         if emits != FLAGS and (self.significance or self.stranger != "larger"):
             raise ValueError("significance and stranger apply to task 'anomaly' only")
+        if self.label_range and emits != INTERVALS:
+            raise ValueError("label_range cuts intervals, so it applies to task 'regression' only")
+        if self.label_range:
+            low, high = cut_ends(self.label_range)
+            if not low < high:
+                raise ValueError(
+                    f"label_range is {list(self.label_range)}; write [low, high], with null for an open end"
+                )
         if emits == SETS and len(self.classes) < 2:
             raise ValueError("classes must list two or more class names, in the order of the probabilities")
         if emits != SETS and self.classes:

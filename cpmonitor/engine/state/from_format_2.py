@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from cpmonitor.engine.state.partitions_of_format_2 import with_new_partitions
 
 State = dict[str, Any]
@@ -15,10 +17,16 @@ def migrate(state: State) -> State:
 def _pipeline(pipeline: State) -> State:
     return {
         **pipeline,
+        "pending": pipeline["pending"] and _pending(pipeline["pending"]),
         "groups": [{**entry, "group": _group(entry["group"])} for entry in pipeline["groups"]],
         "references": [{**entry, "group": _group(entry["group"])} for entry in pipeline["references"]],
     }
 
 
 def _group(group: State) -> State:
-    return {**group}
+    return {**group, "interval_tracker": None, "set_tracker": None}
+
+
+def _pending(pending: State) -> State:
+    pages = [{**page, "tracked": np.zeros((len(page["numbers"]), 0), np.float32)} for page in pending["pages"]]
+    return {**pending, "pages": pages}

@@ -16,7 +16,7 @@ _SCORE_OF_THE_IMPOSSIBLE = 1.0  # at least: of a class to which the model gave n
 
 
 def with_classes(state: State, old: Settings, pipeline: Pipeline) -> State:
-    """A class keeps what it has by name. Alarms begin again, since the model's outputs are not what they were."""
+    """A class keeps what it has by name. Alarms and trackers begin again, since the model's outputs are not what they were."""
     names = pipeline.settings.class_names
     places = {name: place for place, name in enumerate(old.class_names)}
     sources = np.array([places.get(name, NONE) for name in names])  # by new class: its old place
@@ -24,7 +24,7 @@ def with_classes(state: State, old: Settings, pipeline: Pipeline) -> State:
 
     def reshaped(entry: State) -> State:
         group = _with_rings(entry["group"], sources, blank) if old.per_class else entry["group"]
-        return {**entry, "group": {**group, "alarm": None, "baseline": None}}
+        return {**entry, "group": {**group, "alarm": None, "baseline": None, "set_tracker": None}}
 
     return {
         **state,
@@ -59,7 +59,10 @@ def _pending_with_classes(pending: State, sources: np.ndarray, old_classes: int)
         worst = scores.max(axis=1, initial=_SCORE_OF_THE_IMPOSSIBLE, keepdims=True)
         numbers = np.hstack([np.where(is_new, worst, scores[:, sources]), features])
         issued = np.where(is_new, 0, page["issued"][:, sources])
-        pages.append({"numbers": np.ascontiguousarray(numbers), "issued": np.ascontiguousarray(issued)})
+        tracked = page["tracked"][:, :0]
+        pages.append(
+            {"numbers": np.ascontiguousarray(numbers), "issued": np.ascontiguousarray(issued), "tracked": tracked}
+        )
     targets = np.full(old_classes + 1, np.nan)  # the last is for labels that were `UNDECLARED`
     targets[sources[~is_new]] = np.flatnonzero(~is_new)
     labels = targets[pending["held"]["value"].astype(int)]

@@ -25,6 +25,14 @@ def _columns(dtype: str, names: str, rows: str = "rows") -> dict[str, Array]:
     return dict.fromkeys(names.split(), Array(dtype, rows))
 
 
+def _regression(inputs: int) -> dict[str, Any]:
+    return {"weights": Array("f8", inputs), "covariance": Array("f8", inputs, inputs), "prior_variance": float}
+
+
+def _correction(shifts: int | str) -> dict[str, Any]:
+    return {"shifts": Array("f8", shifts), **_numbers(float, "distance issued_size window_size"), "results": int}
+
+
 def _below(indices: np.ndarray, end: int, start: int = 0) -> bool:
     return not indices.size or (start <= indices.min() and indices.max() < end)
 
@@ -210,6 +218,25 @@ QUALITY = Where(
     },
     lambda quality, sizes: 0 <= quality["commonest"] < max(sizes["classes"], 1) and -1 <= quality["beaten_at"] < 3,
 )
+GATE = {**_numbers(float, "gain variance"), "is_open": bool}
+INTERVAL_TRACKER = {
+    "centre": _regression(12),
+    "scale": _regression(9),
+    **dict.fromkeys(("centre_helps", "scale_helps", "helps"), GATE),
+    "correction": _correction(1),
+    "cells": Array("f4", 400, 4),
+    **_numbers(int, "labels predictions"),
+    **_numbers(float, "reach usual_error centred_error last_error error_before fast_error medium_error"),
+    **_numbers(float, "fast_log_size medium_log_size last_cells_error last_labelled"),
+    **_numbers(float, "last_prediction mean_prediction prediction_spread log_half_width"),
+}
+SET_TRACKER = {
+    "correct": _regression(6),
+    **_columns("f8", "least_odds ring_labels", "rings"),
+    "helps": GATE,
+    "correction": _correction("label names"),
+    "averages": Array("f8", 52, "label names"),
+}
 GROUP = Where(
     {
         "frozen_by": Maybe(str),
@@ -227,6 +254,8 @@ GROUP = Where(
         "quality": Maybe(QUALITY),
         "alarm": Maybe(ALARM),
         "baseline": Maybe(BASELINE),
+        "interval_tracker": Maybe(INTERVAL_TRACKER),
+        "set_tracker": Maybe(SET_TRACKER),
     },
     lambda group, sizes: (
         len(group["windows"]) == sizes["rings"]
@@ -261,7 +290,13 @@ PENDING = Where(
             **_columns("i4", "group", "waiting"),
             **_columns("?", "calibrate warming", "waiting"),
         },
-        "pages": [{"numbers": Array("f8", "rows", "outputs and features"), "issued": Array("u1", "rows", "issued")}],
+        "pages": [
+            {
+                "numbers": Array("f8", "rows", "outputs and features"),
+                "issued": Array("u1", "rows", "issued"),
+                "tracked": Array("f4", "rows", None),
+            }
+        ],
         "held": {
             **_columns("i8", "key row position", "held"),
             **_columns("f8", "value", "held"),

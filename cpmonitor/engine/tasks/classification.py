@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpmonitor.conformal.tracking.sets import MOST_CLASSES, SetTracker, set_width
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, Table, marked, matrix, numbers
 from cpmonitor.engine.settings.settings import Settings
@@ -23,6 +24,13 @@ class Classification(Task):
         indices = {name: index for index, name in enumerate(settings.class_names)}
         aliases = {_SAME_CLASS[name]: index for name, index in indices.items() if name in _SAME_CLASS}
         self._labels = LabelIndices(aliases | indices)
+        # Tracked thresholds are one for each class, so they would undo what a partition evens out.
+        can_track = settings.adapt and not settings.partition and len(settings.classes) <= MOST_CLASSES
+        self._scoring = self.nonconformity.tracked_scoring() if can_track else None
+        self.tracked_width = set_width(len(settings.classes)) if self._scoring else 0
+
+    def new_tracker(self) -> SetTracker | None:
+        return self._scoring and SetTracker(len(self.settings.classes), self.settings.class_windows, self._scoring)
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ import numpy as np
 from cpmonitor.errors import InputError
 
 if TYPE_CHECKING:
+    from cpmonitor.conformal.tracking.sets import SetScoring
     from cpmonitor.engine.settings.settings import Settings
 
 _MOST_NEIGHBOURS = 10_000
@@ -64,6 +65,10 @@ class Nonconformity:
 
     def score(self, rows: Scoring) -> None:
         raise NotImplementedError
+
+    def tracked_scoring(self) -> "SetScoring | None":
+        """How a tracker is to score the probabilities that it has corrected. Without one, sets are only steered."""
+        return None
 
     def state(self) -> dict[str, Any] | None:
         """What was fitted on a reference."""
@@ -146,6 +151,11 @@ class LeastAmbiguous(OfProbabilities):
     def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return _ONE - probs
 
+    def tracked_scoring(self) -> "SetScoring":
+        from cpmonitor.conformal.tracking.sets import SetScoring
+
+        return SetScoring(self.settings.alpha, self.width, draws_key=0, penalty=0.0, free_ranks=0)
+
 
 class AdaptiveSets(OfProbabilities):
     @property
@@ -153,11 +163,21 @@ class AdaptiveSets(OfProbabilities):
         return 0.0
 
     def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        from cpmonitor.conformal.draws import Purpose, stream, uniforms
-        from cpmonitor.conformal.scores import adaptive
+        from cpmonitor.conformal.draws import uniforms
 
-        draws = uniforms(stream(self.settings.seed, Purpose.ADAPTIVE_SETS), positions)
-        return adaptive(probs, draws, self.penalty, self.settings.raps_free_ranks)
+        draws = uniforms(self._draws_key, positions)
+        return self._kernels.adaptive(probs, draws, self.penalty, self.settings.raps_free_ranks)
+
+    def tracked_scoring(self) -> "SetScoring":
+        from cpmonitor.conformal.tracking.sets import SetScoring
+
+        return SetScoring(self.settings.alpha, self.width, self._draws_key, self.penalty, self.settings.raps_free_ranks)
+
+    @cached_property
+    def _draws_key(self) -> int:
+        from cpmonitor.conformal.draws import Purpose, stream
+
+        return stream(self.settings.seed, Purpose.ADAPTIVE_SETS)
 
 
 class RegularisedSets(AdaptiveSets):

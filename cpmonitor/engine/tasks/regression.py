@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from cpmonitor.conformal.tracking.intervals import INTERVAL_WIDTH, IntervalTracker
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import Column, numbers
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.task import Columns, Task
 
 
@@ -11,6 +13,13 @@ class Regression(Task):
     output_width = 3
     raw_width = 2
     issued_bytes = 16
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.tracked_width = INTERVAL_WIDTH if settings.adapt else 0
+
+    def new_tracker(self) -> IntervalTracker | None:
+        return IntervalTracker(self.settings.alpha) if self.tracked_width else None
 
     def read_labels(self, column: Column) -> np.ndarray:
         return numbers(column)

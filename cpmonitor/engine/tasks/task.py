@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.conformal.tracking.intervals import IntervalTracker
+from cpmonitor.conformal.tracking.sets import SetTracker
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, name_of, numbers
 from cpmonitor.engine.settings.settings import Settings
@@ -16,6 +18,7 @@ class Task:
     output_width: int  # see `nonconformity`
     raw_width = 1  # see `partition.centred`
     issued_bytes: int  # of a result, as it waits for its label
+    tracked_width = 0  # of a row of `Batch.tracked`
     bad_label = "bad_label"  # the cause for which a label is refused
 
     def __init__(self, settings: Settings) -> None:
@@ -47,6 +50,10 @@ class Task:
     def read_labels(self, column: Column) -> np.ndarray:
         """NaN where there is none, and GARBLED or infinite where it is bad. A class is its index."""
         raise NotImplementedError
+
+    def new_tracker(self) -> IntervalTracker | SetTracker | None:
+        """For one group."""
+        return None
 
     def results(self, batch: Batch) -> Columns:
         """Which of the batch's arrays are the task's output columns."""

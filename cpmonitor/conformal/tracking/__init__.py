@@ -1,0 +1,12 @@
+"""Intervals and sets that follow a model's recent errors.
+
+Errors on a real stream can be foretold from the errors before them, the time and the prediction. A tracker learns how,
+and offers a result of its own beside the window's.
+
+Rules:
+- It uses the past alone. What it knew at a prediction waits with it as a row of `tracked`, so labels may come late and
+  in any order. A row of zeros was not tracked.
+- Its thresholds follow its own misses, issued or not. Steering widens whatever is issued, which keeps the guarantee.
+- Each part is behind a `Gate`, so where there is nothing to track the window's result is issued.
+- The window, the partition and the alarm never see a correction.
+"""

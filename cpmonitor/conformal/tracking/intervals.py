@@ -1,0 +1,272 @@
+"""A centre and a scale for each interval, foretold from recent errors."""
+
+import math
+from statistics import NormalDist
+from typing import Annotated
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine
+from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.conformal.tracking.learning import (
+    CELL_SLOW,
+    DAY,
+    FAST,
+    LOOP_GAIN,
+    MEDIUM,
+    SLOW,
+    WEEK,
+    Correction,
+    Gate,
+    Regression,
+    clip,
+    fit,
+    forecast,
+    half_hour_of_week,
+    note,
+    weigh,
+    widening,
+)
+
+_BINS = 16  # of the prediction
+_CENTRE_INPUTS = 12
+_SCALE_INPUTS = 9
+_FURTHEST_INPUT = 10.0  # this and the next: in mean errors
+_FURTHEST_LESSON = 3.0  # from the centre: a label beyond teaches no more than one there
+_CELL_FAST = 0.2
+_REACH_STEP = 0.02
+_HEAD_START = 8  # labels that the window's first width counts for
+
+# A row of `tracked`. All lengths are in the model's own scale, and from the middle of its band.
+_USUAL_ERROR, _MIDDLE, _CENTRE, _SCALE, _BIN, _HALF_HOUR_OF_WEEK = range(6)
+_WINDOW_ENDS = 6  # this and the next: two numbers each
+_OWN_ENDS = 8
+_FOR_CENTRE = 10
+_FOR_SCALE = _FOR_CENTRE + _CENTRE_INPUTS
+INTERVAL_WIDTH = _FOR_SCALE + _SCALE_INPUTS
+
+# A row of `cells`: moving averages over the labels of one bin, or of one half-hour of the day or the week.
+_LABELS, _FAST_ERROR, _SLOW_ERROR, _LOG_SIZE = range(4)
+
+
+class IntervalTracker(Struct):
+    """The interval is `centre ± reach * scale`. An *error* is a label less the middle of the window's interval."""
+
+    centre: Regression
+    scale: Regression  # of the logarithm, over `centred_error`
+    reach: float
+    centre_helps: Gate
+    scale_helps: Gate
+    helps: Gate
+    correction: Correction
+
+    cells: Annotated[np.ndarray, np.float32, 2]
+    labels: int
+    usual_error: float  # this and the next: mean sizes, without and with the centre
+    centred_error: float
+    last_error: float
+    error_before: float
+    fast_error: float
+    medium_error: float
+    fast_log_size: float  # this and the next: of the centred error, over its mean
+    medium_log_size: float
+    last_cells_error: float  # what its time of day had foretold of the last error
+    last_labelled: float  # the prediction that had it
+
+    predictions: int
+    last_prediction: float
+    mean_prediction: float
+    prediction_spread: float
+    log_half_width: float  # of the window's intervals, lately
+
+    def __init__(self, alpha: float) -> None:
+        self.centre = Regression(_CENTRE_INPUTS, prior_variance=0.1)
+        self.scale = Regression(_SCALE_INPUTS, prior_variance=0.02)
+        self.scale.weights[0] = 1.0  # at first, what the model and the partition say of the spread is believed
+        self.reach = -NormalDist().inv_cdf(alpha / 2) * math.sqrt(math.pi / 2)  # as for normal errors
+        self.centre_helps = Gate()
+        self.scale_helps = Gate()
+        self.helps = Gate()
+        self.correction = Correction(1)
+        self.cells = np.zeros((_BINS + DAY + WEEK, 4), np.float32)
+
+
+@routine
+def track_interval(
+    tracker: IntervalTracker,
+    band: np.ndarray,
+    time: float,
+    ends: np.ndarray,
+    label_range: np.ndarray,
+    alpha: float,
+    level: float,
+    tracked: np.ndarray,
+) -> None:
+    """`ends` holds the window's interval, and takes ours if that is to be issued. `band` is low, high and scale."""
+    prediction, unit = band[0] / 2 + band[1] / 2, band[2]
+    middle = (ends[0] / 2 + ends[1] / 2 - prediction) / unit
+    half_width = (ends[1] / 2 - ends[0] / 2) / unit
+    if not (1e-30 < half_width < 1e30 and abs(prediction) < 1e100):
+        tracked[:] = 0
+        return
+    _gather_inputs(tracker, prediction, unit, half_width, time, tracked)
+
+    centre, scale = 0.0, tracker.centred_error
+    if tracker.centre_helps.is_open:
+        centre = tracker.usual_error * forecast(tracker.centre, tracked[_FOR_CENTRE:_FOR_SCALE])
+    if tracker.scale_helps.is_open:
+        scale *= _scale_factor(tracker, tracked)
+    tracked[_MIDDLE] = middle
+    tracked[_CENTRE] = centre
+    tracked[_SCALE] = scale
+
+    window_size = clip(ends[1], label_range[0], label_range[1]) - clip(ends[0], label_range[0], label_range[1])
+    for end in range(2):
+        reach = (2 * end - 1) * tracker.reach * scale
+        windows = clip(ends[end], label_range[0], label_range[1])
+        ours = clip(prediction + unit * (middle + centre + reach), label_range[0], label_range[1])
+        tracked[_WINDOW_ENDS + end] = (windows - prediction) / unit
+        tracked[_OWN_ENDS + end] = (ours - prediction) / unit
+        if tracker.helps.is_open:
+            ends[end] = prediction + unit * (middle + centre + reach * widening(alpha, level))
+
+    shift = centre * unit if tracker.helps.is_open else 0.0
+    size = clip(ends[1], label_range[0], label_range[1]) - clip(ends[0], label_range[0], label_range[1])
+    rate = note(tracker.correction, abs(shift), size, window_size)
+    tracker.correction.shifts[0] += rate * (shift - tracker.correction.shifts[0])
+
+
+@inline
+def _gather_inputs(
+    tracker: IntervalTracker, prediction: float, unit: float, half_width: float, time: float, tracked: np.ndarray
+) -> None:
+    tracker.predictions += 1
+    rate = max(1 / tracker.predictions, SLOW)
+    deviation = prediction - tracker.mean_prediction
+    if tracker.predictions > _HEAD_START and tracker.prediction_spread > 0:  # one wild prediction must not last
+        deviation = clip(deviation, -30 * tracker.prediction_spread, 30 * tracker.prediction_spread)
+    tracker.mean_prediction += rate * deviation
+    tracker.prediction_spread += rate * (abs(deviation) * (1 - rate) - tracker.prediction_spread)
+    standing = clip(deviation / tracker.prediction_spread, -5, 5) if tracker.prediction_spread > 0 else 0.0
+
+    log_half_width = math.log(half_width)
+    tracker.log_half_width += max(rate, MEDIUM) * (log_half_width - tracker.log_half_width)
+    _anchor(tracker, math.exp(tracker.log_half_width))
+
+    tracked[_USUAL_ERROR] = usual = tracker.usual_error
+    tracked[_BIN] = int(clip(3 * standing + _BINS / 2, 0, _BINS - 1))
+    tracked[_HALF_HOUR_OF_WEEK] = half_hour_of_week(time)
+    of_bin, of_day, of_week = _cells_of(tracker, tracked)
+    for_centre = (
+        tracker.last_error,
+        tracker.error_before,
+        tracker.fast_error,
+        tracker.medium_error,
+        tracker.last_cells_error,
+        (prediction - tracker.last_labelled) / unit,
+        standing * usual,
+        np.float64(of_bin[_FAST_ERROR]),
+        np.float64(of_day[_FAST_ERROR]),
+        np.float64(of_day[_SLOW_ERROR]),
+        np.float64(of_week[_FAST_ERROR]),
+        np.float64(of_week[_SLOW_ERROR]),
+    )
+    for_scale = (
+        clip(log_half_width - tracker.log_half_width, -3, 3),
+        1.0,
+        tracker.fast_log_size,
+        tracker.medium_log_size,
+        standing,
+        0.3 * min(abs(prediction - tracker.last_prediction) / unit / usual, 2.0),
+        np.float64(of_bin[_LOG_SIZE]),
+        np.float64(of_day[_LOG_SIZE]),
+        np.float64(of_week[_LOG_SIZE]),
+    )
+    for i in range(_CENTRE_INPUTS):
+        tracked[_FOR_CENTRE + i] = clip(for_centre[i] / usual, -_FURTHEST_INPUT, _FURTHEST_INPUT)
+    for i in range(_SCALE_INPUTS):
+        tracked[_FOR_SCALE + i] = for_scale[i]
+    tracker.last_prediction = prediction
+
+
+@inline
+def _anchor(tracker: IntervalTracker, half_width: float) -> None:
+    """Our means move slowly. The window's width follows a jump and shrugs off wild labels, so it bounds them."""
+    if tracker.labels == 0:
+        tracker.usual_error = tracker.centred_error = half_width / 2
+    tracker.usual_error = clip(tracker.usual_error, half_width / 100, 4 * half_width)
+    tracker.centred_error = clip(tracker.centred_error, half_width / 10_000, 4 * half_width)
+
+
+@inline
+def _cells_of(tracker: IntervalTracker, tracked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    half_hour = int(tracked[_HALF_HOUR_OF_WEEK]) % WEEK
+    cells = tracker.cells
+    return cells[int(tracked[_BIN]) % _BINS], cells[_BINS + half_hour % DAY], cells[_BINS + DAY + half_hour]
+
+
+@inline
+def _scale_factor(tracker: IntervalTracker, tracked: np.ndarray) -> float:
+    return math.exp(clip(forecast(tracker.scale, tracked[_FOR_SCALE:]), -3, 3))
+
+
+@routine
+def learn_interval(
+    tracker: IntervalTracker, band: np.ndarray, label: float, alpha: float, delay: float, tracked: np.ndarray
+) -> None:
+    usual = np.float64(tracked[_USUAL_ERROR])
+    if usual == 0 or tracker.predictions == 0:
+        return
+    tracker.labels += 1
+    prediction = band[0] / 2 + band[1] / 2
+    # Rounded as the ends were, so that a label on the edge of its range is inside.
+    offset = np.float64(np.float32(clip((label - prediction) / band[2], -1e9 * usual, 1e9 * usual)))
+    windows, ours = tracked[_WINDOW_ENDS:_OWN_ENDS], tracked[_OWN_ENDS:_FOR_CENTRE]
+    weigh(tracker.helps, _winkler(windows, offset, alpha) / usual, _winkler(ours, offset, alpha) / usual)
+    step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), LOOP_GAIN / (1 + delay))
+    tracker.reach = max(tracker.reach + step * ((not ours[0] <= offset <= ours[1]) - alpha), 0.0)
+
+    for_centre = tracked[_FOR_CENTRE:_FOR_SCALE]
+    centre = usual * forecast(tracker.centre, for_centre)
+    furthest = _FURTHEST_LESSON * max(tracker.usual_error, tracker.centred_error)
+    error = clip(offset - tracked[_MIDDLE], centre - furthest, centre + furthest)
+    weigh(tracker.centre_helps, abs(error) / usual, abs(error - centre) / usual)
+    fit(tracker.centre, for_centre, (error - centre) / usual, (1.25 * tracker.centred_error / usual) ** 2)
+
+    size = abs(error - tracked[_CENTRE]) / tracker.centred_error
+    factor = _scale_factor(tracker, tracked)
+    weigh(tracker.scale_helps, size, size / factor + math.log(factor))  # as for errors of Laplace's law
+    fit(tracker.scale, tracked[_FOR_SCALE:], min(size / factor - 1, 2.0), 1.0)
+
+    tracker.last_labelled = prediction
+    _average(tracker, error, size, tracked)
+
+
+@inline
+def _winkler(ends: np.ndarray, label: float, alpha: float) -> float:
+    """The Winkler score, times alpha / 2: a miss then costs its distance."""
+    return alpha / 2 * (np.float64(ends[1]) - ends[0]) + max(ends[0] - label, label - ends[1], 0.0)
+
+
+@inline
+def _average(tracker: IntervalTracker, error: float, size: float, tracked: np.ndarray) -> None:
+    log_size = math.log(size + 0.15)  # without the addition, errors near zero would rule the mean
+    seen = tracker.labels + _HEAD_START
+    tracker.usual_error += max(1 / seen, SLOW) * (abs(error) - tracker.usual_error)
+    tracker.centred_error *= 1 + max(2 / seen, SLOW) * (size - 1)
+    tracker.error_before = tracker.last_error
+    tracker.last_error = error
+    tracker.fast_error += FAST * (error - tracker.fast_error)
+    tracker.medium_error += MEDIUM * (error - tracker.medium_error)
+    tracker.fast_log_size += FAST * (log_size - tracker.fast_log_size)
+    tracker.medium_log_size += MEDIUM * (log_size - tracker.medium_log_size)
+
+    cells = _cells_of(tracker, tracked)
+    tracker.last_cells_error = cells[1][_FAST_ERROR]
+    furthest = _FURTHEST_INPUT * tracker.usual_error  # a cell may be from before the errors shrank
+    for cell in cells:
+        cell[_LABELS] = count = min(cell[_LABELS] + 1, 1 / CELL_SLOW)
+        fast, slow = clip(cell[_FAST_ERROR], -furthest, furthest), clip(cell[_SLOW_ERROR], -furthest, furthest)
+        cell[_FAST_ERROR] = fast + max(1 / count, _CELL_FAST) * (error - fast)
+        cell[_SLOW_ERROR] = slow + (error - slow) / count
+        cell[_LOG_SIZE] += (log_size - cell[_LOG_SIZE]) / (count + 1)

@@ -1,0 +1,145 @@
+"""What the trackers of intervals and of sets are both made of."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline
+from cpmonitor.conformal.compiled.simd import on_stack
+from cpmonitor.conformal.compiled.structs import FloatRows, Floats, Struct
+
+# Rates of moving averages, for each label.
+FAST = 1 / 4
+MEDIUM = 1 / 32
+SLOW = 1 / 512
+CELL_SLOW = 0.04  # for each label in one cell, such as a half-hour of the day
+_GATE_RATE = 1 / 2000
+
+_MOST_INPUTS = 12
+_WEIGHT_DRIFT = 1e-7  # the variance that each weight gains with a label
+_MARGIN = 0.01  # of a loss: a smaller gain is not worth having
+_STEERING = 0.05  # by which results widen, for each alpha by which the level is lower
+LOOP_GAIN = 0.5  # the most that a threshold's step may be, times the labels' delay
+
+_HALF_HOUR = 1800.0
+DAY = 48  # this and the next: in half-hours
+WEEK = 7 * DAY
+
+
+class Regression(Struct):
+    """A Kalman filter over the weights of a linear model, which may wander slowly."""
+
+    weights: Floats
+    covariance: FloatRows
+    prior_variance: float
+
+    def __init__(self, inputs: int, prior_variance: float) -> None:
+        self.weights = np.zeros(inputs)
+        self.covariance = np.eye(inputs) * prior_variance
+        self.prior_variance = prior_variance
+
+
+class Gate(Struct):
+    """It opens when the recent gain is two standard errors above nothing, and shuts when the gain is gone."""
+
+    gain: float
+    variance: float
+    is_open: bool
+
+
+class Correction(Struct):
+    """Recent means of what tracking has changed, for people to see."""
+
+    shifts: Floats  # of the centre, in the label's units; or of each class's probability
+    distance: float  # the size of that shift; or the share of probability that moved
+    issued_size: float  # a width, or a number of classes
+    window_size: float  # of the window's own results
+    results: int
+
+    def __init__(self, shifts: int) -> None:
+        self.shifts = np.zeros(shifts)
+
+
+def state_of(part: Struct) -> dict[str, Any]:
+    """All fields but `scoring`, which follows from the settings."""
+    values = {name: getattr(part, name) for name in type(part).__annotations__ if name != "scoring"}
+    return {name: state_of(value) if isinstance(value, Struct) else copy(value) for name, value in values.items()}
+
+
+def restore(part: Struct, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        if isinstance(value, dict):
+            restore(getattr(part, name), value)
+        else:
+            setattr(part, name, copy(value))
+
+
+@inline
+def forecast(model: Regression, inputs: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(inputs)):
+        total += model.weights[i] * inputs[i]
+    return total
+
+
+@inline
+def fit(model: Regression, inputs: np.ndarray, surprise: float, noise: float) -> None:
+    """Learn from a target that lay `surprise` above the forecast. `noise` is its variance."""
+    count, covariance = len(inputs), model.covariance
+    pull = on_stack(_MOST_INPUTS, np.float64)
+    for i in range(count):
+        pull[i] = 0.0
+    for i in range(count):
+        for j in range(count):
+            pull[j] += covariance[i, j] * inputs[i]
+    for i in range(count):
+        noise += pull[i] * inputs[i]
+    trust = 1 / noise
+    for i in range(count):
+        model.weights[i] += pull[i] * surprise * trust
+        for j in range(count):
+            covariance[i, j] -= pull[i] * pull[j] * trust
+        if covariance[i, i] < model.prior_variance:
+            covariance[i, i] += _WEIGHT_DRIFT
+
+
+@inline
+def weigh(gate: Gate, loss_without: float, loss_with: float) -> None:
+    """Losses are in units in which 1 is a bad event. One great loss shuts a gate, but no one gain holds it open."""
+    gain = min(loss_without - loss_with - _MARGIN * min(loss_without, 1.0), 2.0)
+    gate.gain = gate.gain * (1 - _GATE_RATE) + gain
+    gate.variance = gate.variance * (1 - 2 * _GATE_RATE) + gain * gain
+    if not gate.gain > 0:
+        gate.gain = 0.0
+        gate.variance = 0.0
+        gate.is_open = False
+    elif gate.gain**2 > 4 * (gate.variance + 4):  # the 4 stands in for bad events that are yet to come
+        gate.is_open = True
+
+
+@inline
+def note(correction: Correction, distance: float, issued_size: float, window_size: float) -> float:
+    """Returns the rate at which the caller is to move `shifts`."""
+    correction.results += 1
+    rate = max(1 / correction.results, SLOW)
+    correction.distance += rate * (distance - correction.distance)
+    correction.issued_size += rate * (issued_size - correction.issued_size)
+    correction.window_size += rate * (window_size - correction.window_size)
+    return rate
+
+
+@inline
+def widening(alpha: float, level: float) -> float:
+    push = _STEERING * (alpha - level) / alpha
+    return 1 + push if push > 0 else 1 / (1 - push)
+
+
+@inline
+def half_hour_of_week(time: float) -> int:
+    return int(time // _HALF_HOUR % WEEK) if abs(time) < 1e15 else 0
+
+
+@inline
+def clip(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)

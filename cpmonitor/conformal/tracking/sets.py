@@ -1,0 +1,212 @@
+"""Probabilities corrected by the recent labels, and thresholds that follow them."""
+
+import math
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine
+from cpmonitor.conformal.compiled.simd import on_stack
+from cpmonitor.conformal.compiled.structs import FloatRows, Floats, Struct
+from cpmonitor.conformal.draws import uniform
+from cpmonitor.conformal.scores import adaptive_scores
+from cpmonitor.conformal.tracking.learning import (
+    CELL_SLOW,
+    DAY,
+    FAST,
+    LOOP_GAIN,
+    MEDIUM,
+    SLOW,
+    Correction,
+    Gate,
+    Regression,
+    clip,
+    fit,
+    forecast,
+    half_hour_of_week,
+    note,
+    weigh,
+    widening,
+)
+
+MOST_CLASSES = 100  # each costs 32 bytes for every prediction that waits
+
+
+_CLASS_INPUTS = 6
+_LEAST_PROBABILITY = 1e-5
+_LOG_WEIGHT = 0.3  # brings logarithms to the size of the other inputs
+_TRACE = 1e-30  # keeps a share that only falls out of the subnormal numbers, which are slow
+_ODDS_STEP = 0.02
+
+# A row of `tracked` has the half-hour of the day, counted from 1. Then for each class: its inputs, and these.
+_PROBABILITY = _CLASS_INPUTS
+_IS_IN_SET = _CLASS_INPUTS + 1
+_FOR_A_CLASS = _CLASS_INPUTS + 2
+
+# The rows of `averages`, by class. After these come the labels' shares in each half-hour of the day.
+_FAST_SHARE, _SLOW_SHARE, _EXCESS, _MEAN_LOG, _BY_HALF_HOUR = range(5)
+
+
+def set_width(classes: int) -> int:
+    return 1 + _FOR_A_CLASS * classes
+
+
+class SetScoring(Struct):
+    """The score is `1 - probability` or, with a `draws_key`, adaptive: see `scores.adaptive`."""
+
+    draws_key: int
+    penalty: float
+    free_ranks: int
+    worst_score: float
+    first_odds: float  # see `SetTracker.least_odds`; they take in every score up to 1 - alpha
+
+    def __init__(self, alpha: float, classes: int, draws_key: int, penalty: float, free_ranks: int) -> None:
+        self.draws_key = draws_key
+        self.penalty = penalty
+        self.free_ranks = free_ranks
+        self.worst_score = 1 + penalty * max(classes - free_ranks, 0)
+        self.first_odds = self.worst_score / (1 - alpha) - 1
+
+
+class SetTracker(Struct):
+    """It corrects the probabilities, scores them as the window would, and keeps the classes that are plausible enough.
+
+    A class's *plausibility* is 1 less its score, as a share of the worst score.
+    """
+
+    correct: Regression  # what to add to each class's log probability
+    least_odds: Floats  # of a plausibility in the set, by ring
+    ring_labels: Floats
+    helps: Gate
+    correction: Correction
+    averages: FloatRows
+    scoring: SetScoring
+
+    def __init__(self, classes: int, rings: int, scoring: SetScoring) -> None:
+        self.correct = Regression(_CLASS_INPUTS, prior_variance=0.2)
+        self.scoring = scoring
+        self.least_odds = np.full(rings, scoring.first_odds)
+        self.ring_labels = np.zeros(rings)
+        self.helps = Gate()
+        self.correction = Correction(classes)
+        self.averages = np.full((_BY_HALF_HOUR + DAY, classes), 1 / classes)
+        self.averages[[_EXCESS, _MEAN_LOG]] = 0
+
+
+@routine
+def track_set(
+    tracker: SetTracker,
+    probs: np.ndarray,
+    time: float,
+    position: int,
+    members: np.ndarray,
+    is_short: np.ndarray,
+    alpha: float,
+    steering: np.ndarray,
+    tracked: np.ndarray,
+) -> None:
+    """`members` holds the window's set, and takes ours if that is to be issued. A class whose ring `is_short` stays."""
+    classes, averages = len(probs), tracker.averages
+    half_hour = half_hour_of_week(time) % DAY
+    tracked[0] = 1 + half_hour
+    for label in range(classes):
+        log_probability = _LOG_WEIGHT * math.log(probs[label] + _LEAST_PROBABILITY)
+        inputs = _of_class(tracked, label)
+        inputs[0] = log_probability
+        inputs[1] = averages[_MEAN_LOG, label]
+        inputs[2] = averages[_EXCESS, label]
+        inputs[3] = math.sqrt(averages[_FAST_SHARE, label])
+        inputs[4] = math.sqrt(averages[_SLOW_SHARE, label])
+        inputs[5] = math.sqrt(averages[_BY_HALF_HOUR + half_hour, label])
+        averages[_MEAN_LOG, label] += MEDIUM * (log_probability - averages[_MEAN_LOG, label])
+    corrected = on_stack(MOST_CLASSES, np.float64)[:classes]
+    _correct(tracker, tracked, corrected)
+    scores = on_stack(MOST_CLASSES, np.float64)[:classes]
+    _score(tracker.scoring, corrected, position, scores)
+
+    is_issued = tracker.helps.is_open
+    window_size = size = moved = 0.0
+    for label in range(classes):
+        ring = label if len(steering) > 1 else 0
+        plausibility = max(1 - scores[label] / tracker.scoring.worst_score, 1e-15)
+        needed = tracker.least_odds[ring] * (1 - plausibility)
+        _of_class(tracked, label)[_PROBABILITY] = corrected[label]
+        _of_class(tracked, label)[_IS_IN_SET] = plausibility >= needed
+        window_size += members[label]
+        if is_issued:
+            members[label] = is_short[ring] or plausibility * widening(alpha, steering[ring].level) >= needed
+            moved += abs(corrected[label] - probs[label]) / 2
+        size += members[label]
+    shifts = tracker.correction.shifts
+    rate = note(tracker.correction, moved, size, window_size)
+    for label in range(classes):
+        shifts[label] += rate * (is_issued * (corrected[label] - probs[label]) - shifts[label])
+
+
+@inline
+def _of_class(tracked: np.ndarray, label: int) -> np.ndarray:
+    return tracked[1 + _FOR_A_CLASS * label : 1 + _FOR_A_CLASS * (label + 1)]
+
+
+@inline
+def _correct(tracker: SetTracker, tracked: np.ndarray, corrected: np.ndarray) -> None:
+    total = 0.0
+    for label in range(len(corrected)):
+        inputs = _of_class(tracked, label)[:_CLASS_INPUTS]
+        corrected[label] = math.exp(clip(inputs[0] / _LOG_WEIGHT + forecast(tracker.correct, inputs), -200, 200))
+        total += corrected[label]
+    for label in range(len(corrected)):
+        corrected[label] /= total
+
+
+@inline
+def _score(scoring: SetScoring, probs: np.ndarray, position: int, scores: np.ndarray) -> None:
+    if scoring.draws_key == 0:
+        for label in range(len(probs)):
+            scores[label] = 1 - probs[label]
+        return
+    order = on_stack(MOST_CLASSES, np.int64)[: len(probs)]
+    for label in range(len(probs)):  # an insertion sort, the likeliest first
+        rank = label
+        while rank > 0 and probs[order[rank - 1]] < probs[label]:
+            order[rank] = order[rank - 1]
+            rank -= 1
+        order[rank] = label
+    adaptive_scores(probs, order, uniform(scoring.draws_key, position), scoring.penalty, scoring.free_ranks, scores)
+
+
+@routine
+def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: float, tracked: np.ndarray) -> None:
+    if tracked[0] == 0:
+        return
+    averages, classes = tracker.averages, tracker.averages.shape[1]
+    tracker.ring_labels[ring] += 1
+    step = _ODDS_STEP
+    if (
+        tracker.least_odds[ring] <= tracker.scoring.first_odds
+    ):  # hurry to cover a hard class, but not to miss an easy one
+        step = max(step, 10 / (tracker.ring_labels[ring] + 10))
+    missed = _of_class(tracked, truth)[_IS_IN_SET] == 0
+    odds = tracker.least_odds[ring] * math.exp(min(step, 5 * LOOP_GAIN / (1 + delay)) * (alpha - missed))
+    tracker.least_odds[ring] = clip(odds, 1e-16, 1e16)
+
+    corrected = on_stack(MOST_CLASSES, np.float64)[:classes]
+    _correct(tracker, tracked, corrected)
+    gradient = on_stack(_CLASS_INPUTS, np.float64)  # of the label's log probability
+    for i in range(_CLASS_INPUTS):
+        gradient[i] = _of_class(tracked, truth)[i]
+    by_half_hour = averages[_BY_HALF_HOUR + int(tracked[0] - 1) % DAY]
+    models_brier = our_brier = 0.0
+    for label in range(classes):
+        inputs = _of_class(tracked, label)
+        for i in range(_CLASS_INPUTS):
+            gradient[i] -= corrected[label] * inputs[i]
+        happened = 1.0 if label == truth else 0.0
+        excess = happened - math.exp(inputs[0] / _LOG_WEIGHT)
+        models_brier += excess**2
+        our_brier += (happened - inputs[_PROBABILITY]) ** 2
+        averages[_EXCESS, label] += MEDIUM * (excess - averages[_EXCESS, label])
+        averages[_FAST_SHARE, label] += FAST * (happened + _TRACE - averages[_FAST_SHARE, label])
+        averages[_SLOW_SHARE, label] += SLOW * (happened + _TRACE - averages[_SLOW_SHARE, label])
+        by_half_hour[label] += CELL_SLOW * (happened + _TRACE - by_half_hour[label])
+    fit(tracker.correct, gradient, 1.0, 1.0)
+    weigh(tracker.helps, models_brier, our_brier)
