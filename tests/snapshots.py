@@ -6,6 +6,7 @@ import numpy as np
 
 from cpmonitor.engine.reporting.snapshot import (
     ClassWindow,
+    Correction,
     Diagnostics,
     Exchangeability,
     Figure,
@@ -148,11 +149,12 @@ def troubled_regressor():
     error = Figure(recent=2.0, usual=1.0, limit=1.4, over=256, worse=True)
     size = Figure(recent=5.0, usual=4.5, limit=6.0, over=256, worse=False)
     daily = Exchangeability(False, "cycle", 86_400.0, 48.0, "The scores have a daily cycle.")
+    biased = Correction(active=True, shifts={"": 1.5}, distance=1.75, size_ratio=0.6)
     broken = Segment("carrier", "declared", "carrier is WN", 200, 130, 9.5, "broken")
     return snapshot(
         {"task": "regression", "alpha": 0.1},
         widths=histogram([1, 10, np.inf], [0, 90, 10], 450.0),
-        groups=(group(restless=True, exchangeability=daily, quality=GroupQuality(error, size)),),
+        groups=(group(restless=True, exchangeability=daily, quality=GroupQuality(error, size), correction=biased),),
         quality=Quality(labels=100, error_sum=120.0, results=90, size_sum=450.0, error=error, size=size),
         segments=Segments(looked_at=40, worst=(broken,)),
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import Totals, totals
+from cpmonitor.views.correction import largest_correction
 
 Point = Totals
 
@@ -29,6 +30,8 @@ class History:
         }
         if quality := snapshot.quality:
             point |= {name: getattr(quality, name) for name in ("labels", "error_sum", "results", "size_sum")}
+        if correction := largest_correction(snapshot):
+            point |= {"distance": correction.distance, "shift": correction.shifts.get("", math.nan)}
         points = self.points
         counts_fell = points and any(point[count] < points[-1][count] for count in ("events", "judged", "errors"))
         if counts_fell:

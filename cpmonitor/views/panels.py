@@ -120,6 +120,25 @@ class Timeline:
         y = plots.share_axis(of.title.lower()) if of.is_accuracy else plots.axis(of.title.lower(), rangemode="tozero")
         return self._plot(of.title, of.note, traces, y)
 
+    def correction(self) -> Panel | None:
+        """Only once there has been one."""
+        distances = self.history["distance"]
+        if not np.any(distances > 0):
+            return None
+        note = "What tracking adds to the prediction, lately. A mean that leaves zero is a bias of the model."
+        traces = [
+            plots.line("mean", self.x, self.history["shift"], plots.INK),
+            plots.line("mean size", self.x, distances, plots.GREY, "dot"),
+        ]
+        y = plots.axis("in the label's units", rangemode="tozero")
+        if self.snapshot.settings.classes:
+            note = "The share of probability that tracking moves between classes, lately. It grows as a model ages."
+            traces = [plots.line("moved", self.x, distances, plots.INK)]
+            y = plots.share_axis("probability moved", rangemode="tozero")
+        if self.snapshot.all_groups.count > 1:
+            note += " Of the group in which it is largest."
+        return self._plot("Correction", note, traces, y)
+
     def exchangeability(self) -> Panel | None:
         """A diagnostic, so it has neither the incidents nor their colour."""
         if not self.snapshot.settings.drift:

@@ -12,6 +12,7 @@ from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import totals
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import plots
+from cpmonitor.views.correction import correction_tile
 from cpmonitor.views.incident_list import incident_table
 from cpmonitor.views.panels import EXPECTED, as_shown, measure, quality_measures
 from cpmonitor.views.plots import Panel
@@ -41,6 +42,8 @@ def tiles(snapshot: Snapshot) -> list[Tile]:
         if signal:
             found.append(("Signal efficiency", percent(flagged / signal), f"of {signal:,} labelled signal events"))
     found += quality_tiles(snapshot)
+    if correction := correction_tile(snapshot):
+        found.append(correction)
     if trigger := snapshot.trigger:
         dead = f"dead time {percent(trigger.dead_s / trigger.elapsed_s)}" if trigger.elapsed_s else "by the trigger"
         found.append(("Accepted", f"{trigger.accepted:,}", dead))

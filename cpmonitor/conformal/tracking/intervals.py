@@ -12,7 +12,6 @@ from cpmonitor.conformal.tracking.learning import (
     CELL_SLOW,
     DAY,
     FAST,
-    LOOP_GAIN,
     MEDIUM,
     SLOW,
     WEEK,
@@ -34,7 +33,12 @@ _SCALE_INPUTS = 9
 _FURTHEST_INPUT = 10.0  # this and the next: in mean errors
 _FURTHEST_LESSON = 3.0  # from the centre: a label beyond teaches no more than one there
 _CELL_FAST = 0.2
-_REACH_STEP = 0.02
+_REACH_STEP = 0.04
+_LOOP_GAIN = 1.0  # the most that the step may be, times the labels' delay
+_STRAY = 10.0  # times further still: such a label teaches nothing
+_FEW_STRAYS = 8
+_JUMP = 256  # strays, by which they outnumber the other labels: the errors have changed for good
+_LEAST_LENGTH = 1e-25  # single precision must hold it, and a billion times its inverse
 _HEAD_START = 8  # labels that the window's first width counts for
 
 # A row of `tracked`. All lengths are in the model's own scale, and from the middle of its band.
@@ -61,7 +65,8 @@ class IntervalTracker(Struct):
     correction: Correction
 
     cells: Annotated[np.ndarray, np.float32, 2]
-    labels: int
+    labels: int  # since the means began
+    strays: int
     usual_error: float  # this and the next: mean sizes, without and with the centre
     centred_error: float
     last_error: float
@@ -106,15 +111,15 @@ def track_interval(
     prediction, unit = band[0] / 2 + band[1] / 2, band[2]
     middle = (ends[0] / 2 + ends[1] / 2 - prediction) / unit
     half_width = (ends[1] / 2 - ends[0] / 2) / unit
-    if not (1e-30 < half_width < 1e30 and abs(prediction) < 1e100):
+    if not (_LEAST_LENGTH < half_width < 1 / _LEAST_LENGTH and abs(prediction) < 1e100):
         tracked[:] = 0
         return
     _gather_inputs(tracker, prediction, unit, half_width, time, tracked)
 
     centre, scale = 0.0, tracker.centred_error
-    if tracker.centre_helps.is_open:
+    if tracker.centre_helps.gain > 0:  # a part need not be sure to help, since the whole must be
         centre = tracker.usual_error * forecast(tracker.centre, tracked[_FOR_CENTRE:_FOR_SCALE])
-    if tracker.scale_helps.is_open:
+    if tracker.scale_helps.gain > 0:
         scale *= _scale_factor(tracker, tracked)
     tracked[_MIDDLE] = middle
     tracked[_CENTRE] = centre
@@ -149,14 +154,12 @@ def _gather_inputs(
     tracker.prediction_spread += rate * (abs(deviation) * (1 - rate) - tracker.prediction_spread)
     standing = clip(deviation / tracker.prediction_spread, -5, 5) if tracker.prediction_spread > 0 else 0.0
 
-    log_half_width = math.log(half_width)
-    tracker.log_half_width += max(rate, MEDIUM) * (log_half_width - tracker.log_half_width)
-    _anchor(tracker, math.exp(tracker.log_half_width))
-
+    log_spread = _heed_window(tracker, half_width)
     tracked[_USUAL_ERROR] = usual = tracker.usual_error
     tracked[_BIN] = int(clip(3 * standing + _BINS / 2, 0, _BINS - 1))
     tracked[_HALF_HOUR_OF_WEEK] = half_hour_of_week(time)
-    of_bin, of_day, of_week = _cells_of(tracker, tracked)
+    of_bin, of_day, of_week = _cells_of(tracked)
+    cells = tracker.cells
     for_centre = (
         tracker.last_error,
         tracker.error_before,
@@ -165,22 +168,22 @@ def _gather_inputs(
         tracker.last_cells_error,
         (prediction - tracker.last_labelled) / unit,
         standing * usual,
-        np.float64(of_bin[_FAST_ERROR]),
-        np.float64(of_day[_FAST_ERROR]),
-        np.float64(of_day[_SLOW_ERROR]),
-        np.float64(of_week[_FAST_ERROR]),
-        np.float64(of_week[_SLOW_ERROR]),
+        np.float64(cells[of_bin, _FAST_ERROR]),
+        np.float64(cells[of_day, _FAST_ERROR]),
+        np.float64(cells[of_day, _SLOW_ERROR]),
+        np.float64(cells[of_week, _FAST_ERROR]),
+        np.float64(cells[of_week, _SLOW_ERROR]),
     )
     for_scale = (
-        clip(log_half_width - tracker.log_half_width, -3, 3),
+        log_spread,
         1.0,
         tracker.fast_log_size,
         tracker.medium_log_size,
         standing,
         0.3 * min(abs(prediction - tracker.last_prediction) / unit / usual, 2.0),
-        np.float64(of_bin[_LOG_SIZE]),
-        np.float64(of_day[_LOG_SIZE]),
-        np.float64(of_week[_LOG_SIZE]),
+        np.float64(cells[of_bin, _LOG_SIZE]),
+        np.float64(cells[of_day, _LOG_SIZE]),
+        np.float64(cells[of_week, _LOG_SIZE]),
     )
     for i in range(_CENTRE_INPUTS):
         tracked[_FOR_CENTRE + i] = clip(for_centre[i] / usual, -_FURTHEST_INPUT, _FURTHEST_INPUT)
@@ -190,19 +193,29 @@ def _gather_inputs(
 
 
 @inline
-def _anchor(tracker: IntervalTracker, half_width: float) -> None:
-    """Our means move slowly. The window's width follows a jump and shrugs off wild labels, so it bounds them."""
+def _heed_window(tracker: IntervalTracker, half_width: float) -> float:
+    """Our means begin from the window's width, and stay below it.
+
+    Returns the logarithm of this width over the recent ones: what the model and the partition say of the spread.
+    """
+    log_half_width = math.log(half_width)
     if tracker.labels == 0:
+        tracker.log_half_width = log_half_width
         tracker.usual_error = tracker.centred_error = half_width / 2
-    tracker.usual_error = clip(tracker.usual_error, half_width / 100, 4 * half_width)
-    tracker.centred_error = clip(tracker.centred_error, half_width / 10_000, 4 * half_width)
+    if tracker.strays > _FEW_STRAYS:  # the window may have leapt after them
+        return 0.0
+    tracker.log_half_width += MEDIUM * (log_half_width - tracker.log_half_width)
+    most = 1.5 * math.exp(tracker.log_half_width)
+    tracker.usual_error = clip(tracker.usual_error, _LEAST_LENGTH, most)
+    tracker.centred_error = clip(tracker.centred_error, _LEAST_LENGTH, most)
+    return clip(log_half_width - tracker.log_half_width, -3, 3)
 
 
 @inline
-def _cells_of(tracker: IntervalTracker, tracked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _cells_of(tracked: np.ndarray) -> tuple[int, int, int]:
+    """The rows of `cells` for the bin, the half-hour of the day and that of the week."""
     half_hour = int(tracked[_HALF_HOUR_OF_WEEK]) % WEEK
-    cells = tracker.cells
-    return cells[int(tracked[_BIN]) % _BINS], cells[_BINS + half_hour % DAY], cells[_BINS + DAY + half_hour]
+    return int(tracked[_BIN]) % _BINS, _BINS + half_hour % DAY, _BINS + DAY + half_hour
 
 
 @inline
@@ -217,29 +230,42 @@ def learn_interval(
     usual = np.float64(tracked[_USUAL_ERROR])
     if usual == 0 or tracker.predictions == 0:
         return
-    tracker.labels += 1
     prediction = band[0] / 2 + band[1] / 2
     # Rounded as the ends were, so that a label on the edge of its range is inside.
-    offset = np.float64(np.float32(clip((label - prediction) / band[2], -1e9 * usual, 1e9 * usual)))
+    offset = np.float64(np.float32(clip((label - prediction) / band[2], -1e9 / _LEAST_LENGTH, 1e9 / _LEAST_LENGTH)))
     windows, ours = tracked[_WINDOW_ENDS:_OWN_ENDS], tracked[_OWN_ENDS:_FOR_CENTRE]
-    weigh(tracker.helps, _winkler(windows, offset, alpha) / usual, _winkler(ours, offset, alpha) / usual)
-    step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), LOOP_GAIN / (1 + delay))
+    near = clip(offset, -1e9 * usual, 1e9 * usual)  # further out, rounding would decide which loss is less
+    weigh(tracker.helps, _winkler(windows, near, alpha) / usual, _winkler(ours, near, alpha) / usual)
+    step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), _LOOP_GAIN / (1 + delay))
     tracker.reach = max(tracker.reach + step * ((not ours[0] <= offset <= ours[1]) - alpha), 0.0)
 
     for_centre = tracked[_FOR_CENTRE:_FOR_SCALE]
     centre = usual * forecast(tracker.centre, for_centre)
-    furthest = _FURTHEST_LESSON * max(tracker.usual_error, tracker.centred_error)
+    factor = _scale_factor(tracker, tracked)
+    furthest = _FURTHEST_LESSON * max(tracker.usual_error, tracker.centred_error * factor)
+    if _is_stray(tracker, abs(offset - tracked[_MIDDLE] - centre) / furthest):
+        return
+    tracker.labels += 1
     error = clip(offset - tracked[_MIDDLE], centre - furthest, centre + furthest)
     weigh(tracker.centre_helps, abs(error) / usual, abs(error - centre) / usual)
     fit(tracker.centre, for_centre, (error - centre) / usual, (1.25 * tracker.centred_error / usual) ** 2)
 
     size = abs(error - tracked[_CENTRE]) / tracker.centred_error
-    factor = _scale_factor(tracker, tracked)
     weigh(tracker.scale_helps, size, size / factor + math.log(factor))  # as for errors of Laplace's law
     fit(tracker.scale, tracked[_FOR_SCALE:], min(size / factor - 1, 2.0), 1.0)
 
     tracker.last_labelled = prediction
     _average(tracker, error, size, tracked)
+
+
+@inline
+def _is_stray(tracker: IntervalTracker, distance: float) -> bool:
+    is_stray = distance > _STRAY
+    tracker.strays = tracker.strays + 1 if is_stray else max(tracker.strays - 1, 0)
+    if tracker.strays > _JUMP:
+        tracker.labels = 0
+        tracker.strays = 0
+    return is_stray
 
 
 @inline
@@ -261,10 +287,11 @@ def _average(tracker: IntervalTracker, error: float, size: float, tracked: np.nd
     tracker.fast_log_size += FAST * (log_size - tracker.fast_log_size)
     tracker.medium_log_size += MEDIUM * (log_size - tracker.medium_log_size)
 
-    cells = _cells_of(tracker, tracked)
-    tracker.last_cells_error = cells[1][_FAST_ERROR]
+    rows = _cells_of(tracked)
+    tracker.last_cells_error = tracker.cells[rows[1], _FAST_ERROR]
     furthest = _FURTHEST_INPUT * tracker.usual_error  # a cell may be from before the errors shrank
-    for cell in cells:
+    for row in rows:
+        cell = tracker.cells[row]
         cell[_LABELS] = count = min(cell[_LABELS] + 1, 1 / CELL_SLOW)
         fast, slow = clip(cell[_FAST_ERROR], -furthest, furthest), clip(cell[_SLOW_ERROR], -furthest, furthest)
         cell[_FAST_ERROR] = fast + max(1 / count, _CELL_FAST) * (error - fast)

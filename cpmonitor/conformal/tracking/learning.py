@@ -19,8 +19,8 @@ _GATE_RATE = 1 / 2000
 _MOST_INPUTS = 12
 _WEIGHT_DRIFT = 1e-7  # the variance that each weight gains with a label
 _MARGIN = 0.01  # of a loss: a smaller gain is not worth having
-_STEERING = 0.05  # by which results widen, for each alpha by which the level is lower
-LOOP_GAIN = 0.5  # the most that a threshold's step may be, times the labels' delay
+_MOST_CREDIT = 40.0  # in bad events: what an open gate may lose before it shuts
+_STEERING = 0.15  # by which results widen, for each alpha by which the level is lower
 
 _HALF_HOUR = 1800.0
 DAY = 48  # this and the next: in half-hours
@@ -114,7 +114,9 @@ def weigh(gate: Gate, loss_without: float, loss_with: float) -> None:
         gate.gain = 0.0
         gate.variance = 0.0
         gate.is_open = False
-    elif gate.gain**2 > 4 * (gate.variance + 4):  # the 4 stands in for bad events that are yet to come
+    elif gate.is_open:
+        gate.gain = min(gate.gain, _MOST_CREDIT)
+    elif gate.gain**2 > 4 * (gate.variance + 2):  # the 2 stands in for bad events that are yet to come
         gate.is_open = True
 
 

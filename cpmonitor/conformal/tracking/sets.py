@@ -13,7 +13,6 @@ from cpmonitor.conformal.tracking.learning import (
     CELL_SLOW,
     DAY,
     FAST,
-    LOOP_GAIN,
     MEDIUM,
     SLOW,
     Correction,
@@ -36,6 +35,7 @@ _LEAST_PROBABILITY = 1e-5
 _LOG_WEIGHT = 0.3  # brings logarithms to the size of the other inputs
 _TRACE = 1e-30  # keeps a share that only falls out of the subnormal numbers, which are slow
 _ODDS_STEP = 0.02
+_LOOP_GAIN = 2.5  # the most that the step may be, times the labels' delay
 
 # A row of `tracked` has the half-hour of the day, counted from 1. Then for each class: its inputs, and these.
 _PROBABILITY = _CLASS_INPUTS
@@ -110,7 +110,7 @@ def track_set(
     tracked[0] = 1 + half_hour
     for label in range(classes):
         log_probability = _LOG_WEIGHT * math.log(probs[label] + _LEAST_PROBABILITY)
-        inputs = _of_class(tracked, label)
+        inputs = tracked[_place_of(label) :]
         inputs[0] = log_probability
         inputs[1] = averages[_MEAN_LOG, label]
         inputs[2] = averages[_EXCESS, label]
@@ -129,8 +129,8 @@ def track_set(
         ring = label if len(steering) > 1 else 0
         plausibility = max(1 - scores[label] / tracker.scoring.worst_score, 1e-15)
         needed = tracker.least_odds[ring] * (1 - plausibility)
-        _of_class(tracked, label)[_PROBABILITY] = corrected[label]
-        _of_class(tracked, label)[_IS_IN_SET] = plausibility >= needed
+        tracked[_place_of(label) + _PROBABILITY] = corrected[label]
+        tracked[_place_of(label) + _IS_IN_SET] = plausibility >= needed
         window_size += members[label]
         if is_issued:
             members[label] = is_short[ring] or plausibility * widening(alpha, steering[ring].level) >= needed
@@ -143,15 +143,15 @@ def track_set(
 
 
 @inline
-def _of_class(tracked: np.ndarray, label: int) -> np.ndarray:
-    return tracked[1 + _FOR_A_CLASS * label : 1 + _FOR_A_CLASS * (label + 1)]
+def _place_of(label: int) -> int:
+    return 1 + _FOR_A_CLASS * label
 
 
 @inline
 def _correct(tracker: SetTracker, tracked: np.ndarray, corrected: np.ndarray) -> None:
     total = 0.0
     for label in range(len(corrected)):
-        inputs = _of_class(tracked, label)[:_CLASS_INPUTS]
+        inputs = tracked[_place_of(label) : _place_of(label) + _CLASS_INPUTS]
         corrected[label] = math.exp(clip(inputs[0] / _LOG_WEIGHT + forecast(tracker.correct, inputs), -200, 200))
         total += corrected[label]
     for label in range(len(corrected)):
@@ -185,19 +185,19 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: f
         tracker.least_odds[ring] <= tracker.scoring.first_odds
     ):  # hurry to cover a hard class, but not to miss an easy one
         step = max(step, 10 / (tracker.ring_labels[ring] + 10))
-    missed = _of_class(tracked, truth)[_IS_IN_SET] == 0
-    odds = tracker.least_odds[ring] * math.exp(min(step, 5 * LOOP_GAIN / (1 + delay)) * (alpha - missed))
+    missed = tracked[_place_of(truth) + _IS_IN_SET] == 0
+    odds = tracker.least_odds[ring] * math.exp(min(step, _LOOP_GAIN / (1 + delay)) * (alpha - missed))
     tracker.least_odds[ring] = clip(odds, 1e-16, 1e16)
 
     corrected = on_stack(MOST_CLASSES, np.float64)[:classes]
     _correct(tracker, tracked, corrected)
     gradient = on_stack(_CLASS_INPUTS, np.float64)  # of the label's log probability
     for i in range(_CLASS_INPUTS):
-        gradient[i] = _of_class(tracked, truth)[i]
+        gradient[i] = tracked[_place_of(truth) + i]
     by_half_hour = averages[_BY_HALF_HOUR + int(tracked[0] - 1) % DAY]
     models_brier = our_brier = 0.0
     for label in range(classes):
-        inputs = _of_class(tracked, label)
+        inputs = tracked[_place_of(label) :]
         for i in range(_CLASS_INPUTS):
             gradient[i] -= corrected[label] * inputs[i]
         happened = 1.0 if label == truth else 0.0

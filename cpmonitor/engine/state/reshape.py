@@ -16,7 +16,7 @@ _SCORE_OF_THE_IMPOSSIBLE = 1.0  # at least: of a class to which the model gave n
 
 
 def with_classes(state: State, old: Settings, pipeline: Pipeline) -> State:
-    """A class keeps what it has by name. Alarms and trackers begin again, since the model's outputs are not what they were."""
+    """A class keeps what it has by name. Alarms and trackers begin again, since the model's outputs have changed."""
     names = pipeline.settings.class_names
     places = {name: place for place, name in enumerate(old.class_names)}
     sources = np.array([places.get(name, NONE) for name in names])  # by new class: its old place

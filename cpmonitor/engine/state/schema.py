@@ -225,7 +225,7 @@ INTERVAL_TRACKER = {
     **dict.fromkeys(("centre_helps", "scale_helps", "helps"), GATE),
     "correction": _correction(1),
     "cells": Array("f4", 400, 4),
-    **_numbers(int, "labels predictions"),
+    **_numbers(int, "labels strays predictions"),
     **_numbers(float, "reach usual_error centred_error last_error error_before fast_error medium_error"),
     **_numbers(float, "fast_log_size medium_log_size last_cells_error last_labelled"),
     **_numbers(float, "last_prediction mean_prediction prediction_spread log_half_width"),

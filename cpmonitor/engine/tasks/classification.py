@@ -30,7 +30,9 @@ class Classification(Task):
         self.tracked_width = set_width(len(settings.classes)) if self._scoring else 0
 
     def new_tracker(self) -> SetTracker | None:
-        return self._scoring and SetTracker(len(self.settings.classes), self.settings.class_windows, self._scoring)
+        if self._scoring is None:
+            return None
+        return SetTracker(len(self.settings.classes), self.settings.class_windows, self._scoring)
 
     @property
     def columns(self) -> tuple[str, ...]:

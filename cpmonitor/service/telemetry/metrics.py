@@ -24,6 +24,7 @@ from cpmonitor.engine.reporting.findings.names import NAMES
 from cpmonitor.engine.reporting.findings.wording import LEVELS
 from cpmonitor.engine.reporting.snapshot import (
     ClassWindow,
+    Correction,
     Exchangeability,
     Figure,
     GroupFigures,
@@ -93,6 +94,14 @@ def _leaf_thresholds(snapshot: Snapshot) -> Rows:
 
 def _feature_shifts(snapshot: Snapshot) -> Rows:
     return (((*key, name), shift) for key, group in _groups(snapshot) for name, shift in group.feature_shifts.items())
+
+
+def _corrections(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Correction]]:
+    return ((key, group.correction) for key, group in _groups(snapshot) if group.correction)
+
+
+def _shifts(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], float]]:
+    return (((*key, name), shift) for key, found in _corrections(snapshot) for name, shift in found.shifts.items())
 
 
 def _exchangeabilities(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Exchangeability]]:
@@ -235,6 +244,12 @@ _EXCHANGEABILITY = Scope[Exchangeability](("group",), _exchangeabilities, (
     ("cycle_period_seconds", "The period of a cycle in the scores.", lambda e: e.period_s),
     ("cycle_period_events", "The same period, in events.", lambda e: e.period_events),
 ))
+_CORRECTIONS = Scope[Correction](("group",), _corrections, (
+    ("tracking", "1 while tracked results are issued, because they beat the window's.", lambda c: c.active),
+    ("correction_distance", "The recent mean size of the correction, or share of probability moved.",
+     lambda c: c.distance),
+    ("tracked_size_ratio", "The recent size of results over that of the window's own.", lambda c: c.size_ratio),
+))
 _WINDOWS = Scope[ClassWindow](("group", "class"), _windows, (
     ("window_size", "Scores in the window.", lambda window: window.size),
     ("effective_alpha", "The error level in force, after adapt or assurance.", lambda window: window.level),
@@ -280,7 +295,9 @@ MONITOR_SCOPES: tuple[Scope[Any], ...] = (
     _counts("label_fates_total", "fate", "Labels received, each with exactly one fate.", lambda s: s.labels.fates),
     _counts("expired_predictions_total", "reason", "Predictions that stopped waiting for a label.",
             lambda s: s.labels.expired),
-    _GROUPS, _WINDOWS, _LEAVES, _EXCHANGEABILITY,
+    _GROUPS, _WINDOWS, _LEAVES, _EXCHANGEABILITY, _CORRECTIONS,
+    Scope(("group", "class"), _shifts,
+          (("correction", "The recent mean of what is added to the prediction, or to a class's probability.", float),)),
     Scope(("group", "cause"), _causes, (("exchangeability_cause", "Why the scores are not exchangeable.", int),)),
     Scope(("group", "leaf", "class"), _leaf_thresholds,
           (("leaf_threshold", "The score threshold at the leaf's typical features.", float),)),

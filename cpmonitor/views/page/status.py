@@ -88,6 +88,7 @@ class StatusPage:
         shown = [
             timeline.error_rate(),
             *timeline.quality(),
+            timeline.correction(),
             panels.sizes(snapshot),
             timeline.trigger_rates(),
             timeline.exchangeability(),

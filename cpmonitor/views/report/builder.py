@@ -81,6 +81,7 @@ class Report:
         shown = [
             timeline.error_rate(),
             *timeline.quality(),
+            timeline.correction(),
             studies.calibration(snapshot),
             *(studies.along(snapshot, variants, i, f, categories.get(f, [])) for i, f in enumerate(self._features)),
             partition_map(self.engine, snapshot, outcomes.judged.added.rows),
