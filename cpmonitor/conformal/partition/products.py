@@ -21,6 +21,8 @@ _CLEAR = 3.0  # standard errors, in each half
 _MOST_MISSES = 3  # candidates that fail that test, before the search ends
 _PARENTS = 24  # pairs that are tried with a third factor
 _SCREENED_VALUES = 1 << 19  # rows times shapes, on which candidates are ranked
+_SCREENED_ROWS = 1 << 16
+_FIRST_ROWS = 1 << 14  # for the strongest, which most often ends the search
 _CLIP = 4.0  # in standard deviations: no row pulls harder
 
 Term = tuple[int, ...]  # shapes, by number
@@ -78,7 +80,7 @@ class ProductFinder:
             novelty *= usable
             weight = _slope(pulls, novelty)
             gain = weight**2 * float(np.mean(novelty**2))
-            if not terms and gain < least_effect**2 / 4:  # the best is far too little
+            if explained + 2 * gain < least_effect**2:  # gains fall off, so the rest will not make it enough
                 break
             if gain > least_effect**2 / 50 and _is_clear(pulls * novelty * np.sign(weight)):
                 recipes[len(terms)] = recipe
@@ -95,8 +97,9 @@ class ProductFinder:
 
     def _likeliest(self, pulls: np.ndarray, tried: set[Term]) -> Term | None:
         """The untried pair or triple that goes with the pulls most clearly."""
-        step = self._columns.size // _SCREENED_VALUES + 1
-        columns, pulls = np.ascontiguousarray(self._columns[:, ::step]), pulls[::step]
+        step = max(self._columns.size // _SCREENED_VALUES, len(pulls) // (_SCREENED_ROWS if tried else _FIRST_ROWS)) + 1
+        columns = np.ascontiguousarray(self._columns[:, ::step])
+        pulls = np.ascontiguousarray(pulls[::step])
         squares = columns**2
         scores: dict[Term, float] = {}
 

@@ -73,7 +73,7 @@ class Smoother:
         """One feature's broken line at each row. `values` are by knot, and a code gives 0."""
         table = np.r_[values, np.zeros(ROWS - KNOTS)]
         at = self._columns[:, feature].astype(np.intp) - feature * ROWS
-        return table[at] + self._weights[:, feature] * np.diff(table)[at]
+        return table.take(at) + self._weights[:, feature] * np.diff(table).take(at)
 
     def _project(self, target: np.ndarray) -> np.ndarray:
         sums = np.zeros(len(self.knot_counts) * ROWS)
