@@ -25,7 +25,7 @@ _LEAST_ROWS = 200
 _FOLDS = 4
 _TRIAL_ROWS = 1 << 14
 _ENOUGH_HELD_BACK = 2000  # rows, after which no further fold is tried
-_CLEAR = 1.5  # standard errors
+_CLEAR = (1.5, 2.5)  # standard errors: with few rows, where doubt is dearer than time, and with enough
 _CHANCE_GAIN = 60.0  # in variances: about the most that a tree finds in noise
 _OPENING_SHARES = (0.5, 0.25, 0.75)
 
@@ -98,7 +98,7 @@ class Booster:
                 best_gains, best_count = gains, count
             elif count >= best_count + patience:
                 break
-        noise = _CLEAR * best_gains.std() / np.sqrt(len(before))
+        noise = _CLEAR[len(before) >= _ENOUGH_HELD_BACK] * best_gains.std() / np.sqrt(len(before))
         return best_count if best_gains.mean() > max(least_effect**2, noise) else 0
 
     def _grow(self, bins: np.ndarray, left: np.ndarray, rows: np.ndarray) -> Iterator[Table]:

@@ -17,11 +17,10 @@ from cpmonitor.conformal.partition.splines import Smoother
 MOST_PRODUCTS = 10
 
 _SHAPES = 2
-_CLEAR = 3.0  # standard errors, in each half
+_CLEAR = 2.5  # standard errors, in each half
 _MOST_MISSES = 3  # candidates that fail that test, before the search ends
 _PARENTS = 24  # pairs that are tried with a third factor
-_SCREENED_VALUES = 1 << 19  # rows times shapes, on which candidates are ranked
-_SCREENED_ROWS = 1 << 16
+_SCREENED_VALUES = 1 << 20  # rows times shapes, on which candidates are ranked
 _FIRST_ROWS = 1 << 14  # for the strongest, which most often ends the search
 _CLIP = 4.0  # in standard deviations: no row pulls harder
 
@@ -97,7 +96,7 @@ class ProductFinder:
 
     def _likeliest(self, pulls: np.ndarray, tried: set[Term]) -> Term | None:
         """The untried pair or triple that goes with the pulls most clearly."""
-        step = max(self._columns.size // _SCREENED_VALUES, len(pulls) // (_SCREENED_ROWS if tried else _FIRST_ROWS)) + 1
+        step = max(self._columns.size // _SCREENED_VALUES, 0 if tried else len(pulls) // _FIRST_ROWS) + 1
         columns = np.ascontiguousarray(self._columns[:, ::step])
         pulls = np.ascontiguousarray(pulls[::step])
         squares = columns**2

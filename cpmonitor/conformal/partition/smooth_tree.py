@@ -200,7 +200,7 @@ def _fit_location_and_spread(
             two_sided = np.where(
                 aside, deviation, np.minimum(np.abs(residuals), _OUTLIER * deviation) / (2 * _MEAN_EXCESS)
             )
-            least_effect = _LEAST_EFFECT[SPREAD] * typical / (2 if location.terms.found else 1)
+            least_effect = _LEAST_EFFECT[SPREAD] * typical / (3 if location.terms.found else 1)
             terms = interactions.fit(two_sided - smoother.predict(*smoother.fit(two_sided)), least_effect, hot)
             sizes = two_sided if terms.found or location.terms.products else sizes
         spread = Surface(smoother.fit(sizes - terms.fitted), terms)
@@ -240,9 +240,11 @@ def _symmetric_scale(trend: Trend, z: np.ndarray, locations: np.ndarray) -> np.n
     """
     middles, bends = [], []
     for rows in np.split(np.argsort(locations, kind="stable"), (_SLICES * len(z)).astype(int)):
-        low, middle, high = np.quantile(z[rows] - locations[rows], [0.07, 0.5, 0.93])
+        residuals = z[rows] - locations[rows]
+        deviation = max(float(residuals.std()), 1e-3)
+        skew = np.mean(np.clip((residuals - residuals.mean()) / deviation, -_OUTLIER, _OUTLIER) ** 3)
         middles.append(locations[rows].mean())
-        bends.append(2 * np.log((middle - low) / (high - middle)) / (high - low) if low < middle < high else 0.0)
+        bends.append(-skew / (3 * deviation))  # the rate at which the log of the slope must change, to undo that
     scale = trend.scale.copy()
     places = scale[SCALE_KNOTS:][: trend.scale_knots]
     spans, centres = np.diff(places), (places[1:] + places[:-1]) / 2
