@@ -6,7 +6,7 @@ import numpy as np
 
 from cpmonitor.conformal.partition.booster import Booster, Table
 from cpmonitor.conformal.partition.partition import Trend
-from cpmonitor.conformal.partition.products import Product, ProductFinder
+from cpmonitor.conformal.partition.products import Product, ProductFinder, Products
 from cpmonitor.conformal.partition.splines import Smoother
 from cpmonitor.conformal.partition.tail_tree import Cutter
 
@@ -48,13 +48,15 @@ class Interactions:
         self._products = ProductFinder(smoother, cutter.features, cutter.varied if self._is_possible else [])
         self._booster = Booster(cutter)
 
-    def fit(self, target: np.ndarray, least_effect: float, aside: np.ndarray) -> Terms:
+    def fit(self, target: np.ndarray, least_effect: float, aside: np.ndarray, like: Terms = NO_TERMS) -> Terms:
         """`target` is what the curves left, and they must be fitted again beside the result. Rows `aside` are ignored.
 
         Each kind of term costs time at every decision, so it must move the curve by `least_effect`, as a deviation.
+        The products of `like` are tried first, as one term: a spread often goes with its location, and is far noisier.
         """
         if not self._is_possible or np.count_nonzero(~aside) < _LEAST_ROWS:
             return NO_TERMS
-        smooth = self._products.fit(target, least_effect, ~aside)
+        echo = self._products.echo(like.products, target, ~aside) if like.products else Products([], 0.0, target)
+        smooth = self._products.fit(echo.left, least_effect, ~aside)
         boost = self._booster.fit(smooth.left, least_effect, ~aside)
-        return Terms(smooth.products, boost.tables, smooth.fitted + boost.fitted)
+        return Terms(echo.products + smooth.products, boost.tables, echo.fitted + smooth.fitted + boost.fitted)

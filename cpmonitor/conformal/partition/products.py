@@ -69,8 +69,7 @@ class ProductFinder:
             if not (term := self._likeliest(pulls, tried)):
                 break
             tried.add(term)
-            novelty = self._values(term) * usable
-            novelty -= self._smoother.predict(*self._smoother.fit(novelty, strict=False))
+            novelty = self._beyond_curves(self._values(term) * usable)
             recipe = np.eye(MOST_PRODUCTS)[len(terms)]
             for earlier, its_recipe in zip(novelties, recipes, strict=False):
                 overlap = _slope(novelty, earlier)
@@ -93,6 +92,23 @@ class ProductFinder:
         chosen = list(zip(terms, weights.tolist(), strict=False))
         fitted = sum(weight * self._values(term) for term, weight in chosen)
         return Products([self._product(term, weight) for term, weight in chosen], fitted, left)
+
+    def echo(self, products: list[Product], target: np.ndarray, usable: np.ndarray) -> Products:
+        """Another curve's products, with one factor for them all, if the target clearly follows their sum."""
+        total = np.sum([self._at_rows(product) for product in products], axis=0)
+        novelty = self._beyond_curves(total * usable) * usable
+        weight = _slope(target, novelty)
+        if not _is_clear(target * novelty * np.sign(weight)):
+            return Products([], 0.0, target)
+        factors = np.r_[weight, np.ones(FACTORS - 1)][:, None]
+        scaled = [product._replace(lines=product.lines * factors) for product in products]
+        return Products(scaled, weight * total, target - weight * novelty)
+
+    def _at_rows(self, product: Product) -> np.ndarray:
+        return np.prod(list(map(self._smoother.line, product.features.tolist(), product.lines)), axis=0)
+
+    def _beyond_curves(self, values: np.ndarray) -> np.ndarray:
+        return values - self._smoother.predict(*self._smoother.fit(values, strict=False))
 
     def _likeliest(self, pulls: np.ndarray, tried: set[Term]) -> Term | None:
         """The untried pair or triple that goes with the pulls most clearly."""

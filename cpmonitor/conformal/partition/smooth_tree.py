@@ -7,6 +7,7 @@ Wild scores and labels shape no curve. Only the tree sees them, and fences them 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ _OUTLIER = 4.0  # in standard deviations
 _MEAN_EXCESS = 0.4  # the mean of max(z, 0) for a standard normal z
 _SLICES = (1 - np.cos(np.pi * np.arange(1, 16) / 16)) / 2  # the shares at which locations are cut, to measure skew
 _ROWS_FOR_SKEW = 5000
+_CLEAR_BEND = 3.0  # standard errors, at which half of a change is believed
 _HOT = 6  # times the overall share of scores in the tail
 _TAIL = 0.015  # the least share of scores whose smooth dependence on the features can be measured well
 # The least that interactions must move each curve, in standard deviations. The last two shift a tail's rate by 30%.
@@ -201,7 +203,8 @@ def _fit_location_and_spread(
                 aside, deviation, np.minimum(np.abs(residuals), _OUTLIER * deviation) / (2 * _MEAN_EXCESS)
             )
             least_effect = _LEAST_EFFECT[SPREAD] * typical / (3 if location.terms.found else 1)
-            terms = interactions.fit(two_sided - smoother.predict(*smoother.fit(two_sided)), least_effect, hot)
+            left = two_sided - smoother.predict(*smoother.fit(two_sided))
+            terms = interactions.fit(left, least_effect, hot, like=location.terms)
             sizes = two_sided if terms.found or location.terms.products else sizes
         spread = Surface(smoother.fit(sizes - terms.fitted), terms)
         deviation = deviations(spread)
@@ -238,13 +241,23 @@ def _symmetric_scale(trend: Trend, z: np.ndarray, locations: np.ndarray) -> np.n
 
     Where the features explain much, a scale that makes all scores together normal is skewed in each place.
     """
-    middles, bends = [], []
+    middles, bends, errors = [], [], []
     for rows in np.split(np.argsort(locations, kind="stable"), (_SLICES * len(z)).astype(int)):
         residuals = z[rows] - locations[rows]
         deviation = max(float(residuals.std()), 1e-3)
         skew = np.mean(np.clip((residuals - residuals.mean()) / deviation, -_OUTLIER, _OUTLIER) ** 3)
         middles.append(locations[rows].mean())
         bends.append(-skew / (3 * deviation))  # the rate at which the log of the slope must change, to undo that
+        errors.append(np.sqrt(6 / len(rows)) / (3 * deviation))
+    # The outermost slices have the fewest rows, and bend all of the scale beyond them. So each keeps to its inner
+    # neighbour, except as far as it clearly differs.
+    half = len(bends) // 2
+    for inner, outer in (*pairwise(range(half, len(bends))), *pairwise(range(half - 1, -1, -1))):
+        change = bends[outer] - bends[inner]
+        bends[outer] = bends[inner] + change**3 / (change**2 + (_CLEAR_BEND * errors[outer]) ** 2)
+    # Beyond the locations only the noise is left, which the plain scale makes normal already.
+    reach = float(np.std(z - locations))
+    middles, bends = [middles[0] - reach, *middles, middles[-1] + reach], [0, *bends, 0]
     scale = trend.scale.copy()
     places = scale[SCALE_KNOTS:][: trend.scale_knots]
     spans, centres = np.diff(places), (places[1:] + places[:-1]) / 2
