@@ -293,8 +293,14 @@ def models() -> dashboard.Dashboard:
             graph("Error and size", "Of all groups and shards together.", "none", {
                 "mean error": f"{rate('model_error_total')} / {rate('model_labels_total')}",
                 "mean size": f"{rate('result_size_total')} / {rate('results_total')}"}),
-            graph("Correction", "What tracking adds to the prediction, or to each class's probability. One that "
-                  "grows is a bias of the model.", "none", {"{{group}} {{class}} {{instance}}": series("correction")}),
+        ],
+        "Tracking": [
+            graph("Correction", "What is added to the prediction, or to each class's probability. One that grows is a "
+                  "bias of the model.", "none", {"{{group}} {{class}} {{instance}}": series("correction")}),
+            graph("Size of the correction", "Whatever its sign; for sets, the share of probability moved.", "none", {
+                "{{group}} {{instance}}": series("correction_distance")}),
+            graph("Gain", "The size of the results over that of the window's own.", "percentunit", {
+                "{{group}} {{instance}}": series("tracked_size_ratio")}),
         ],
         "Coverage": [
             graph("Coverage", "Of results as issued, against the target and the band of chance.", "percentunit", band(

@@ -239,7 +239,7 @@ def test_a_group_that_an_operator_froze_stays_frozen_after_a_reset():
 @pytest.mark.parametrize(("change", "level"), [({"alpha": 0.3}, 0.3), ({"adapt": False}, 0.1)])
 def test_a_steered_level_does_not_outlive_its_settings(change, level):
     monitor = Monitor(task="regression")
-    monitor.process({"prediction": np.zeros(200), "label": np.arange(200.0)})
+    monitor.process({"prediction": np.zeros(200), "label": (-1.5) ** np.arange(200.0)})
     assert monitor.snapshot().groups[0].windows[0].level < 0.05
     monitor.reconfigure(**change)
     assert monitor.snapshot().groups[0].windows[0].level == level

@@ -79,5 +79,5 @@ def test_freeze_holds_the_level_and_thaw_lets_it_move(restart):
     before = level()
     assert (len(set(monitor.process(worse)["upper"])), level()) == (1, before)
     monitor.thaw()
-    monitor.process(worse)
-    assert level() < before / 2
+    monitor.process({name: values[:30] for name, values in worse.items()})
+    assert level() < before - 0.02

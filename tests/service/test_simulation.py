@@ -69,7 +69,7 @@ def script(task):
     payloads = []
     for start in range(0, len(pairs), ROWS):
         late = pairs[max(start - 3 * ROWS, 0) : max(start - 2 * ROWS, 0)]
-        labels = [{"id": row["id"], "label": label} for row, label in late if row["id"] % 10]
+        labels = [{"id": row["id"], "time": row["time"], "label": label} for row, label in late if row["id"] % 10]
         payloads.append(as_payload([row for row, _ in pairs[start : start + ROWS]] + labels))
     payloads[7] = b"{not JSON"
     columns, _ = plain_columns([{**row, "label": label} for row, label in pairs[1:60]])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cpmonitor.cli.demo.story import Phase, Step, Story, timeline, with_and_without_partition
+from cpmonitor.cli.demo.story import Phase, Step, Story, timeline
 
 DAY_H = 24
 HOUR_S = 3600
@@ -26,9 +26,13 @@ STEP_H = {FILLING: 48, ORDINARY: 24, FAULT: 1, MENDED: 12}  # a step's labels co
 
 
 def story(seed: int) -> Story:
+    settings = {"task": "regression", "alpha": 0.1, "window": 1000, "seed": seed}
     return Story(
         "real temperatures in New York, with a daily cycle",
-        with_and_without_partition(["hour"], task="regression", alpha=0.1, window=1000, seed=seed),
+        {
+            "partitioned": {**settings, "partition": {"features": ["hour"]}},
+            "one_threshold": {**settings, "adapt": False},
+        },
         tuple(f"{hour}-{hour + HOURS_IN_A_BIN} h" for hour in range(0, DAY_H, HOURS_IN_A_BIN)),
         "The daily cycle raises no alarm. The fault does, and its incident ends by itself. One threshold covers some "
         "hours badly, which is a warning; a partition on the hour evens them out.",

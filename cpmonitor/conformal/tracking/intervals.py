@@ -34,11 +34,14 @@ _FURTHEST_INPUT = 10.0  # this and the next: in mean errors
 _FURTHEST_LESSON = 3.0  # from the centre: a label beyond teaches no more than one there
 _CELL_FAST = 0.2
 _REACH_STEP = 0.04
-_LOOP_GAIN = 1.0  # the most that the step may be, times the labels' delay
+_LOOP_GAIN = 0.25  # the most that the step may be, times the labels' delay, or else the reach would oscillate
+_SHORT_DELAY = 20  # labels, which do no such harm
 _STRAY = 10.0  # times further still: such a label teaches nothing
 _FEW_STRAYS = 8
 _JUMP = 256  # strays, by which they outnumber the other labels: the errors have changed for good
 _LEAST_LENGTH = 1e-25  # single precision must hold it, and a billion times its inverse
+_FINEST = 1e-4  # the least centred error, in mean errors; single precision would blur a finer one
+_LEAST_REACH = 0.01  # steering could not widen nothing
 _HEAD_START = 8  # labels that the window's first width counts for
 
 # A row of `tracked`. All lengths are in the model's own scale, and from the middle of its band.
@@ -137,7 +140,7 @@ def track_interval(
 
     shift = centre * unit if tracker.helps.is_open else 0.0
     size = clip(ends[1], label_range[0], label_range[1]) - clip(ends[0], label_range[0], label_range[1])
-    rate = note(tracker.correction, abs(shift), size, window_size)
+    rate = note(tracker.correction, tracker.helps.is_open, abs(shift), size, window_size)
     tracker.correction.shifts[0] += rate * (shift - tracker.correction.shifts[0])
 
 
@@ -207,7 +210,7 @@ def _heed_window(tracker: IntervalTracker, half_width: float) -> float:
     tracker.log_half_width += MEDIUM * (log_half_width - tracker.log_half_width)
     most = 1.5 * math.exp(tracker.log_half_width)
     tracker.usual_error = clip(tracker.usual_error, _LEAST_LENGTH, most)
-    tracker.centred_error = clip(tracker.centred_error, _LEAST_LENGTH, most)
+    tracker.centred_error = clip(tracker.centred_error, _FINEST * tracker.usual_error, most)
     return clip(log_half_width - tracker.log_half_width, -3, 3)
 
 
@@ -235,9 +238,9 @@ def learn_interval(
     offset = np.float64(np.float32(clip((label - prediction) / band[2], -1e9 / _LEAST_LENGTH, 1e9 / _LEAST_LENGTH)))
     windows, ours = tracked[_WINDOW_ENDS:_OWN_ENDS], tracked[_OWN_ENDS:_FOR_CENTRE]
     near = clip(offset, -1e9 * usual, 1e9 * usual)  # further out, rounding would decide which loss is less
-    weigh(tracker.helps, _winkler(windows, near, alpha) / usual, _winkler(ours, near, alpha) / usual)
-    step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), _LOOP_GAIN / (1 + delay))
-    tracker.reach = max(tracker.reach + step * ((not ours[0] <= offset <= ours[1]) - alpha), 0.0)
+    weigh(tracker.helps, _winkler(windows, near, alpha) / usual, _winkler(ours, near, alpha) / usual, delay)
+    step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), _LOOP_GAIN / max(delay - _SHORT_DELAY, 1.0))
+    tracker.reach = max(tracker.reach + step * ((not ours[0] <= offset <= ours[1]) - alpha), _LEAST_REACH)
 
     for_centre = tracked[_FOR_CENTRE:_FOR_SCALE]
     centre = usual * forecast(tracker.centre, for_centre)
@@ -247,11 +250,11 @@ def learn_interval(
         return
     tracker.labels += 1
     error = clip(offset - tracked[_MIDDLE], centre - furthest, centre + furthest)
-    weigh(tracker.centre_helps, abs(error) / usual, abs(error - centre) / usual)
+    weigh(tracker.centre_helps, abs(error) / usual, abs(error - centre) / usual, delay)
     fit(tracker.centre, for_centre, (error - centre) / usual, (1.25 * tracker.centred_error / usual) ** 2)
 
     size = abs(error - tracked[_CENTRE]) / tracker.centred_error
-    weigh(tracker.scale_helps, size, size / factor + math.log(factor))  # as for errors of Laplace's law
+    weigh(tracker.scale_helps, size, size / factor + math.log(factor), delay)  # as for errors of Laplace's law
     fit(tracker.scale, tracked[_FOR_SCALE:], min(size / factor - 1, 2.0), 1.0)
 
     tracker.last_labelled = prediction

@@ -19,7 +19,8 @@ _GATE_RATE = 1 / 2000
 _MOST_INPUTS = 12
 _WEIGHT_DRIFT = 1e-7  # the variance that each weight gains with a label
 _MARGIN = 0.01  # of a loss: a smaller gain is not worth having
-_MOST_CREDIT = 40.0  # in bad events: what an open gate may lose before it shuts
+_GREATEST_GAIN = 2.0
+_MEMORY = 40.0  # in bad events: the most that a gate keeps of past gains or losses
 _STEERING = 0.15  # by which results widen, for each alpha by which the level is lower
 
 _HALF_HOUR = 1800.0
@@ -56,6 +57,7 @@ class Correction(Struct):
     issued_size: float  # a width, or a number of classes
     window_size: float  # of the window's own results
     results: int
+    is_issued: bool  # the newest result was the tracker's
 
     def __init__(self, shifts: int) -> None:
         self.shifts = np.zeros(shifts)
@@ -105,24 +107,25 @@ def fit(model: Regression, inputs: np.ndarray, surprise: float, noise: float) ->
 
 
 @inline
-def weigh(gate: Gate, loss_without: float, loss_with: float) -> None:
-    """Losses are in units in which 1 is a bad event. One great loss shuts a gate, but no one gain holds it open."""
-    gain = min(loss_without - loss_with - _MARGIN * min(loss_without, 1.0), 2.0)
-    gate.gain = gate.gain * (1 - _GATE_RATE) + gain
-    gate.variance = gate.variance * (1 - 2 * _GATE_RATE) + gain * gain
-    if not gate.gain > 0:
-        gate.gain = 0.0
-        gate.variance = 0.0
+def weigh(gate: Gate, loss_without: float, loss_with: float, delay: float) -> None:
+    """Losses are in units in which 1 is a bad event. One great loss shuts a gate, but no one gain holds it open.
+
+    A gate remembers more where labels come late, so that the end of a batch of them does not decide for the next.
+    """
+    gain = min(loss_without - loss_with - _MARGIN * min(loss_without, 1.0), _GREATEST_GAIN)
+    memory = _MEMORY + delay / 2
+    gate.gain = clip(gate.gain * (1 - _GATE_RATE) + gain, -memory, memory if gate.is_open else np.inf)
+    gate.variance = gate.variance * (1 - 2 * _GATE_RATE) + min(gain**2, _GREATEST_GAIN**2)
+    if gate.gain <= 0:
         gate.is_open = False
-    elif gate.is_open:
-        gate.gain = min(gate.gain, _MOST_CREDIT)
     elif gate.gain**2 > 4 * (gate.variance + 2):  # the 2 stands in for bad events that are yet to come
         gate.is_open = True
 
 
 @inline
-def note(correction: Correction, distance: float, issued_size: float, window_size: float) -> float:
+def note(correction: Correction, is_issued: bool, distance: float, issued_size: float, window_size: float) -> float:
     """Returns the rate at which the caller is to move `shifts`."""
+    correction.is_issued = is_issued
     correction.results += 1
     rate = max(1 / correction.results, SLOW)
     correction.distance += rate * (distance - correction.distance)

@@ -76,7 +76,9 @@ class SetTracker(Struct):
     correct: Regression  # what to add to each class's log probability
     least_odds: Floats  # of a plausibility in the set, by ring
     ring_labels: Floats
-    helps: Gate
+    labels: int
+    is_sharper: Gate  # by the Brier score of the probabilities
+    is_smaller: Gate  # by the size of the sets
     correction: Correction
     averages: FloatRows
     scoring: SetScoring
@@ -86,7 +88,8 @@ class SetTracker(Struct):
         self.scoring = scoring
         self.least_odds = np.full(rings, scoring.first_odds)
         self.ring_labels = np.zeros(rings)
-        self.helps = Gate()
+        self.is_sharper = Gate()
+        self.is_smaller = Gate()
         self.correction = Correction(classes)
         self.averages = np.full((_BY_HALF_HOUR + DAY, classes), 1 / classes)
         self.averages[[_EXCESS, _MEAN_LOG]] = 0
@@ -123,23 +126,32 @@ def track_set(
     scores = on_stack(MOST_CLASSES, np.float64)[:classes]
     _score(tracker.scoring, corrected, position, scores)
 
-    is_issued = tracker.helps.is_open
-    window_size = size = moved = 0.0
+    is_issued = tracker.is_sharper.is_open and tracker.is_smaller.gain > 0
+    window_size = own_size = size = moved = 0.0
     for label in range(classes):
         ring = label if len(steering) > 1 else 0
         plausibility = max(1 - scores[label] / tracker.scoring.worst_score, 1e-15)
-        needed = tracker.least_odds[ring] * (1 - plausibility)
+        needed = tracker.least_odds[ring] * _rarity(tracker, ring) * (1 - plausibility)
         tracked[_place_of(label) + _PROBABILITY] = corrected[label]
         tracked[_place_of(label) + _IS_IN_SET] = plausibility >= needed
+        own_size += is_short[ring] or plausibility >= needed
         window_size += members[label]
         if is_issued:
             members[label] = is_short[ring] or plausibility * widening(alpha, steering[ring].level) >= needed
             moved += abs(corrected[label] - probs[label]) / 2
         size += members[label]
+    weigh(tracker.is_smaller, window_size, own_size, 0.0)
     shifts = tracker.correction.shifts
-    rate = note(tracker.correction, moved, size, window_size)
+    rate = note(tracker.correction, is_issued, moved, size, window_size)
     for label in range(classes):
         shifts[label] += rate * (is_issued * (corrected[label] - probs[label]) - shifts[label])
+
+
+@inline
+def _rarity(tracker: SetTracker, ring: int) -> float:
+    """A rare class has small probabilities, and few labels by which its threshold could find that out."""
+    rings = len(tracker.ring_labels)
+    return min((tracker.ring_labels[ring] + 1) * rings / (tracker.labels + rings), 1.0)
 
 
 @inline
@@ -179,6 +191,7 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: f
     if tracked[0] == 0:
         return
     averages, classes = tracker.averages, tracker.averages.shape[1]
+    tracker.labels += 1
     tracker.ring_labels[ring] += 1
     step = _ODDS_STEP
     if (
@@ -209,4 +222,4 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: f
         averages[_SLOW_SHARE, label] += SLOW * (happened + _TRACE - averages[_SLOW_SHARE, label])
         by_half_hour[label] += CELL_SLOW * (happened + _TRACE - by_half_hour[label])
     fit(tracker.correct, gradient, 1.0, 1.0)
-    weigh(tracker.helps, models_brier, our_brier)
+    weigh(tracker.is_sharper, models_brier, our_brier, delay)

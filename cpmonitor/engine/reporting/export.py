@@ -87,7 +87,7 @@ def _correction(group: Group) -> snapshot.Correction | None:
     recent = tracker.correction
     names = group.context.settings.class_names or ("",)
     return snapshot.Correction(
-        active=tracker.helps.is_open,
+        active=recent.is_issued,
         shifts=dict(zip(names, recent.shifts.tolist(), strict=True)),
         distance=recent.distance,
         size_ratio=recent.issued_size / recent.window_size if recent.window_size > 0 else 1.0,

@@ -30,7 +30,12 @@ def _regression(inputs: int) -> dict[str, Any]:
 
 
 def _correction(shifts: int | str) -> dict[str, Any]:
-    return {"shifts": Array("f8", shifts), **_numbers(float, "distance issued_size window_size"), "results": int}
+    return {
+        "shifts": Array("f8", shifts),
+        **_numbers(float, "distance issued_size window_size"),
+        "results": int,
+        "is_issued": bool,
+    }
 
 
 def _below(indices: np.ndarray, end: int, start: int = 0) -> bool:
@@ -233,7 +238,8 @@ INTERVAL_TRACKER = {
 SET_TRACKER = {
     "correct": _regression(6),
     **_columns("f8", "least_odds ring_labels", "rings"),
-    "helps": GATE,
+    "labels": int,
+    **dict.fromkeys(("is_sharper", "is_smaller"), GATE),
     "correction": _correction("label names"),
     "averages": Array("f8", 52, "label names"),
 }
