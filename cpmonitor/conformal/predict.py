@@ -148,8 +148,8 @@ def issue_sets(
         if rows.learns[row]:
             if rule.set_tracker and rule.steers:
                 ring = signed(window.ring_of[entries.cells[row]])
-                delay = rule.steering[ring].delay
-                learn_set(rule.set_tracker, int(rows.labels[row]), ring, rule.alpha, delay, rows.tracked[row])
+                steering = rule.steering[ring]
+                learn_set(rule.set_tracker, int(rows.labels[row]), ring, rule.alpha, steering, rows.tracked[row])
             _learn(window, rule, rows, entries, row)
     return stop
 

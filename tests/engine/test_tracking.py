@@ -223,3 +223,40 @@ def test_intervals_are_cut_to_the_range_of_the_labels(adapt):
 def test_a_range_that_cannot_be_meant_is_refused(settings, message):
     with pytest.raises(ConfigError, match=message):
         Monitor(**settings)
+
+
+def test_an_error_that_never_varies_stays_covered():
+    events = forecasts(np.full(20_000, 0.1))
+    assert covered(decide(events), events["label"])[5000:].mean() > 0.9 - spread(0.1, 15_000)
+
+
+def test_spikes_that_the_tracker_passes_over_leave_the_window_in_charge():
+    events = daily_bias(10_000)
+    events["label"] += 300 * (np.random.default_rng(10).random(10_000) < 0.15)
+    assert winkler(decide(events), events["label"]) < 1.02 * winkler(decide(events, adapt=False), events["label"])
+
+
+def miscalibrated(priors, separation, sharpness, n, seed):
+    """Its model takes all classes for equally common."""
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(len(priors), n, p=priors)
+    logits = sharpness * (rng.normal(size=(n, len(priors))) + separation * np.eye(len(priors))[truth])
+    likelihood = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return {"probs": likelihood / likelihood.sum(axis=1, keepdims=True), "label": truth}
+
+
+def test_a_rare_class_is_covered_while_its_prior_is_learned():
+    inside = []
+    for seed in range(8):
+        events = miscalibrated([0.995, 0.005], 1.5, 1.5, 10_000, seed)
+        out = decide(events, task="classification", classes=[0, 1])
+        inside += covered(out, events["label"])[events["label"] == 1].tolist()
+    assert np.mean(inside) > 0.9 - spread(0.1, len(inside))
+
+
+@pytest.mark.parametrize(("alpha", "sharpness"), [(0.01, 15), (0.1, 0.8)])
+def test_better_probabilities_are_not_worth_larger_sets(alpha, sharpness):
+    events = miscalibrated([0.1] * 10, 3, sharpness, 20_000, 11)
+    settings = {"task": "classification", "classes": list(range(10)), "alpha": alpha}
+    out, plain = decide(events, **settings), decide(events, **settings, adapt=False)
+    assert out["set_size"][5000:].mean() < 1.05 * plain["set_size"][5000:].mean()

@@ -42,6 +42,7 @@ _JUMP = 256  # strays, by which they outnumber the other labels: the errors have
 _LEAST_LENGTH = 1e-25  # single precision must hold it, and a billion times its inverse
 _FINEST = 1e-4  # the least centred error, in mean errors; single precision would blur a finer one
 _LEAST_REACH = 0.01  # steering could not widen nothing
+_FRESH_FOR = 16  # predictions, after which the last label counts half
 _HEAD_START = 8  # labels that the window's first width counts for
 
 # A row of `tracked`. All lengths are in the model's own scale, and from the middle of its band.
@@ -70,6 +71,7 @@ class IntervalTracker(Struct):
     cells: Annotated[np.ndarray, np.float32, 2]
     labels: int  # since the means began
     strays: int
+    slow_rate: float
     usual_error: float  # this and the next: mean sizes, without and with the centre
     centred_error: float
     last_error: float
@@ -82,12 +84,14 @@ class IntervalTracker(Struct):
     last_labelled: float  # the prediction that had it
 
     predictions: int
+    unlabelled: int  # predictions since the last label
     last_prediction: float
     mean_prediction: float
     prediction_spread: float
     log_half_width: float  # of the window's intervals, lately
 
-    def __init__(self, alpha: float) -> None:
+    def __init__(self, alpha: float, window: int) -> None:
+        self.slow_rate = min(max(4 / window, SLOW), 1 / 16)  # a short window asks for a short memory
         self.centre = Regression(_CENTRE_INPUTS, prior_variance=0.1)
         self.scale = Regression(_SCALE_INPUTS, prior_variance=0.02)
         self.scale.weights[0] = 1.0  # at first, what the model and the partition say of the spread is believed
@@ -163,13 +167,15 @@ def _gather_inputs(
     tracked[_HALF_HOUR_OF_WEEK] = half_hour_of_week(time)
     of_bin, of_day, of_week = _cells_of(tracked)
     cells = tracker.cells
+    fresh = 1 / (1 + tracker.unlabelled / _FRESH_FOR)  # or one label would speak for a whole batch
+    tracker.unlabelled += 1
     for_centre = (
-        tracker.last_error,
-        tracker.error_before,
-        tracker.fast_error,
+        fresh * tracker.last_error,
+        fresh * tracker.error_before,
+        fresh * tracker.fast_error,
+        fresh * tracker.last_cells_error,
+        fresh * (prediction - tracker.last_labelled) / unit,
         tracker.medium_error,
-        tracker.last_cells_error,
-        (prediction - tracker.last_labelled) / unit,
         standing * usual,
         np.float64(cells[of_bin, _FAST_ERROR]),
         np.float64(cells[of_day, _FAST_ERROR]),
@@ -180,8 +186,8 @@ def _gather_inputs(
     for_scale = (
         log_spread,
         1.0,
-        tracker.fast_log_size,
-        tracker.medium_log_size,
+        fresh * tracker.fast_log_size,
+        fresh * tracker.medium_log_size,
         standing,
         0.3 * min(abs(prediction - tracker.last_prediction) / unit / usual, 2.0),
         np.float64(cells[of_bin, _LOG_SIZE]),
@@ -223,7 +229,7 @@ def _cells_of(tracked: np.ndarray) -> tuple[int, int, int]:
 
 @inline
 def _scale_factor(tracker: IntervalTracker, tracked: np.ndarray) -> float:
-    return math.exp(clip(forecast(tracker.scale, tracked[_FOR_SCALE:]), -3, 3))
+    return math.exp(clip(forecast(tracker.scale, tracked[_FOR_SCALE:]), -2, 3))
 
 
 @routine
@@ -258,6 +264,7 @@ def learn_interval(
     fit(tracker.scale, tracked[_FOR_SCALE:], min(size / factor - 1, 2.0), 1.0)
 
     tracker.last_labelled = prediction
+    tracker.unlabelled = 0
     _average(tracker, error, size, tracked)
 
 
@@ -281,8 +288,8 @@ def _winkler(ends: np.ndarray, label: float, alpha: float) -> float:
 def _average(tracker: IntervalTracker, error: float, size: float, tracked: np.ndarray) -> None:
     log_size = math.log(size + 0.15)  # without the addition, errors near zero would rule the mean
     seen = tracker.labels + _HEAD_START
-    tracker.usual_error += max(1 / seen, SLOW) * (abs(error) - tracker.usual_error)
-    tracker.centred_error *= 1 + max(2 / seen, SLOW) * (size - 1)
+    tracker.usual_error += max(1 / seen, tracker.slow_rate) * (abs(error) - tracker.usual_error)
+    tracker.centred_error *= 1 + max(4 / seen, tracker.slow_rate) * (size - 1)
     tracker.error_before = tracker.last_error
     tracker.last_error = error
     tracker.fast_error += FAST * (error - tracker.fast_error)

@@ -16,11 +16,12 @@ SLOW = 1 / 512
 CELL_SLOW = 0.04  # for each label in one cell, such as a half-hour of the day
 _GATE_RATE = 1 / 2000
 
+_FROM_SETTINGS = ("scoring", "slow_rate", "credit", "prior_variance")  # the fields that are no state
 _MOST_INPUTS = 12
 _WEIGHT_DRIFT = 1e-7  # the variance that each weight gains with a label
 _MARGIN = 0.01  # of a loss: a smaller gain is not worth having
 _GREATEST_GAIN = 2.0
-_MEMORY = 40.0  # in bad events: the most that a gate keeps of past gains or losses
+_DEBT = 40.0  # in bad events: the most that a gate keeps of past losses
 _STEERING = 0.15  # by which results widen, for each alpha by which the level is lower
 
 _HALF_HOUR = 1800.0
@@ -47,6 +48,10 @@ class Gate(Struct):
     gain: float
     variance: float
     is_open: bool
+    credit: float  # the most that it keeps of past gains
+
+    def __init__(self, credit: float = _DEBT) -> None:
+        self.credit = credit
 
 
 class Correction(Struct):
@@ -64,8 +69,7 @@ class Correction(Struct):
 
 
 def state_of(part: Struct) -> dict[str, Any]:
-    """All fields but `scoring`, which follows from the settings."""
-    values = {name: getattr(part, name) for name in type(part).__annotations__ if name != "scoring"}
+    values = {name: getattr(part, name) for name in type(part).__annotations__ if name not in _FROM_SETTINGS}
     return {name: state_of(value) if isinstance(value, Struct) else copy(value) for name, value in values.items()}
 
 
@@ -113,8 +117,8 @@ def weigh(gate: Gate, loss_without: float, loss_with: float, delay: float) -> No
     A gate remembers more where labels come late, so that the end of a batch of them does not decide for the next.
     """
     gain = min(loss_without - loss_with - _MARGIN * min(loss_without, 1.0), _GREATEST_GAIN)
-    memory = _MEMORY + delay / 2
-    gate.gain = clip(gate.gain * (1 - _GATE_RATE) + gain, -memory, memory if gate.is_open else np.inf)
+    most = gate.credit + delay / 2 if gate.is_open else np.inf
+    gate.gain = clip(gate.gain * (1 - _GATE_RATE) + gain, -_DEBT - delay / 2, most)
     gate.variance = gate.variance * (1 - 2 * _GATE_RATE) + min(gain**2, _GREATEST_GAIN**2)
     if gate.gain <= 0:
         gate.is_open = False

@@ -1,6 +1,7 @@
 """Probabilities corrected by the recent labels, and thresholds that follow them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,8 @@ _LOOP_GAIN = 2.5  # the most that the step may be, times the labels' delay
 _PROBABILITY = _CLASS_INPUTS
 _IS_IN_SET = _CLASS_INPUTS + 1
 _FOR_A_CLASS = _CLASS_INPUTS + 2
+_OURS = 1  # this and the next: the bits of `_IS_IN_SET`
+_WINDOWS = 2
 
 # The rows of `averages`, by class. After these come the labels' shares in each half-hour of the day.
 _FAST_SHARE, _SLOW_SHARE, _EXCESS, _MEAN_LOG, _BY_HALF_HOUR = range(5)
@@ -78,7 +81,9 @@ class SetTracker(Struct):
     ring_labels: Floats
     labels: int
     is_sharper: Gate  # by the Brier score of the probabilities
-    is_smaller: Gate  # by the size of the sets
+    extra_size: float  # of our sets over the window's, lately
+    miss_rate: float  # this and the next: lately, too. Sets may be small only because they miss
+    windows_miss_rate: float
     correction: Correction
     averages: FloatRows
     scoring: SetScoring
@@ -88,8 +93,7 @@ class SetTracker(Struct):
         self.scoring = scoring
         self.least_odds = np.full(rings, scoring.first_odds)
         self.ring_labels = np.zeros(rings)
-        self.is_sharper = Gate()
-        self.is_smaller = Gate()
+        self.is_sharper = Gate(credit=400.0)  # it can be patient, since sets that grow are not issued
         self.correction = Correction(classes)
         self.averages = np.full((_BY_HALF_HOUR + DAY, classes), 1 / classes)
         self.averages[[_EXCESS, _MEAN_LOG]] = 0
@@ -126,21 +130,24 @@ def track_set(
     scores = on_stack(MOST_CLASSES, np.float64)[:classes]
     _score(tracker.scoring, corrected, position, scores)
 
-    is_issued = tracker.is_sharper.is_open and tracker.is_smaller.gain > 0
+    extra_misses = max(tracker.miss_rate, alpha) - max(tracker.windows_miss_rate, alpha)
+    is_issued = tracker.is_sharper.is_open and tracker.extra_size + extra_misses / alpha < 0
     window_size = own_size = size = moved = 0.0
     for label in range(classes):
         ring = label if len(steering) > 1 else 0
         plausibility = max(1 - scores[label] / tracker.scoring.worst_score, 1e-15)
         needed = tracker.least_odds[ring] * _rarity(tracker, ring) * (1 - plausibility)
         tracked[_place_of(label) + _PROBABILITY] = corrected[label]
-        tracked[_place_of(label) + _IS_IN_SET] = plausibility >= needed
+        tracked[_place_of(label) + _IS_IN_SET] = _OURS * (plausibility >= needed) + _WINDOWS * members[label]
         own_size += is_short[ring] or plausibility >= needed
         window_size += members[label]
         if is_issued:
             members[label] = is_short[ring] or plausibility * widening(alpha, steering[ring].level) >= needed
             moved += abs(corrected[label] - probs[label]) / 2
         size += members[label]
-    weigh(tracker.is_smaller, window_size, own_size, 0.0)
+    tracker.extra_size += max(1 / (tracker.correction.results + 1), SLOW) * (
+        own_size - window_size - tracker.extra_size
+    )
     shifts = tracker.correction.shifts
     rate = note(tracker.correction, is_issued, moved, size, window_size)
     for label in range(classes):
@@ -187,7 +194,8 @@ def _score(scoring: SetScoring, probs: np.ndarray, position: int, scores: np.nda
 
 
 @routine
-def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: float, tracked: np.ndarray) -> None:
+def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, steering: Any, tracked: np.ndarray) -> None:
+    """`steering` is the record of the label's ring."""
     if tracked[0] == 0:
         return
     averages, classes = tracker.averages, tracker.averages.shape[1]
@@ -198,8 +206,13 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: f
         tracker.least_odds[ring] <= tracker.scoring.first_odds
     ):  # hurry to cover a hard class, but not to miss an easy one
         step = max(step, 10 / (tracker.ring_labels[ring] + 10))
-    missed = tracked[_place_of(truth) + _IS_IN_SET] == 0
-    odds = tracker.least_odds[ring] * math.exp(min(step, _LOOP_GAIN / (1 + delay)) * (alpha - missed))
+    in_sets = int(tracked[_place_of(truth) + _IS_IN_SET])
+    missed = (in_sets & _OURS) == 0
+    rate = max(1 / tracker.labels, SLOW)
+    tracker.miss_rate += rate * (missed - tracker.miss_rate)
+    told_to_miss = max(steering.level - alpha, 0.0)  # because the sets that were issued covered too much
+    tracker.windows_miss_rate += rate * (((in_sets & _WINDOWS) == 0) - told_to_miss - tracker.windows_miss_rate)
+    odds = tracker.least_odds[ring] * math.exp(min(step, _LOOP_GAIN / (1 + steering.delay)) * (alpha - missed))
     tracker.least_odds[ring] = clip(odds, 1e-16, 1e16)
 
     corrected = on_stack(MOST_CLASSES, np.float64)[:classes]
@@ -222,4 +235,4 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, delay: f
         averages[_SLOW_SHARE, label] += SLOW * (happened + _TRACE - averages[_SLOW_SHARE, label])
         by_half_hour[label] += CELL_SLOW * (happened + _TRACE - by_half_hour[label])
     fit(tracker.correct, gradient, 1.0, 1.0)
-    weigh(tracker.is_sharper, models_brier, our_brier, delay)
+    weigh(tracker.is_sharper, models_brier, our_brier, steering.delay)

@@ -26,7 +26,7 @@ def _columns(dtype: str, names: str, rows: str = "rows") -> dict[str, Array]:
 
 
 def _regression(inputs: int) -> dict[str, Any]:
-    return {"weights": Array("f8", inputs), "covariance": Array("f8", inputs, inputs), "prior_variance": float}
+    return {"weights": Array("f8", inputs), "covariance": Array("f8", inputs, inputs)}
 
 
 def _correction(shifts: int | str) -> dict[str, Any]:
@@ -230,7 +230,7 @@ INTERVAL_TRACKER = {
     **dict.fromkeys(("centre_helps", "scale_helps", "helps"), GATE),
     "correction": _correction(1),
     "cells": Array("f4", 400, 4),
-    **_numbers(int, "labels strays predictions"),
+    **_numbers(int, "labels strays predictions unlabelled"),
     **_numbers(float, "reach usual_error centred_error last_error error_before fast_error medium_error"),
     **_numbers(float, "fast_log_size medium_log_size last_cells_error last_labelled"),
     **_numbers(float, "last_prediction mean_prediction prediction_spread log_half_width"),
@@ -239,7 +239,8 @@ SET_TRACKER = {
     "correct": _regression(6),
     **_columns("f8", "least_odds ring_labels", "rings"),
     "labels": int,
-    **dict.fromkeys(("is_sharper", "is_smaller"), GATE),
+    "is_sharper": GATE,
+    **_numbers(float, "extra_size miss_rate windows_miss_rate"),
     "correction": _correction("label names"),
     "averages": Array("f8", 52, "label names"),
 }

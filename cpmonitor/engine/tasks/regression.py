@@ -19,7 +19,7 @@ class Regression(Task):
         self.tracked_width = INTERVAL_WIDTH if settings.adapt else 0
 
     def new_tracker(self) -> IntervalTracker | None:
-        return IntervalTracker(self.settings.alpha) if self.tracked_width else None
+        return IntervalTracker(self.settings.alpha, self.settings.window) if self.tracked_width else None
 
     def read_labels(self, column: Column) -> np.ndarray:
         return numbers(column)
