@@ -29,6 +29,14 @@ class PartitionKeys(TypedDict, total=False):
     bounds: Mapping[str, Sequence[float]]
 
 
+class SearchKeys(TypedDict, total=False):
+    """`feature` is required."""
+
+    feature: str
+    range: Sequence[float] | None
+    width: float | None
+
+
 class DriftKeys(TypedDict, total=False):
     false_alarm_every: str | float
     on_alarm: Literal["keep", "reset", "freeze"]
@@ -76,6 +84,7 @@ class Keywords(TypedDict, total=False):
     group_by: Sequence[str]
     max_groups: int | None
     partition: PartitionKeys | None
+    search: SearchKeys | str | None
     segments: Sequence[str]
     drift: DriftKeys | bool
     trigger: TriggerKeys | None

@@ -12,7 +12,7 @@ from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import ClassName, Settings
 from cpmonitor.errors import StateError
 from cpmonitor.formats.files import reference as reference_file
-from cpmonitor.keywords import DriftKeys, Events, Keywords, LabelKeys, PartitionKeys, Results, TriggerKeys
+from cpmonitor.keywords import DriftKeys, Events, Keywords, LabelKeys, PartitionKeys, SearchKeys, Results, TriggerKeys
 
 
 class Monitor:
@@ -51,6 +51,7 @@ class Monitor:
         group_by: The columns whose values never share a window.
         max_groups: The groups kept. At the cap, the one that has been idle longest gives way.
         partition: Even out the error rate along these features.
+        search: The feature along which a signal is sought: see `excess`. The threshold follows it only smoothly.
         segments: Columns along which the error rate is watched, and not evened out.
         drift: False turns the alarm off; a dict sets it.
         trigger: The paths that accept events, and their rate cap.
@@ -86,6 +87,7 @@ class Monitor:
         group_by: Sequence[str] = ("model_version",),
         max_groups: int | None = None,
         partition: PartitionKeys | None = None,
+        search: SearchKeys | str | None = None,
         segments: Sequence[str] = (),
         drift: DriftKeys | bool = True,
         trigger: TriggerKeys | None = None,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import NODEFAULT, Meta
-from msgspec.structs import FieldInfo, fields, force_setattr
+from msgspec.structs import FieldInfo, fields, force_setattr, replace
 
 from cpmonitor import limits
 from cpmonitor.conformal.levels import scores_needed
@@ -38,6 +38,7 @@ _DERIVED_KEYS = (
     "nonconformity",
     "labels",
     "max_groups",
+    "partition",
 )  # their defaults follow from others
 _ERRORS_IN_A_WINDOW = 100  # by default, which holds the realised rate to 10%
 _SCORES_IN_ALL_GROUPS = 10**8  # by default, since every group may begin as a copy of a reference
@@ -76,6 +77,19 @@ class PartitionSettings(Section, frozen=True):
         for name, (low, high) in self.bounds.items():
             if not -math.inf < low < high < math.inf:
                 raise ValueError(f"bounds of {name!r} are [{low}, {high}]; write a finite [low, high]")
+
+
+class Search(Section, frozen=True):
+    feature: str
+    range: tuple[float, float] | None = None  # by default, wherever there are events
+    width: Positive | None = None  # of the signal's window; by default, many are tried
+
+    def __post_init__(self) -> None:
+        low, high = self.range or (0, math.inf)
+        if self.range and not -math.inf < low < high < math.inf:
+            raise ValueError(f"range is {list(self.range)}; write a finite [low, high]")
+        if self.width and self.width >= high - low:
+            raise ValueError(f"width {self.width:g} leaves no sidebands in the range {list(self.range or ())}")
 
 
 class Drift(Section, frozen=True):
@@ -159,6 +173,7 @@ class Settings(Section, frozen=True):
     group_by: tuple[str, ...] = ("model_version",)
     max_groups: Annotated[int, Meta(ge=1, le=limits.MAX_GROUPS)] = 0
     partition: PartitionSettings | None = None
+    search: Search | str | None = None  # a name stands for a `Search` of that feature
     segments: Annotated[tuple[str, ...], Meta(max_length=limits.MAX_SEGMENTS)] = ()
     drift: Drift | bool = True
     trigger: TriggerSettings | None = None
@@ -168,6 +183,7 @@ class Settings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         self._fill_defaults()
+        self._fill_search()
         self._check_task()
         self._check_names()
         self._check_paths()
@@ -185,6 +201,30 @@ class Settings(Section, frozen=True):
             force_setattr(self, "labels", self.labels or Labels())
         if self.drift is True:
             force_setattr(self, "drift", Drift())
+
+    def _fill_search(self) -> None:
+        """The threshold must follow the feature, or its own shape would pass for a signal."""
+        if isinstance(self.search, str):
+            force_setattr(self, "search", Search(self.search))
+        if (search := self.sought) is None:
+            return
+        partition = self.partition or PartitionSettings((search.feature,))
+        if self.kind.emits != FLAGS:
+            raise ValueError("search looks for an excess of flags, so it applies to task 'anomaly' only")
+        if partition.method != "smooth_tree":
+            raise ValueError("search needs a threshold that is smooth; remove method: conformal_tree")
+        if search.feature in partition.categorical:
+            raise ValueError(f"search needs a number, and {search.feature!r} is listed as categorical")
+        if search.feature not in partition.features:
+            partition = replace(partition, features=(*partition.features, search.feature))
+        if len(partition.features) > limits.MAX_FEATURES:
+            raise ValueError(f"with the search's, the partition has over {limits.MAX_FEATURES} features")
+        force_setattr(self, "partition", partition)
+
+    @property
+    def sought(self) -> Search | None:
+        """`search`, which is never a mere name once the settings are made."""
+        return self.search if isinstance(self.search, Search) else None
 
     def _check_task(self) -> None:
         emits = self.kind.emits
