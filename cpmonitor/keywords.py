@@ -30,9 +30,7 @@ class PartitionKeys(TypedDict, total=False):
 
 
 class SearchKeys(TypedDict, total=False):
-    """`feature` is required."""
-
-    feature: str
+    feature: Required[str]
     range: Sequence[float] | None
     width: float | None
 
@@ -78,7 +76,7 @@ class Keywords(TypedDict, total=False):
     classes: Sequence[ClassName]
     per_class: bool
     adapt: bool | None
-    label_range: Sequence[float | None] | None
+    label_range: Range | None
     labels: LabelKeys | None
     columns: Mapping[str, str] | None
     group_by: Sequence[str]

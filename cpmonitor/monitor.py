@@ -12,7 +12,17 @@ from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import ClassName, Settings
 from cpmonitor.errors import StateError
 from cpmonitor.formats.files import reference as reference_file
-from cpmonitor.keywords import DriftKeys, Events, Keywords, LabelKeys, PartitionKeys, SearchKeys, Results, TriggerKeys
+from cpmonitor.keywords import (
+    DriftKeys,
+    Events,
+    Keywords,
+    LabelKeys,
+    PartitionKeys,
+    Range,
+    Results,
+    SearchKeys,
+    TriggerKeys,
+)
 
 
 class Monitor:
@@ -81,7 +91,7 @@ class Monitor:
         classes: Sequence[ClassName] = (),
         per_class: bool = True,
         adapt: bool | None = None,
-        label_range: Sequence[float | None] | None = None,
+        label_range: Range | None = None,
         labels: LabelKeys | None = None,
         columns: Mapping[str, str] | None = None,
         group_by: Sequence[str] = ("model_version",),
