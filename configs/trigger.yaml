@@ -9,6 +9,7 @@ monitors:
     columns: {score: vae_loss}
     partition:
       features: [mass, pileup, phi]  # a flat rate in mass and pile-up; phi lets the tree fence off a hot region
+    search: mass  # nothing is fenced off along it, and a bump is reported with its global significance
     drift: {false_alarm_every: 30d}
     significance: true
     pass_through: [mass]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Never, Self, Unpack
 
+from cpmonitor.conformal.search import Excess
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.precompile import precompile
 from cpmonitor.engine.reporting.snapshot import Snapshot
@@ -146,6 +147,13 @@ class Monitor:
     def verdict(self) -> Verdict:
         """Whether all is well, as the status page says it: a `level`, a `headline` and `reasons`."""
         return judge(self._engine.snapshot())
+
+    def excess(self, *shards: "Monitor") -> Excess:
+        """The most significant window of the `search`, since the monitor began or was reset.
+
+        The counts of any `shards`, which are monitors with the same search and alpha, are added to this one's.
+        """
+        return sum((shard._engine.spectrum() for shard in shards), self._engine.spectrum()).excess
 
     def snapshot(self) -> Snapshot:
         """Every count and figure. It shares nothing with the monitor, so another thread may read it."""

@@ -33,6 +33,10 @@ def scan(
     score: Annotated[str, typer.Option(metavar="COLUMN", help="The column of scores.")] = "score",
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of times; by default `time`, if any.")] = None,
     segment: SegmentOption = None,
+    features: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="Flag at the same rate along these; separate by commas.")
+    ] = None,
+    search: Annotated[str | None, typer.Option(metavar="COLUMN", help="Look for a local excess along this.")] = None,
     reference: Annotated[Path | None, typer.Option(metavar="CLEAN", help="A file of ordinary events.")] = None,
     alpha: Annotated[float, typer.Option(help="The share of ordinary rows that may be flagged.")] = 0.01,
     fdr: Annotated[float | None, typer.Option(help="Find discoveries at this false discovery rate.")] = None,
@@ -50,10 +54,16 @@ def scan(
     if fdr and not reference:
         raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
     refuse_overwrite(output, file, reference)
-    engine = _new_engine(score, time or _readable_time(file, score), segment or [], alpha, smaller, reference)
+    keys: dict[str, Any] = {"alpha": alpha, "segments": segment or [], "search": search}
+    keys["stranger"] = "smaller" if smaller else "larger"
+    if features:
+        keys["partition"] = {"features": [name.strip() for names in features for name in names.split(",")]}
+    if fdr and (features or search):
+        raise UserError("--fdr needs one ranking of all rows, so it excludes --features and --search")
+    engine = _new_engine(score, time or _readable_time(file, score), keys, reference)
     untouched = engine.state() if fdr and output else None
     calibrated = engine.snapshot().all_groups.scores
-    summary = ScanSummary(top, smaller, calibrated if fdr else 0)
+    summary = ScanSummary(top, smaller, calibrated if fdr else 0, by_p_value=bool(engine.settings.features))
     _run(engine, file, summary, None if untouched else output)
     snapshot = engine.snapshot()
     if snapshot.events["invalid"] == summary.rows:
@@ -65,6 +75,7 @@ def scan(
     against = f"the {calibrated:,} scores of {reference}" if reference else "the rows before it"
     say(f"{file}: {summary.rows:,} rows, each {score} ranked against {against}")
     _say_flags(snapshot, summary, calibrated)
+    _say_search(snapshot)
     if fdr:
         rule = f": the rows with p <= {cutoff:.3g}" if discoveries else f" (the least p is 1/{calibrated + 1:,})"
         say(f"{discoveries:,} discoveries at a false discovery rate of {fdr:g}{rule}.")
@@ -94,25 +105,23 @@ def _readable_time(file: Path, score: str) -> str | None:
     return "time"
 
 
-def _new_engine(
-    score: str, time: str | None, segments: list[str], alpha: float, smaller: bool, reference: Path | None
-) -> Engine:
+def _new_engine(score: str, time: str | None, keys: dict[str, Any], reference: Path | None) -> Engine:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.files.events import read_table
 
     columns = {"score": score, "time": time} if time else {"score": score}
-    keys: dict[str, Any] = {"task": "anomaly", "alpha": alpha, "columns": columns, "group_by": ()}
-    keys["segments"] = segments
+    keys = {**keys, "task": "anomaly", "columns": columns, "group_by": ()}
     keys["drift"] = {"false_alarm_every": FALSE_ALARM_EVERY}
-    keys["stranger"] = "smaller" if smaller else "larger"
     if reference is None:
         return Engine(convert(keys, Settings))
     engine = Engine(convert(keys | {"rolling": False}, Settings))
-    engine.calibrate(read_table(reference, engine.settings, columns=[score]))
+    engine.calibrate(read_table(reference, engine.settings, columns=[score, *engine.settings.features]))
     if (held := engine.snapshot().all_groups.scores) < (needed := engine.settings.scores_needed):
-        raise InputError(f"{reference} has {held:,} usable scores, and alpha {alpha:g} needs {needed:,}; raise --alpha")
+        raise InputError(
+            f"{reference} has {held:,} usable scores, and alpha {keys['alpha']:g} needs {needed:,}; raise --alpha"
+        )
     return engine
 
 
@@ -127,7 +136,7 @@ def _run(
 
     settings = engine.settings
     score, ids = settings.column("score"), settings.column("id")
-    columns = list(dict.fromkeys([score, ids, *settings.columns.values(), *settings.segments]))
+    columns = list(dict.fromkeys([score, ids, *settings.columns.values(), *settings.segments, *settings.features]))
     with open_writer(output) if output else nullcontext() as writer:
         for events, decisions in decide_file(engine, file, columns=columns, cut=partial(in_pieces, pieces=PIECES)):
             engine.take_notices()
@@ -161,6 +170,23 @@ def _say_flags(snapshot: Snapshot, summary: ScanSummary, calibrated: int) -> Non
         spoilt = "incidents" if calibrated else "flags and incidents"
         remedy = "Restore the original order."
         say(f"The file is sorted by score ({summary.order}), so its {spoilt} show only that. {remedy}")
+
+
+def _say_search(snapshot: Snapshot) -> None:
+    from cpmonitor.engine.reporting.findings.search import described, of_search, stage_of
+
+    if (spectrum := snapshot.spectrum) is None:
+        return
+    excess, name = spectrum.excess, spectrum.feature
+    if not excess.events and not spectrum.missing + spectrum.outside:
+        say(f"Nothing was searched: all rows were needed to fit the threshold along {name}. Try --reference.")
+    elif not excess.events:
+        say(*[reason for *_, reason in of_search(snapshot)] or [f"No row has a value of {name} that can be searched."])
+    else:
+        verdict = "An excess" if stage_of(excess) else "No significant excess"
+        say(f"{verdict} in {excess.events:,} rows. The most significant window has {described(name, excess)}.")
+        if stage_of(excess) and excess.is_at_edge:
+            say("It lies at an end of the spectrum, where a poor fit is likelier than a signal.")
 
 
 def _say_strangest(summary: ScanSummary, score: str, cutoff: float) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from cpmonitor.conformal.search import Spectrum
 from cpmonitor.engine.blocks import Block, block_starts, growth
 from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
@@ -167,6 +168,8 @@ class Engine:
             self.take_over()
         for chosen in self._pipeline.groups.named(group):
             self._pipeline.groups.reset(chosen, self._pipeline.position)
+        if self._pipeline.search and not group:
+            self._pipeline.search.clear()
         self._acknowledge_segments(group, "the monitor was reset")
 
     def drop(self, group: str) -> None:
@@ -189,6 +192,8 @@ class Engine:
                 chosen.quality.accept()
         if group is None:
             self._pipeline.vitals.inflow.accept()
+        if self._pipeline.search and not group:
+            self._pipeline.search.acknowledge()
         self._acknowledge_segments(group, "it was acknowledged")
 
     def _acknowledge_segments(self, group: str | None, why: str) -> None:
@@ -282,6 +287,11 @@ class Engine:
     def snapshot(self, most_groups: int = MAX_GROUPS) -> Snapshot:
         """It describes up to `most_groups` groups: those in the worst state."""
         return snapshot_of(self._pipeline, most_groups, waiting_config=self._next.digest if self._next else None)
+
+    def spectrum(self) -> Spectrum:
+        if self._pipeline.search is None:
+            raise InputError("this monitor has no search; set search to the name of a feature, such as mass")
+        return self._pipeline.search.spectrum()
 
     def thresholds(self) -> dict[str, list[Any]]:
         """The thresholds in force, as the columns of a lookup table."""

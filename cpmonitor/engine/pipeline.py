@@ -19,9 +19,19 @@ from cpmonitor.engine.labels.join import withdraw
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.labels.selection_bias import SelectionBias
 from cpmonitor.engine.reporting.counters import Counters
+from cpmonitor.engine.search import SearchCounts
 from cpmonitor.engine.segments.watch import SegmentWatch
 from cpmonitor.engine.settings.settings import Settings
-from cpmonitor.engine.stages import NEW_GROUP, OBSERVE, OWN_PAGE, TEND_LAST, TEND_SEGMENTS, Stages, go_on
+from cpmonitor.engine.stages import (
+    LOOK_FOR_EXCESS,
+    NEW_GROUP,
+    OBSERVE,
+    OWN_PAGE,
+    TEND_LAST,
+    TEND_SEGMENTS,
+    Stages,
+    go_on,
+)
 from cpmonitor.engine.tasks.anomaly import significance_of
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Columns
@@ -55,6 +65,7 @@ class Pipeline:
         self.vitals = stages.vitals = Vitals()
         self.segments = stages.segments = SegmentWatch(self.context, self.reader.features)
         self.menu = stages.menu = Menu(settings) if settings.trigger else None
+        self.search = stages.search = SearchCounts(settings) if settings.search else None
         stages.per_class = settings.class_windows > 1
         self._is_observed = False
         self._has_extras = bool(settings.significance or settings.pass_through)
@@ -149,6 +160,9 @@ class Pipeline:
             self.groups.open(self.reader.groups.name_at(batch, batch.admitted), int(batch.seen[batch.admitted]))
         elif request == TEND_SEGMENTS:
             self.segments.tend()
+        elif request == LOOK_FOR_EXCESS:
+            assert self.search is not None
+            self.search.look(self.log, int(batch.seen[batch.decided - 1]))
         elif request == OWN_PAGE:
             assert self.pending is not None
             self.pending.own_next_page()

@@ -1,5 +1,6 @@
 """A small made-up stream that takes a throwaway engine through every kernel that some settings can need."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ def precompile(settings: Settings) -> None:
     engine = Engine.from_state(engine.state())
     engine.decide({name: values[:2] for name, values in events.items()})  # a full batch's views have another layout
     engine.snapshot()
+    if settings.search:
+        import_module("scipy.special")
     engine.drop("")
     Window(1).threshold(0, 0.1)
     place_edges(Detector(1, 0, 1.0).edges)  # for stored state of format 1

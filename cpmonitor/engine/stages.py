@@ -18,6 +18,7 @@ from cpmonitor.engine.labels.join import join, remember
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled, rank_predictions
 from cpmonitor.engine.reporting.counters import Counters, count
+from cpmonitor.engine.search import SearchCounts, count_run, events_fitted_on, until_look
 from cpmonitor.engine.segments.watch import SegmentWatch, watch_segments
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
 from cpmonitor.engine.trigger import Menu, run_menu
@@ -33,6 +34,7 @@ TEND_LAST = 3  # the group of the last row that is decided
 TEND_NEXT = 4  # the group of the first row that is not
 TEND_SEGMENTS = 5
 OBSERVE = 6  # the rows so far, before the last of them goes round again
+LOOK_FOR_EXCESS = 7  # after the last row that is decided
 
 _PIECE = 1024  # rows, whose columns stay in the processor's cache from stage to stage
 
@@ -47,6 +49,7 @@ class Stages(Struct):
     vitals: Vitals
     segments: SegmentWatch
     menu: Menu | None
+    search: SearchCounts | None
     per_class: bool
     is_observed: bool
 
@@ -55,8 +58,10 @@ class Stages(Struct):
 def go_on(stages: Stages) -> int:
     batch = stages.batch
     while True:
-        if batch.decided < batch.joined:
-            request = _decide(stages.groups, batch)
+        if stages.search and stages.search.seen >= stages.search.next_look:
+            request = LOOK_FOR_EXCESS
+        elif batch.decided < batch.joined:
+            request = _decide(stages.groups, stages.search, batch)
         elif batch.counted < batch.decided:
             request = _count(stages, batch)
         elif batch.joined < batch.admitted:
@@ -99,7 +104,7 @@ def _join(stages: Stages, batch: Batch) -> int:
 
 
 @inline
-def _decide(groups: Groups, batch: Batch) -> int:
+def _decide(groups: Groups, search: SearchCounts | None, batch: Batch) -> int:
     """The next run of one group's rows, or one row that has nothing to decide."""
     start = batch.decided
     if not (batch.predicts[start] or batch.learns[start]):
@@ -116,9 +121,15 @@ def _decide(groups: Groups, batch: Batch) -> int:
         stop += 1
     if stop == start + 1 and start + FURTHEST_AHEAD < batch.joined:
         expect_groups(groups, batch.groups[start + 1 :], batch.raw_scores[start + 1 :])
-    stop, must_tend = decide_run(groups.by_slot[slot], batch, start, stop)
+    group, fitted_on = groups.by_slot[slot], 0
+    if search:
+        stop = until_look(search, start, stop)
+        fitted_on = events_fitted_on(search, group)
+    stop, must_tend = decide_run(group, batch, start, stop)
     if stop == start:
         return TEND_NEXT
+    if search:
+        count_run(search, batch, fitted_on, start, stop)
     groups.slots.rows[slot].last_seen = batch.seen[stop - 1]
     note_events(groups.slots.rows[slot]["presence"], batch, start, stop)
     batch.decided = stop

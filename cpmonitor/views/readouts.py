@@ -16,6 +16,7 @@ from cpmonitor.views.correction import correction_tile
 from cpmonitor.views.incident_list import incident_table
 from cpmonitor.views.panels import EXPECTED, as_shown, measure, quality_measures
 from cpmonitor.views.plots import Panel
+from cpmonitor.views.spectrum import search_tile
 
 Tile = tuple[str, str, str]  # label, value and remark
 
@@ -44,6 +45,8 @@ def tiles(snapshot: Snapshot) -> list[Tile]:
     found += quality_tiles(snapshot)
     if correction := correction_tile(snapshot):
         found.append(correction)
+    if search := search_tile(snapshot):
+        found.append(search)
     if trigger := snapshot.trigger:
         dead = f"dead time {percent(trigger.dead_s / trigger.elapsed_s)}" if trigger.elapsed_s else "by the trigger"
         found.append(("Accepted", f"{trigger.accepted:,}", dead))

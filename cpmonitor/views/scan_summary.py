@@ -23,14 +23,18 @@ class ListedRow(NamedTuple):
 
 
 class ScanSummary:
-    """`reference_size` is that of a frozen window, whose p-values are all multiples of 1/(size + 1), or else 0."""
+    """`reference_size` is that of a frozen window, whose p-values are all multiples of 1/(size + 1), or else 0.
 
-    def __init__(self, top: int, smaller: bool, reference_size: int) -> None:
+    `by_p_value` is for scores that mean different things in different rows.
+    """
+
+    def __init__(self, top: int, smaller: bool, reference_size: int, by_p_value: bool = False) -> None:
         self.rows = 0
         self.has_ids = False
         self.strangest: list[ListedRow] = []
         self.course = Course()
         self._top = top
+        self._by_p_value = by_p_value
         self._sign = -1 if smaller else 1
         self._p_counts = np.zeros(reference_size + 2, np.int64) if reference_size else None
         self._last = np.empty(0)
@@ -41,15 +45,15 @@ class ScanSummary:
     def add(self, scores: np.ndarray, decisions: Decisions, has_ids: bool) -> None:
         columns = decisions.columns
         valid = np.flatnonzero(columns["status"] != INVALID)
-        strangeness = self._sign * scores[valid]
+        strangeness = -columns["p_value"][valid] if self._by_p_value else self._sign * scores[valid]
         if len(self.strangest) == self._top > 0:
-            contenders = np.flatnonzero(strangeness > self._sign * self.strangest[-1].score)
+            contenders = np.flatnonzero(strangeness > self._strangeness(self.strangest[-1]))
         else:
             contenders = np.arange(len(valid) if self._top else 0)
         for i in valid[contenders[np.argsort(-strangeness[contenders], kind="stable")[: self._top]]]:
             results = (columns["p_value"][i], columns["flag"][i], columns["status"][i] == WARMING)
             self.strangest.append(ListedRow(self.rows + i + 1, columns["id"][i], scores[i], *results))
-        self.strangest = sorted(self.strangest, key=lambda row: -self._sign * row.score)[: self._top]
+        self.strangest = sorted(self.strangest, key=self._strangeness, reverse=True)[: self._top]
 
         run = np.concatenate([self._last, scores[valid]])
         self._rises += int(np.sum(run[1:] > run[:-1]))
@@ -60,6 +64,9 @@ class ScanSummary:
         self._scored += len(valid)
         self.rows += len(scores)
         self.has_ids |= has_ids
+
+    def _strangeness(self, row: ListedRow) -> float:
+        return -row.p_value if self._by_p_value else self._sign * row.score
 
     @property
     def order(self) -> str | None:

@@ -257,6 +257,16 @@ def triggers() -> dashboard.Dashboard:
                 "efficiency":
                     f"{rate('class_covered_total', also=signal)} / {rate('class_labels_total', also=signal)}"}),
         ],
+        "Search": [
+            graph("Significance", "Of each shard's most significant window. The global figure allows for looking.",
+                  "none", {"global, {{instance}}": series("excess_global_sigmas"),
+                           "local, {{instance}}": series("excess_local_sigmas")}),
+            graph("Most significant window", "In the units of the feature that is searched.", "none", {
+                "from, {{instance}}": series("excess_low"), "to, {{instance}}": series("excess_high")}),
+            bars("Flags over chance along the search", "The ten highest bins, of all shards together. 1 is nominal.",
+                 "none", {"from {{low}}": f"topk(10, {count('search_flags_total', 'low')} / "
+                                          f"({count('search_expected_flags_total', 'low')} > 3))"}),
+        ],
         "Trigger menu": [
             graph("Accept rate by path", "An event can be accepted by several paths.", "hertz", {
                 "{{path}}": rate("path_accepted_total", "path"),

@@ -38,8 +38,12 @@ def test_the_partition_flattens_the_rate_and_keeps_the_signal_through_a_fault(tm
     assert len(flat) == 5 and flat.min() > 0.1 and flat.max() < 0.3  # the aim is 0.2
     assert sculpted[-1] > 0.8 and sculpted[0] < 0.02
     kept, lost = figures(output, "a channel runs hot")
-    assert kept > 50 and lost < 15  # of some 240 signal events, so 4 standard deviations are 13 points
+    assert kept > 50 and lost < 15  # of some 600 signal events, so 4 standard deviations are 8 points
     assert "Incident (a channel runs hot)" in output and "Incident (pile-up drifts)" not in output
+    low, high = map(
+        float, re.search(r"Search \(a signal appears\) \d+ flags at (\S+) <= mass < (\d+)", output).groups()
+    )
+    assert 180 < low < 200 < high < 220
     assert int(re.search(r"budget (\d+) Hz", output)[1]) == pytest.approx(150, rel=0.1)
 
 

@@ -12,6 +12,7 @@ from programs import require
 from prometheus_client.parser import text_string_to_metric_families
 from snapshots import class_window, diagnostics, group, histogram, labels, leaf, snapshot, troubled_regressor
 
+from cpmonitor.conformal.search import Grid, Spectrum
 from cpmonitor.engine.reporting.findings.names import NAMES
 from cpmonitor.engine.reporting.snapshot import InputRate, PathCounts, Segment, Segments, TriggerCounts
 from cpmonitor.service.telemetry import metrics
@@ -28,6 +29,9 @@ def every_metric():
     jets = snapshot(
         {"trigger": {"max_rate_hz": 2000, "paths": {"budget": {"rate_hz": 100}}}},
         time=1.7e9,
+        spectrum=Spectrum(
+            "mass", Grid.of((0, 100), 50), 0.01, np.full(8, 1000), np.array([9, 11, 10, 60, 8, 12, 10, 9])
+        ),
         refused={"score": 2},
         trigger=TriggerCounts(990, 9099, 10, 0, 0.25, 10.0, paths),
         groups=(

@@ -41,9 +41,12 @@ class Screen:
         self._main = next(iter(story.monitors))
         self._incident_counts = dict.fromkeys(story.monitors, 0)
         self._incidents: list[_Told] = []  # the newest, of the main monitor
+        self._excess: list[Text] = []  # the search's newest notice, if any
 
     def note(self, notice: dict[str, Any]) -> None:
-        """A notice tells of a new incident, a better description of an open one, or its end."""
+        """A notice tells of a new incident, a better description of an open one, or its end. Or of an excess."""
+        if notice["type"] == "excess":
+            self._excess = [Text(f"Search ({self.phase.name}) {notice['summary']}", "bold green")]
         if notice["type"] not in ("incident", "incident_ended"):
             return
         is_new = notice["type"] == "incident" and not notice["update"]
@@ -62,7 +65,7 @@ class Screen:
     def live(self) -> RenderableType:
         progress = Table.grid(padding=(0, 2))
         progress.add_row(ProgressBar(STEPS, self.steps, width=40), f"{self.tallies[self._main].events:,} events")
-        newest = [Text(f"Incident {line}", "yellow") for line in self._incidents[-1:]]
+        newest = [Text(f"Incident {line}", "yellow") for line in self._incidents[-1:]] or self._excess
         return Group(progress, Text(self.phase.caption, "bold cyan"), "", self._table(), self._trigger(), *newest)
 
     def summary(self) -> RenderableType:
@@ -71,7 +74,7 @@ class Screen:
         moral = [Text(f"\n{self.story.moral}")] if self.steps >= STEPS else []
         remarks = self.status[self._main]["remarks"] if self.status and self.story.shows_alarm else []
         said = [Text(text) for _, text in remarks]
-        return Group(heading, self._table(), self._trigger(), *incidents, *said, *moral)
+        return Group(heading, self._table(), self._trigger(), *self._excess, *incidents, *said, *moral)
 
     def _table(self) -> Table:
         alpha = self.story.main["alpha"]

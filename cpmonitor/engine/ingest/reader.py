@@ -13,7 +13,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.ingest import refusals
 from cpmonitor.engine.ingest.batch import Batch, Head
-from cpmonitor.engine.ingest.coerce import Column, Table, distinct, plain, times
+from cpmonitor.engine.ingest.coerce import GARBLED, Column, Table, distinct, marked, numbers, plain, times
 from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.ingest.group_names import GroupReader
 from cpmonitor.engine.ingest.ids import Ids, read_ids
@@ -109,6 +109,11 @@ class Reader:
             )
         if needs_time and self._timed and "time" not in table:
             raise InputError(f"{self._timed[0]} is set in hertz or as a duration, so the events need a 'time' column")
+        if not started and (search := self.settings.sought) and search.feature in table:
+            column = table[search.feature]
+            if table.size and marked(numbers(column), GARBLED).all():
+                theirs = self.settings.column(search.feature)
+                raise InputError(f"search needs numbers, and the column {theirs!r}{_shown(column[0])} has none")
 
     @staticmethod
     def _source_of(name: str, table: Table, is_stamped: bool) -> str | None:

@@ -60,6 +60,8 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         input_rate=pipeline.vitals.inflow.figures(),
         lately=pipeline.vitals.lately.figures(),
         refusal_run=pipeline.vitals.refusal_run,
+        spectrum=pipeline.search.spectrum() if pipeline.search else None,
+        excess_acknowledged=pipeline.search.acknowledged if pipeline.search else 0,
         refits=log.refits,
         failed_refits=log.failed_refits,
         refit_s=log.refit_s,

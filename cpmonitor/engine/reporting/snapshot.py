@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.drift import diagnostics
+from cpmonitor.conformal.search import Spectrum
 from cpmonitor.engine.settings.settings import Settings
 
 
@@ -364,6 +365,8 @@ class Snapshot:
     input_rate: InputRate
     lately: dict[str, float]  # recent counts: see `vitals.lately`
     refusal_run: int = 0  # by how many the invalid outnumber the valid among the newest events, up to 100
+    spectrum: Spectrum | None = None  # of the search
+    excess_acknowledged: int = 0  # the stage of significance up to which it was
 
     @property
     def active_groups(self) -> list[GroupFigures]:

@@ -12,6 +12,7 @@ from cpmonitor.engine.reporting.findings.groups import of_groups
 from cpmonitor.engine.reporting.findings.labels import of_labels
 from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.findings.quality import of_quality
+from cpmonitor.engine.reporting.findings.search import of_search
 from cpmonitor.engine.reporting.findings.segments import of_segments
 from cpmonitor.engine.reporting.findings.setup import of_setup
 from cpmonitor.engine.reporting.findings.wording import LEVELS, Finding, Level
@@ -34,6 +35,7 @@ def findings_of(snapshot: Snapshot, surroundings: Surroundings | None = None) ->
         *of_setup(snapshot, snapshot.lately),
         *of_labels(snapshot),
         *of_errors(snapshot),
+        *of_search(snapshot),
         *of_segments(snapshot),
         *of_quality(snapshot),
         *of_flow(snapshot),

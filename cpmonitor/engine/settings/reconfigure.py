@@ -25,6 +25,13 @@ def _classes_carry_over(old: Settings, new: Settings) -> bool:
     return len(staying) >= 2 and before == after and not new.score_type.needs_reference
 
 
+def keeps_search(old: Settings, new: Settings) -> bool:
+    """Whether the search's counts mean the same."""
+    if not (old.sought and old.sought == new.sought and old.alpha == new.alpha):
+        return False
+    return old.column(old.sought.feature) == new.column(old.sought.feature)
+
+
 def must_read_reference(old: Settings, new: Settings) -> bool:
     """Whether new settings need more of their reference than was kept of it, even if the file is the same."""
     new_features = new.partition_basis not in (None, old.partition_basis)
@@ -66,6 +73,8 @@ def losses(now: Snapshot, new: Settings, room: int, reads_reference: bool, old_f
         said.append("the fitted partition is dropped; windows keep their scores, as one leaf")
     if any(group.has_baseline for group in now.groups) and not (same_features and old.alpha == new.alpha):
         said.append("the thresholds from before the last incident are dropped")
+    if old.search and not keeps_search(old, new):
+        said.append("the search's counts are dropped")
     if waiting and not new.labels:
         said.append(f"{waiting:,} predictions stop waiting for labels")
     elif room < min(now.labels.room, waiting):

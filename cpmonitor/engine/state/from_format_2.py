@@ -17,6 +17,7 @@ def migrate(state: State) -> State:
 def _pipeline(pipeline: State) -> State:
     return {
         **pipeline,
+        "search": None,
         "pending": pipeline["pending"] and _pending(pipeline["pending"]),
         "groups": [{**entry, "group": _group(entry["group"])} for entry in pipeline["groups"]],
         "references": [{**entry, "group": _group(entry["group"])} for entry in pipeline["references"]],

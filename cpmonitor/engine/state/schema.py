@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cpmonitor.conformal.search import Grid
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.shapes import Array, ByName, Maybe, Sizes, Where, check
@@ -412,6 +413,14 @@ SEGMENTS = {
     "categories": ByName([str]),
     "class_shares": Maybe({**_columns("i8", "in_sets as_label", "label names"), **_numbers(int, "sets labels")}),
 }
+SEARCH = Where(
+    {
+        "bins": Array("i8", "rows"),
+        "counts": Array("i8", "rows", 2),
+        **_numbers(int, "outside missing seen next_look announced acknowledged"),
+    },
+    lambda search, sizes: _below(search["bins"], sizes["search bins"]) and search["seen"] < search["next_look"],
+)
 PIPELINE = {
     "settings": dict,
     **_numbers(int, "position referenced"),
@@ -443,6 +452,7 @@ PIPELINE = {
     ),
     "trigger": Maybe(TRIGGER),
     "segments": Maybe(SEGMENTS),
+    "search": Maybe(SEARCH),
     "counters": COUNTERS,
     "vitals": Maybe(VITALS),
     "log": {"incidents": [INCIDENT], **_numbers(int, "incident_count refits failed_refits evicted_groups borrowed")},
@@ -472,6 +482,7 @@ def _sizes(pipeline: dict[str, Any]) -> Sizes:
     task, features = new_task(settings), len(settings.features)
     return {
         "groups": len(pipeline.get("groups") or ()),
+        "search bins": Grid.of(settings.sought.range, settings.sought.width).bins if settings.sought else 0,
         "group columns": len(settings.group_by),
         "rings": settings.class_windows,
         "label names": len(settings.label_names),

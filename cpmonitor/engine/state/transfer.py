@@ -10,7 +10,7 @@ from typing import Any
 from cpmonitor.engine.labels.pending import room_for_predictions
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.settings.convert import convert
-from cpmonitor.engine.settings.reconfigure import refills_windows, rescored_by
+from cpmonitor.engine.settings.reconfigure import keeps_search, refills_windows, rescored_by
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.reshape import newest_predictions, with_classes, with_segments, without_features
 from cpmonitor.engine.tasks.choice import new_task
@@ -31,6 +31,7 @@ def state_of(pipeline: Pipeline) -> dict[str, Any]:
         "pending": pipeline.pending and pipeline.pending.state(pipeline.groups.slots),
         "selection_bias": pipeline.selection_bias.state(),
         "trigger": pipeline.menu and pipeline.menu.state(),
+        "search": pipeline.search and pipeline.search.state(),
         "counters": pipeline.counters.state(),
         "vitals": pipeline.vitals.state(),
         "segments": pipeline.segments.state(),
@@ -92,6 +93,8 @@ def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings,
     pipeline.task.nonconformity.restore(state["neighbours"])
     pipeline.selection_bias.restore(state["selection_bias"])
     pipeline.groups.restore(state, old)
+    if pipeline.search and state["search"] and keeps_search(old, pipeline.settings):
+        pipeline.search.restore(state["search"])
     pipeline.segments.restore(state["segments"], old, pipeline.position)
     if pipeline.pending and (pending := state["pending"]):
         pending = with_segments(pending, old, pipeline.settings)

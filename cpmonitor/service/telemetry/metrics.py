@@ -20,6 +20,7 @@ import numpy as np
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
+from cpmonitor.conformal.search import Excess
 from cpmonitor.engine.reporting.findings.names import NAMES
 from cpmonitor.engine.reporting.findings.wording import LEVELS
 from cpmonitor.engine.reporting.snapshot import (
@@ -38,6 +39,8 @@ from cpmonitor.engine.reporting.snapshot import (
 from cpmonitor.engine.tasks.kinds import FLAGS
 from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures, View
 
+_SEARCH_BINS = 64  # in a range
+_MOST_MERGED = 8  # without one, that makes 16 bins for each doubling
 MAX_SERIES = 1024
 MAX_LABEL = 200  # characters
 NOMINAL_LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -94,6 +97,14 @@ def _leaf_thresholds(snapshot: Snapshot) -> Rows:
 
 def _feature_shifts(snapshot: Snapshot) -> Rows:
     return (((*key, name), shift) for key, group in _groups(snapshot) for name, shift in group.feature_shifts.items())
+
+
+def _search_bins(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], tuple[int, float]]]:
+    """Coarse bins, the same in every shard, by their low edge: the flags, and how many are expected."""
+    if spectrum := snapshot.spectrum:
+        edges, events, flags = spectrum.merged(min(-(-spectrum.grid.bins // _SEARCH_BINS), _MOST_MERGED))
+        for index in np.flatnonzero(events).tolist():
+            yield (f"{edges[index]:.9g}",), (flags[index], spectrum.alpha * events[index])
 
 
 def _corrections(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Correction]]:
@@ -195,6 +206,17 @@ _FLAGS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.kind.emits == FLA
     ("expected_flags_total", "Flags expected by chance: alpha for each event with status ok.",
      lambda s: s.expected_flags),
 ))
+_EXCESS = Scope[Excess]((), lambda s: _whole(s.spectrum.excess) if s.spectrum else (), (
+    ("excess_global_sigmas", "The search's significance, allowing for every window and every look.",
+     lambda e: e.global_sigma),
+    ("excess_local_sigmas", "That of its most significant window alone.", lambda e: e.local_sigma),
+    ("excess_low", "The low end of that window.", lambda e: e.low),
+    ("excess_high", "Its high end.", lambda e: e.high),
+))
+_SEARCH = Scope[tuple[int, float]](("low",), _search_bins, (
+    ("search_flags_total", "Flags in the search's bin that begins at this value.", lambda counts: counts[0]),
+    ("search_expected_flags_total", "Those expected there by chance.", lambda counts: counts[1]),
+))
 _RESULTS = Scope[Snapshot]((), lambda s: _whole(s) if s.settings.kind.emits != FLAGS else (), (
     ("empty_total", "Empty sets or intervals.", lambda s: s.empty),
     ("unbounded_total", "Intervals without finite ends.", lambda s: s.unbounded),
@@ -289,7 +311,7 @@ MONITOR_SCOPES: tuple[Scope[Any], ...] = (
           (("monitor_info", "The monitor's task and config hash.", int),)),
     _counts("events_total", "status", "Events received, each in exactly one status.", lambda s: s.events),
     _counts("refused_total", "cause", "Invalid events and refused labels.", lambda s: s.refused),
-    _MONITOR, _FLAGS, _RESULTS, _HISTOGRAMS, _CLASSES, _QUALITY, _SEGMENTS,
+    _MONITOR, _FLAGS, _EXCESS, _SEARCH, _RESULTS, _HISTOGRAMS, _CLASSES, _QUALITY, _SEGMENTS,
     _figure("model_error", "mean error", lambda quality: quality.error),
     _figure("result_size", "mean size or width", lambda quality: quality.size),
     _counts("label_fates_total", "fate", "Labels received, each with exactly one fate.", lambda s: s.labels.fates),

@@ -18,6 +18,7 @@ from cpmonitor.views import panels, readouts
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
 from cpmonitor.views.remarks import remarks
+from cpmonitor.views.spectrum import spectrum_panel
 
 HISTORY_S = 6 * 3600
 STALE_S = 5  # without an `observe`; older figures must never pass for live ones
@@ -87,6 +88,7 @@ class StatusPage:
         bins = np.ceil(snapshot.diagnostics.p_values * panels.P_VALUE_BINS).clip(1, panels.P_VALUE_BINS).astype(int) - 1
         shown = [
             timeline.error_rate(),
+            spectrum_panel(snapshot),
             *timeline.quality(),
             timeline.correction(),
             panels.sizes(snapshot),

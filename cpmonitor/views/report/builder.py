@@ -22,6 +22,7 @@ from cpmonitor.views.page import html
 from cpmonitor.views.report import studies
 from cpmonitor.views.report.outcomes import Outcomes
 from cpmonitor.views.report.partition_map import partition_map
+from cpmonitor.views.spectrum import spectrum_panel
 
 MAX_FEATURES = 8
 FOLLOWED_GROUPS = 4  # after each piece: those in the worst state
@@ -80,6 +81,7 @@ class Report:
         categories = self.engine.categories
         shown = [
             timeline.error_rate(),
+            spectrum_panel(snapshot),
             *timeline.quality(),
             timeline.correction(),
             studies.calibration(snapshot),
@@ -110,4 +112,4 @@ def _unpartitioned(snapshot: Snapshot) -> Settings:
         settings = structs.replace(settings, labels=structs.replace(settings.labels, max_pending=snapshot.labels.room))
     unused = {*settings.features} - {*INPUTS, *settings.segments, *settings.group_by, *settings.cut_columns}
     columns = {ours: theirs for ours, theirs in settings.columns.items() if ours not in unused}
-    return structs.replace(settings, partition=None, columns=columns)
+    return structs.replace(settings, partition=None, search=None, columns=columns)

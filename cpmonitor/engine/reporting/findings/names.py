@@ -18,6 +18,8 @@ _BY_HEADLINE = {
     "A segment has broken": "segment_broken",
     "A segment is poorly covered": "segment_off",
     "A segment flags too much": "segment_off",
+    "The search has found an excess": "excess",
+    "The search lacks its values": "search_blind",
     "A region has no events": "region_empty",
     "A class joins most sets": "class_in_most_sets",
     "The model's error has grown": "error_grew",
