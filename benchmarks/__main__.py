@@ -23,6 +23,7 @@ TIMINGS: dict[str, tuple[str, ...]] = {
     "sockets": ("formats", "served", "client", "latency"),
     "commands": ("files", "startup"),
     "field": ("throughput",),
+    "search": ("search_cost",),
     "endurance": ("overload", "billion"),
 }
 STATISTICS: dict[str, tuple[str, ...]] = {
@@ -30,9 +31,10 @@ STATISTICS: dict[str, tuple[str, ...]] = {
     "delays": ("delays",),
     "on_call": ("on_call",),
     "forecasts": ("forecasts",),
+    "search": ("search_errors",),
     "equality": ("equality",),
 }
-MODULES = {part: module for module, parts in (TIMINGS | STATISTICS).items() for part in parts}
+MODULES = {part: module for module, parts in (*TIMINGS.items(), *STATISTICS.items()) for part in parts}
 SETS = {
     name: [part for parts in modules.values() for part in parts]
     for name, modules in {"timings": TIMINGS, "statistics": STATISTICS}.items()

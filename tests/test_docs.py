@@ -63,7 +63,9 @@ def test_the_tutorials_commands(name, tmp_path, monkeypatch):
     assert pyarrow.parquet.read_table("decisions.parquet").num_rows == 5000
 
 
-@pytest.mark.parametrize("section", ["Settings", "Labels", "PartitionSettings", "Drift", "TriggerSettings", "Path"])
+@pytest.mark.parametrize(
+    "section", ["Settings", "Labels", "PartitionSettings", "Search", "Drift", "TriggerSettings", "Path"]
+)
 def test_every_monitor_key_is_in_the_reference(section):
     text = (ROOT / "docs" / "config.md").read_text()
     assert [key for key in getattr(settings, section).__struct_fields__ if not re.search(f"`{key}[`:]", text)] == []

@@ -115,3 +115,29 @@ def test_refusals(saved):
     assert "--fdr needs --reference" in fails("scan", file, "--fdr", 0.1)
     assert "--alpha is 5" in fails("scan", file, "--alpha", 5)
     assert "2 usable scores, and alpha 0.01 needs 99" in fails("scan", file, "--score", "loss", "--reference", file)
+
+
+def bump(seed, n, signal):
+    rng = np.random.default_rng(seed)
+    is_signal = rng.random(n) < signal
+    mass, pileup = np.where(is_signal, rng.normal(120, 2, n), rng.uniform(50, 250, n)), rng.uniform(0, 2, n)
+    return {"score": mass / 40 + pileup + rng.normal(size=n) + 3 * is_signal, "mass": mass, "pileup": pileup}
+
+
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_a_search_names_the_window_and_its_significance(saved, with_reference):
+    options = ["--search", "mass", "--features", "mass,pileup"]
+    options += ["--reference", saved("clean.csv", **bump(0, 40_000, 0))] if with_reference else []
+    said = succeeds("scan", saved("a.csv", **bump(1, 60_000, 0.004)), *options)
+    low, high, sigmas = map(
+        float, re.search(r"An excess .* at (\S+) <= mass < (\S+), .*: (\S+) sigma glob", said).groups()
+    )
+    assert 110 < low < 120 < high < 130 and sigmas > 5
+    assert "No significant excess" in succeeds("scan", saved("b.csv", **bump(2, 60_000, 0)), *options)
+
+
+def test_a_search_that_cannot_be_made_says_why(saved):
+    file = saved("a.csv", **bump(3, 500, 0), name=["jet"] * 500)
+    assert "Nothing was searched" in succeeds("scan", file, "--search", "mass")
+    assert "search needs numbers" in fails("scan", file, "--search", "name")
+    assert "'mass'" in fails("scan", file, "--search", "mas")

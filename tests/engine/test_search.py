@@ -71,7 +71,7 @@ def test_shards_find_together_what_neither_finds_alone():
 
 
 def test_notices_and_counts_do_not_depend_on_batches_or_a_restart():
-    events = collisions(6, 120_000, signal=0.001)
+    events = collisions(6, 120_000, signal=0.002)
     whole, parted = searched(events), Monitor(**SETTINGS)
     in_pieces(parted, rows(events, slice(30_000)), [1, 9_999, 10_001, 17_000])
     said = excess_notices(parted)
