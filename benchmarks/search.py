@@ -36,8 +36,8 @@ def search_errors(options: Options) -> None:
     events, rng = options.size(100_000, 14_000), options.rng()
     table(
         "Significance of a search",
-        f"The share of simulated streams of {events:,} events, at alpha 0.01, that ever reach each significance. They are "
-        f"looked at every {EVENTS_BETWEEN_LOOKS:,} events.",
+        f"The share of simulated streams of {events:,} events, at alpha 0.01, that ever reach each significance. "
+        f"They are looked at every {EVENTS_BETWEEN_LOOKS:,} events.",
         *("Signal", "Streams", "3 sigma locally", "Global p of 0.5", "Global p of 0.05", "5 sigma globally"),
     )
     for signal, streams in ((0.0, 1000), (0.001, 50), (0.002, 50)):

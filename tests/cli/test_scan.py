@@ -137,7 +137,7 @@ def test_a_search_names_the_window_and_its_significance(saved, with_reference):
 
 
 def test_a_search_that_cannot_be_made_says_why(saved):
-    file = saved("a.csv", **bump(3, 500, 0), name=["jet"] * 500)
+    file = saved("a.csv", **bump(3, 500, 0), kind=["jet"] * 500)
     assert "Nothing was searched" in succeeds("scan", file, "--search", "mass")
-    assert "search needs numbers" in fails("scan", file, "--search", "name")
+    assert "search needs numbers" in fails("scan", file, "--search", "kind")
     assert "'mass'" in fails("scan", file, "--search", "mas")

@@ -250,10 +250,10 @@ def test_a_mistake_gets_one_message_and_leaves_no_file(tmp_path, output, columns
 def test_the_search_draws_its_flags_over_the_expected_spectrum():
     events = jets()
     events["mass"][events["label"] == 1] = 150.0
-    view, decisions = viewed({**JETS, "search": "mass"}, events)
+    view, _ = viewed({**JETS, "search": "mass"}, events)
     (panel,) = [each for each in view["panels"] if each["title"] == "Search"]
     expected, _, flags = panel["plot"]["data"]
     assert abs(flags["x"][np.argmax(flags["y"])] - 150) < 3
     assert max(flags["y"]) > 3 * max(filter(None, expected["y"]))
     assert panel["plot"]["layout"]["shapes"][0]["x0"] <= 150
-    assert [value for label, value, _ in view["tiles"] if label == "Search"][0].endswith("sigma")
+    assert next(value for label, value, _ in view["tiles"] if label == "Search").endswith("sigma")
