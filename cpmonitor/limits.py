@@ -17,3 +17,4 @@ MAX_MESSAGE_ROWS = 1 << 20
 MAX_MESSAGE_COLUMNS = 8192  # of an arrow payload
 MAX_NESTING = 64
 MAX_FILE_COLUMNS = 100_000
+MAX_SIGNALS = 64  # names by which efficiency is counted

@@ -27,29 +27,30 @@ def check(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAM
     loaded = load_config(config)
     for name, settings in loaded.monitors.items():
         try:
-            held, most_groups = _sizes(settings)
+            held, worth, most_groups = _sizes(settings)
             _refuse_the_impossible(settings, held)
         except UserError as error:
             raise ConfigError(f"{config}: monitors.{name}: {error}") from None
         say(f"Monitor {name} (config hash {settings.digest()})")
-        say_table([*_calibration(settings, held, most_groups), *_features(settings), *_trigger(settings)], "<<")
+        say_table([*_calibration(settings, held, worth, most_groups), *_features(settings), *_trigger(settings)], "<<")
     say("Daemon")
     say_table(list(_daemon(loaded)), "<<")
     say(f"{config} is valid.")
 
 
-def _sizes(settings: Settings) -> tuple[int | None, int]:
-    """The scores that the reference puts into its fullest window, and how many groups are kept."""
+def _sizes(settings: Settings) -> tuple[int | None, float, int]:
+    """The scores that the reference puts into its fullest window, what each is worth, and how many groups are kept."""
     if settings.reference is None:
-        return None, settings.max_groups
+        return None, 1.0, settings.max_groups
     from cpmonitor.formats.files.reference import new_engine
 
     engine = new_engine(settings)
     snapshot = engine.snapshot()
     held = max((window.size for group in snapshot.groups for window in group.windows), default=0)
+    worth = min((group.worth for group in snapshot.groups), default=1.0)
     if not held:
         raise ConfigError(f"no event of {settings.reference} is fit to calibrate on. {snapshot.last_refusal or ''}")
-    return held, engine.most_groups
+    return held, worth, engine.most_groups
 
 
 def _refuse_the_impossible(settings: Settings, held: int | None) -> None:
@@ -84,7 +85,7 @@ def _needs(settings: Settings) -> str:
     return f"alpha {settings.alpha:g}{assured} needs {settings.scores_needed:,} scores"
 
 
-def _calibration(settings: Settings, held: int | None, most_groups: int) -> Iterator[Row]:
+def _calibration(settings: Settings, held: int | None, worth: float, most_groups: int) -> Iterator[Row]:
     from cpmonitor.engine.ingest.reader import wanted_columns
     from cpmonitor.engine.labels.pending import room_for_predictions
     from cpmonitor.engine.tasks.choice import new_task
@@ -108,7 +109,8 @@ def _calibration(settings: Settings, held: int | None, most_groups: int) -> Iter
     elif settings.assurance:
         yield "Error rate", f"at most {alpha:g} with probability {settings.assurance:g}"
     else:
-        low, high = rate_band(alpha, settings.window if settings.rolling else held or settings.window, 0.95)
+        effective = settings.window if settings.rolling or not held else max(round(held * worth), 1)
+        low, high = rate_band(alpha, effective, 0.95)
         yield "Error rate", f"{low:.3g} to {high:.3g} for 95% of such windows"
     group = settings.class_windows * window_bytes(window, len(settings.features))
     memory = f"about {size_text(group)}"

@@ -38,6 +38,7 @@ def scan(
     ] = None,
     search: Annotated[str | None, typer.Option(metavar="COLUMN", help="Look for a local excess along this.")] = None,
     reference: Annotated[Path | None, typer.Option(metavar="CLEAN", help="A file of ordinary events.")] = None,
+    weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of the reference's weights.")] = None,
     alpha: Annotated[float, typer.Option(help="The share of ordinary rows that may be flagged.")] = 0.01,
     fdr: Annotated[float | None, typer.Option(help="Find discoveries at this false discovery rate.")] = None,
     smaller: Annotated[bool, typer.Option("--smaller", help="A smaller score is the stranger one.")] = False,
@@ -53,6 +54,8 @@ def scan(
             raise UserError(f"{option} is {level:g}; give a share between 0 and 1, such as 0.05")
     if fdr and not reference:
         raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
+    if weight and not reference:
+        raise UserError("--weight needs --reference: only a reference may have weights")
     refuse_overwrite(output, file, reference)
     keys: dict[str, Any] = {"alpha": alpha, "segments": segment or [], "search": search}
     keys["stranger"] = "smaller" if smaller else "larger"
@@ -60,7 +63,9 @@ def scan(
         keys["partition"] = {"features": [name.strip() for names in features for name in names.split(",")]}
     if fdr and (features or search):
         raise UserError("--fdr needs one ranking of all rows, so it excludes --features and --search")
-    engine = _new_engine(score, time or _readable_time(file, score), keys, reference)
+    if reference and weight is None:
+        weight = _weight_column(file, reference)
+    engine = _new_engine(score, time or _readable_time(file, score), weight, keys, reference)
     untouched = engine.state() if fdr and output else None
     calibrated = engine.snapshot().all_groups.scores
     summary = ScanSummary(top, smaller, calibrated if fdr else 0, by_p_value=bool(engine.settings.features))
@@ -105,19 +110,39 @@ def _readable_time(file: Path, score: str) -> str | None:
     return "time"
 
 
-def _new_engine(score: str, time: str | None, keys: dict[str, Any], reference: Path | None) -> Engine:
+def _weight_column(file: Path, reference: Path) -> str | None:
+    """Simulation has weights and data has none. A column that both files have may mean anything."""
+    from cpmonitor.formats.files.events import column_names
+
+    def has_it(path: Path) -> bool:
+        return "weight" in map(str.lower, column_names(path))
+
+    if not has_it(reference):
+        return None
+    if has_it(file):
+        say("Both files have a column 'weight', which is not used as a weight. To use it, give --weight weight.")
+        return None
+    return "weight"
+
+
+def _new_engine(
+    score: str, time: str | None, weight: str | None, keys: dict[str, Any], reference: Path | None
+) -> Engine:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.files.events import read_table
 
     columns = {"score": score, "time": time} if time else {"score": score}
+    if weight:
+        columns["weight"] = weight
     keys = {**keys, "task": "anomaly", "columns": columns, "group_by": ()}
     keys["drift"] = {"false_alarm_every": FALSE_ALARM_EVERY}
     if reference is None:
         return Engine(convert(keys, Settings))
     engine = Engine(convert(keys | {"rolling": False}, Settings))
-    engine.calibrate(read_table(reference, engine.settings, columns=[score, *engine.settings.features]))
+    wanted = [score, *engine.settings.features, *([weight] if weight else [])]
+    engine.calibrate(read_table(reference, engine.settings, columns=wanted))
     if (held := engine.snapshot().all_groups.scores) < (needed := engine.settings.scores_needed):
         raise InputError(
             f"{reference} has {held:,} usable scores, and alpha {keys['alpha']:g} needs {needed:,}; raise --alpha"

@@ -110,7 +110,7 @@ def _decide(groups: Groups, search: SearchCounts | None, batch: Batch) -> int:
     if not (batch.predicts[start] or batch.learns[start]):
         if batch.is_event[start]:
             _leave_blank(batch, start)
-        elif batch.emits == FLAGS and batch.labels[start] == SIGNAL and not batch.warming[start]:
+        elif batch.emits == FLAGS and batch.labels[start] >= SIGNAL and not batch.warming[start]:
             take_back_flag(groups.by_slot[batch.groups[start]], batch, start)
         batch.decided += 1
         return DONE

@@ -42,6 +42,9 @@ def tiles(snapshot: Snapshot) -> list[Tile]:
         signal, flagged = labels.by_class.get("signal", (0, 0))
         if signal:
             found.append(("Signal efficiency", percent(flagged / signal), f"of {signal:,} labelled signal events"))
+        commonest = sorted(labels.by_signal.items(), key=lambda item: -item[1][0])[:MAX_ROWS]
+        for name, (signal, flagged) in commonest:
+            found.append((f"Efficiency for {name}", percent(flagged / signal), f"of {signal:,} labelled events"))
     found += quality_tiles(snapshot)
     if correction := correction_tile(snapshot):
         found.append(correction)

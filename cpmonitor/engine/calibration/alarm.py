@@ -28,6 +28,7 @@ from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.incidents import CONTRADICTION, OF_LABELS, SCORES, Incidents, Moment
 from cpmonitor.engine.calibration.places import Places, note, room_in
 from cpmonitor.engine.calibration.references import Sample
+from cpmonitor.engine.calibration.weights import pick_for_an_alarm, times_of_picked
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.reporting.snapshot import Incident
 
@@ -150,7 +151,7 @@ class Alarm(Struct):
 
     def prime(self, sample: Sample) -> None:
         """Make a reference the history that the stream is compared with, and learn from it what is ordinary."""
-        size = len(sample.positions)
+        size, settings = len(sample.positions), self._context.settings
         cells = sample.rings * np.uint32(self.partition.leaves) + self.partition.route(sample.features)
         raw = standardised(NO_TREND, np.zeros((size, 0)), sample.raw)
         streams = [(cells, self.partition.standardise(sample.features, sample.raw), raw)]
@@ -158,9 +159,16 @@ class Alarm(Struct):
             streams.append((np.zeros(size, np.uint32), values, values))
         for index, (cells, scores, raw) in enumerate(streams):
             watch = self.watches[index]
-            rows = Watched(cells, scores, np.ones(size, bool), np.zeros(size), sample.positions)
+            picked, times = np.arange(size), sample.times
+            if sample.is_weighted:
+                picked = pick_for_an_alarm(cells, scores, sample.weights, settings.alpha, settings.seed)
+                times = times_of_picked(times, picked)
+            if not (count := len(picked)):
+                continue
+            positions = sample.positions[picked]
+            rows = Watched(cells[picked], scores[picked], np.ones(count, bool), np.zeros(count), positions)
             if not watch.plain.blocks:
-                learn_from(watch, rows, raw, sample.times)
+                learn_from(watch, rows, raw[picked], times)
             assert watch.detector is not None
             watch.detector.prime(rows)
             watch.is_trusted = True

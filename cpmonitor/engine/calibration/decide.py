@@ -27,8 +27,8 @@ def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
         batch.watched[row] = batch.predicts[row] & batch.calibrate[row]
     if batch.emits == FLAGS:
         for row in range(unsigned(start), unsigned(stop)):
-            batch.learns[row] = batch.watched[row] & (batch.labels[row] != SIGNAL)
-            batch.exempt[row] = batch.vetoed[row] | (batch.labels[row] == SIGNAL)
+            batch.learns[row] = batch.watched[row] & (not batch.labels[row] >= SIGNAL)
+            batch.exempt[row] = batch.vetoed[row] | (batch.labels[row] >= SIGNAL)
         return
     for row in range(unsigned(start), unsigned(stop)):
         label = batch.labels[row]

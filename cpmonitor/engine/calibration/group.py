@@ -19,6 +19,7 @@ from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
+from cpmonitor.engine.calibration.weights import pick_for_a_fit, pick_for_a_window
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Drift, Settings, cut_ends
@@ -26,6 +27,8 @@ from cpmonitor.engine.vitals.quality import QualityWatch
 from cpmonitor.limits import MAX_WINDOW
 
 _RECENT_ERRORS = 400  # expected among the recent outcomes: enough to measure a rate to 5%
+_MOST_REPEATS = 20  # scores for each row of a weighted reference, in a window that grows to hold it
+_MOST_PICKED = 1 << 22
 
 
 class Group(Struct):
@@ -38,6 +41,7 @@ class Group(Struct):
     quality: QualityWatch | None
     is_frozen: bool
     is_sealed: bool  # it holds its reference, and does not roll
+    worth: float  # of each score, in independent ones: less where rows are repeated to resolve a tighter path
     recent_by_cell: IntRows  # (judged, errors), halved whenever `recent_limit` are judged
     recent_by_ring: IntRows
     recent_limit: int
@@ -105,23 +109,70 @@ class Group(Struct):
 
         Earlier scores give way to it, unless no event has come since: then it is the same reference, in parts.
         """
-        settings, partition = self.context.settings, self.partition
+        settings = self.context.settings
         raw_rows = np.hstack([sample.raw, sample.features]) if self.refitter else sample.features
-        joins = self.refitter.take_from_reference(sample.positions, raw_rows) if self.refitter else True
-        new = Content(partition.route(sample.features), partition.standardise(sample.features, sample.raw), raw_rows)
-        contents = []
-        for ring, old in enumerate(self.window.contents()):
-            rows = joins & (sample.rings == ring)
-            earlier_parts = len(old.scores) if position == self._calibrated_at else 0
-            kept = max(settings.window, earlier_parts + int(np.count_nonzero(rows)))
-            contents.append(Content._make(np.concatenate([a, b[rows]])[-kept:] for a, b in zip(old, new, strict=True)))
+        joins = self.refitter.take_from_reference(sample, raw_rows) if self.refitter else True
+        by_ring = [np.flatnonzero(joins & (sample.rings == ring)) for ring in range(settings.class_windows)]
+        is_next_part = position == self._calibrated_at
         self._calibrated_at = position
+        self._is_weighted = sample.is_weighted
         self.is_sealed = not settings.rolling
-        self._install(partition, contents)
-        self.refit(position)
+        self.worth = 1.0
+        if sample.is_weighted:
+            self._take_weighted(sample, raw_rows, by_ring, position)
+        else:
+            self._append(self.window.contents(), self._placed(sample, raw_rows), by_ring, is_next_part)
+            self.refit(position)
         if self.alarm:
             self.alarm.offer(self.partition, self.refitter.count if self.refitter else 0, insist=True)
             self.alarm.prime(sample)
+
+    @property
+    def effective_scores(self) -> float:
+        """The independent scores that would fix the threshold at alpha as well as the window does."""
+        return float(self.window.ring_sizes().sum() * self.worth)
+
+    def _take_weighted(self, sample: Sample, raw_rows: np.ndarray, by_ring: list[np.ndarray], position: int) -> None:
+        """The window's rows are picked along the standardised score, so others stand in until the partition is fit."""
+        settings, earlier = self.context.settings, self.window.contents()
+        if self.refitter:
+            stand_ins = [rows[pick_for_a_fit(raw_rows[rows], sample.weights[rows], settings.seed)] for rows in by_ring]
+            self._append(earlier, self._placed(sample, raw_rows), stand_ins)
+            self.refit(position)
+            earlier = [
+                Content._make(column[: max(len(column) - len(rows), 0)] for column in content)
+                for content, rows in zip(self.window.contents(), stand_ins, strict=True)
+            ]
+        levels = [settings.alpha]
+        if self.is_sealed and not settings.assurance:  # which goes by the number of scores
+            levels += [path.alpha for path in settings.paths.values() if path.alpha]
+        new = self._placed(sample, raw_rows)
+        picked = []
+        repeated = 0.0
+        for rows in by_ring:
+            most = settings.window
+            if self.is_sealed:
+                most = max(most, len(rows), min(_MOST_REPEATS * len(rows), _MOST_PICKED // len(by_ring)))
+            columns = new.leaves[rows], new.scores[rows], sample.weights[rows]
+            among_rows, effective = pick_for_a_window(*columns, levels, most, settings.seed)
+            picked.append(rows[among_rows])
+            repeated += len(among_rows) - effective
+        self._append(earlier, new, picked)
+        self.worth = float(1 - repeated / max(sum(map(len, picked)), 1))
+
+    def _placed(self, sample: Sample, raw_rows: np.ndarray) -> Content:
+        partition = self.partition
+        return Content(partition.route(sample.features), partition.standardise(sample.features, sample.raw), raw_rows)
+
+    def _append(
+        self, earlier: list[Content], new: Content, by_ring: list[np.ndarray], keeps_earlier: bool = False
+    ) -> None:
+        """Make a window of the `earlier` scores and some rows of the `new`."""
+        contents = []
+        for old, rows in zip(earlier, by_ring, strict=True):
+            kept = max(self.context.settings.window, len(rows) + (len(old.scores) if keeps_earlier else 0))
+            contents.append(Content._make(np.concatenate([a, b[rows]])[-kept:] for a, b in zip(old, new, strict=True)))
+        self._install(self.partition, contents)
 
     def tend(self, now: Moment) -> None:
         """Do whatever fell due at this event."""
@@ -169,6 +220,8 @@ class Group(Struct):
             rule.serve(self.window, self.rule.assured_sizes)
         self.rule = rule
         self.is_sealed = False
+        self._is_weighted = False  # the last reference that it took in
+        self.worth = 1.0
         self.refitter = Refitter(settings, self.context.task.raw_width) if settings.partition else None
         self.recent_by_ring = np.zeros((settings.class_windows, 2), np.int64)
         self.freeze(self.frozen_by)
@@ -285,6 +338,8 @@ class Group(Struct):
             "frozen_by": self.frozen_by,
             "sealed": self.is_sealed,
             "calibrated_at": self._calibrated_at,
+            "weighted": self._is_weighted,
+            "worth": self.worth,
             "labels": self.rule.labels,
             "steering": {name: self.rule.steering[name].copy() for name in STEERING.names or ()},
             "windows": [
@@ -309,6 +364,8 @@ class Group(Struct):
         self.freeze(state["frozen_by"])
         self._calibrated_at = state["calibrated_at"]
         self.is_sealed = state["sealed"] and not new.rolling
+        self._is_weighted = state["weighted"]
+        self.worth = state["worth"] if self.is_sealed else 1.0
         for name, values in state["steering"].items():
             if name != "level" or (same_level and new.adapt):
                 self.rule.steering[name] = values

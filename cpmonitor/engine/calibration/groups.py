@@ -134,6 +134,11 @@ class Groups(Struct):
         if len(samples) > most:
             raise InputError(f"the reference has {len(samples):,} groups, and max_groups is {most:,}")
         replaced = samples.keys() & {references.serving(name) for name in self._were_reset}
+        for name in samples.keys() & references.by_name.keys() - replaced:
+            saved = references.by_name[name].group
+            if saved["calibrated_at"] == position and (saved["weighted"] or samples[name].is_weighted):
+                problem = "a weighted reference cannot come in parts; give all of it at once, after a reset"
+                raise InputError(of_group(name, problem))
         for name, sample in samples.items():
             earlier = None if name in replaced else references.by_name.get(name)
             template = Group(self._context, name, earlier and earlier.group)

@@ -8,13 +8,16 @@ from cpmonitor.conformal.draws import Purpose, stream, uniforms
 from cpmonitor.engine.calibration.decide import score_labels
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.ingest.batch import NO_VALUE
-from cpmonitor.engine.ingest.coerce import Table, matrix, plain
+from cpmonitor.engine.ingest.coerce import ABSENT, Table, marked, matrix, numbers, plain
 from cpmonitor.engine.ingest.reader import Reader
+from cpmonitor.engine.reporting.notices import of_group
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.nonconformity import Neighbours
 from cpmonitor.errors import InputError
 
 FIRST_POSITION = -(2**62)  # a reference's rows come before every event
 
+_WEIGHTS = (1e-100, 1e100)  # sizes whose squares and sums stay in range; a smaller one counts as 0
 _MOST_REFUSED = 0.5  # with more, the rest are no fair sample: a few logits lie between 0 and 1 too
 
 
@@ -31,27 +34,32 @@ def read_reference(reader: Reader, table: Table, first_position: int, group: str
     if not table.size:
         raise InputError("the reference holds no events")
     before = nonconformity.state()
+    signal_names = reader.task.signal_names()
     try:
         return _read(reader, table, first_position, group)
     except InputError:
         nonconformity.restore(before)
         raise
+    finally:
+        reader.task.restore_signal_names(signal_names)  # a reference's signal is not counted
 
 
 def _read(reader: Reader, table: Table, first_position: int, group: str | None) -> ReadReference:
     settings, batch = reader.settings, reader.batch
+    weights = _weights(settings, table)
     is_neighbour = _fit_neighbours(reader, table, first_position)
+    is_wanted = ~is_neighbour & (np.abs(weights) >= _WEIGHTS[0])
     pieces = []
     faults = []
     group_numbers = []
     names: dict[str, int] = {}
     for start in range(0, table.size, reader.most_rows):
         part = table.part(start, min(start + reader.most_rows, table.size))
-        reader.read(part, first_position + start)
+        reader.read(part, first_position + start, is_reference=True)
         score_labels(batch, settings.class_windows > 1, 0, part.size)
         faults.append(batch.faults[: part.size].copy())
-        rows = np.flatnonzero((batch.predicts & batch.learns)[: part.size] & ~is_neighbour[start : start + part.size])
-        columns = batch.raw, batch.features, batch.rings, batch.summaries.T, batch.seen, batch.times
+        rows = np.flatnonzero((batch.predicts & batch.learns)[: part.size] & is_wanted[start : start + part.size])
+        columns = batch.raw, batch.features, batch.rings, batch.summaries.T, batch.seen, batch.times, weights[start:]
         pieces.append(Sample._make(columns).take(rows))
         group_numbers.append(_group_numbers(reader, rows, group, names))
     read = ReadReference({}, np.concatenate(faults))
@@ -62,11 +70,41 @@ def _read(reader: Reader, table: Table, first_position: int, group: str | None) 
         if not len(sample.positions):
             problem = f"none of the reference's {table.size:,} rows can calibrate"
         raise InputError(f"{problem}; {reader.refusals(table, read.faults)[1]}" if refused else problem)
-    numbers = np.concatenate(group_numbers)
-    order = np.lexsort([uniforms(stream(settings.seed, Purpose.SHUFFLE), sample.positions), numbers])
-    for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(numbers))[:-1]), strict=True):
+    groups = np.concatenate(group_numbers)
+    order = np.lexsort([uniforms(stream(settings.seed, Purpose.SHUFFLE), sample.positions), groups])
+    for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(groups))[:-1]), strict=True):
         read.samples[name] = sample.take(rows)
+        _check_sum(read.samples[name].weights, name)
     return read
+
+
+def _weights(settings: Settings, table: Table) -> np.ndarray:
+    """By row. Leaving out a row with a bad weight would bias the rest, so it spoils the reference."""
+    if not settings.reads_weights:
+        return np.ones(table.size)
+    column = settings.column("weight")
+    weights = numbers(table["weight"]) if "weight" in table else np.full(table.size, ABSENT)
+    if marked(weights, ABSENT).all():
+        if "weight" in settings.columns:
+            raise InputError(f"the reference has no weights in a column {column!r}, which `columns` names for them")
+        return np.ones(table.size)
+    if len(bad := np.flatnonzero(~(np.abs(weights) <= _WEIGHTS[1]))):
+        value = plain(table["weight"][bad[0] : bad[0] + 1]).tolist()[0]
+        raise InputError(
+            f"{column!r} is not a finite number in {len(bad):,} of the reference's rows, first in row {bad[0] + 1:,} "
+            f"({value!r:.40}); if it is no weight, set columns: {{weight: ''}}"
+        )
+    if not weights.any():
+        raise InputError(f"the reference's weights sum to nothing: every {column!r} is 0")
+    return weights
+
+
+def _check_sum(weights: np.ndarray, group: str) -> None:
+    total = weights.sum()
+    uncertainty = np.sqrt(np.sum(weights**2))
+    if total < uncertainty * (1 - 1e-9):  # they are worth less than one row
+        problem = f"the reference's weights sum to {total:.3g} ± {uncertainty:.3g}; the sum must be clearly above 0"
+        raise InputError(of_group(group, problem))
 
 
 def _group_numbers(reader: Reader, rows: np.ndarray, group: str | None, names: dict[str, int]) -> np.ndarray:
@@ -78,11 +116,11 @@ def _group_numbers(reader: Reader, rows: np.ndarray, group: str | None, names: d
         firsts, which = np.zeros(1, int), np.zeros(len(rows), int)
     else:
         _, firsts, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    numbers = np.zeros(len(firsts), int)
+    numbered = np.zeros(len(firsts), int)
     for index in np.argsort(firsts).tolist():
         name = reader.groups.name_at(batch, rows[firsts[index]]) if group is None else group
-        numbers[index] = names.setdefault(name, len(names))
-    return numbers[which]
+        numbered[index] = names.setdefault(name, len(names))
+    return numbered[which]
 
 
 def _fit_neighbours(reader: Reader, table: Table, first_position: int) -> np.ndarray:

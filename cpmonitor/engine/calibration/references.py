@@ -21,6 +21,11 @@ class Sample(NamedTuple):
     summaries: np.ndarray
     positions: np.ndarray
     times: np.ndarray
+    weights: np.ndarray  # none is 0, and their sum is positive
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool((self.weights != 1).any())
 
     def take(self, rows: np.ndarray) -> "Sample":
         return Sample._make(column[rows] for column in self)

@@ -23,6 +23,8 @@ from cpmonitor.conformal.partition import conformal_tree, smooth_tree
 from cpmonitor.conformal.partition.outliers import wild_numbers
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Tree, standardised
 from cpmonitor.conformal.window.ring import Ring
+from cpmonitor.engine.calibration.references import Sample
+from cpmonitor.engine.calibration.weights import pick_for_a_fit, plain_size
 from cpmonitor.engine.settings.settings import Settings
 
 _FIRST_FIT = 128
@@ -79,14 +81,20 @@ class Refitter(Struct):
     def busy(self) -> bool:
         return self._job is not None
 
-    def take_from_reference(self, positions: np.ndarray, raw_rows: np.ndarray) -> np.ndarray:
+    def take_from_reference(self, sample: Sample, raw_rows: np.ndarray) -> np.ndarray:
         """Count a reference's rows, and hold out as many as the pool has use for. Returns those that it leaves."""
-        self.count += len(positions)
+        positions = sample.positions
+        size = max(plain_size(sample.weights), 1) if sample.is_weighted else len(positions)
+        self.count += size
         held = (uniforms(self.key, positions) < self.share) & self.holds_out
         spare = self.count - self.holds_from
         is_too_few = self.holds_from > 0 and spare < min(_LEAST_POOL, self.holds_from)
-        held &= np.cumsum(held) <= (0 if is_too_few else min(self._capacity, spare - len(self.pool)))
-        self.pool.extend(raw_rows[held])
+        wanted = 0 if is_too_few else min(self._capacity, spare - len(self.pool))
+        held &= np.cumsum(held) <= wanted * len(positions) // size
+        for_pool = raw_rows[held]
+        if sample.is_weighted:
+            for_pool = for_pool[pick_for_a_fit(for_pool, sample.weights[held], self._settings.seed)]
+        self.pool.extend(for_pool)
         return ~held
 
     def begin(self, from_window: np.ndarray | None, window_size: int, earlier: np.ndarray, alarm: bool) -> None:

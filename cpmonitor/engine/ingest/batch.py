@@ -15,7 +15,8 @@ from cpmonitor.engine.tasks.nonconformity import Scoring
 
 NO_VALUE = -(2**63) + 1  # in `group_keys`, where that column was not sent
 EVERY_PATH = 2**63 - 1
-SIGNAL = 1  # the label of an anomaly that was one
+SIGNAL = 1  # the label of an anomaly that was one; so is any greater label
+FIRST_NAMED_SIGNAL = 2  # see `tasks.signals`
 UNDECLARED = -1  # the label of a class that is not among `classes`: a miss, from which nothing is learned
 
 _MOST_ROWS = 1 << 13  # a larger batch gains nothing, and its columns fall out of the processor's cache

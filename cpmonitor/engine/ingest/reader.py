@@ -35,12 +35,12 @@ def wanted_columns(settings: Settings) -> list[str]:
 def text_columns(settings: Settings) -> list[str]:
     """The columns whose spelling matters, so that a file reader must not take them for numbers."""
     categorical = settings.partition.categorical if settings.partition else ()
-    names = ("id", "run", "block", *settings.group_by, *categorical, *(("label",) if settings.classes else ()))
+    names = ("id", "run", "block", *settings.group_by, *categorical, *(("label",) if settings.label_names else ()))
     return [settings.column(name) for name in names]
 
 
 def _our_columns(settings: Settings, task: Task) -> list[str]:
-    common = ("id", "time", "label", "calibrate", "run", "block")
+    common = ("id", "time", "label", "calibrate", *(("weight",) if settings.reads_weights else ()), "run", "block")
     named = (*settings.group_by, *settings.features, *settings.segments, *settings.cut_columns)
     return list(dict.fromkeys((*task.columns, *common, *named)))
 
@@ -74,6 +74,7 @@ class Reader:
         segments = [name for name in settings.segments if name not in derived]
         self._required = [*self._required_features, *segments, *groups]
         self._timed = settings.timed
+        self._reads_weights = settings.reads_weights
 
     @cached_property
     def most_rows(self) -> int:
@@ -128,7 +129,7 @@ class Reader:
             return False
         return started or {theirs for _, theirs in self._names}.issuperset(getattr(events, "column_names", events))
 
-    def read(self, table: Table, position: int, stamp: float = np.nan) -> int:
+    def read(self, table: Table, position: int, stamp: float = np.nan, is_reference: bool = False) -> int:
         """Put up to `most_rows` rows in the batch, and return how many are events. `stamp` stands in for no time."""
         size, batch = table.size, self.batch
         task = self.task
@@ -137,7 +138,7 @@ class Reader:
             self._reserve(size, width)
         head = self.head = batch.heads.get(size) or batch.head(size)
         task.read(table, head.sent)
-        events = self._check(size, self._read_others(table, head), position, stamp)
+        events = self._check(size, self._read_others(table, head, is_reference), position, stamp)
         task.nonconformity.score(head.scoring)
         if self.features.needed:
             self.features.read(table, batch)
@@ -178,7 +179,7 @@ class Reader:
         self.checker.limits = np.array(allowed * (width // len(allowed)), refusals.LIMITS)
         self.batch.reserve(size, width)
 
-    def _read_others(self, table: Table, head: Head) -> int:
+    def _read_others(self, table: Table, head: Head, is_reference: bool) -> int:
         """All but the model's outputs and the features. Returns which of the batch's columns were written."""
         size, batch = table.size, self.batch
         written = 0
@@ -201,6 +202,11 @@ class Reader:
             truths = _truths(table["calibrate"])
             batch.calibrate[:size] = truths > 0
             faults.append((truths < 0, "bad_calibrate", COMMON_COLUMNS.index("calibrate")))
+        if "weight" in table and self._reads_weights and not is_reference:
+            weights = numbers(table["weight"])
+            is_weighted = ((weights != 1) & ~np.isnan(weights)) | marked(weights, GARBLED)
+            if is_weighted.any():
+                faults.append((is_weighted, "weighted_event", COMMON_COLUMNS.index("weight")))
         for name in self.settings.group_by:
             if name in table:
                 written |= refusals.GROUPS

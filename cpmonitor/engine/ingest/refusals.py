@@ -22,16 +22,17 @@ CAUSES = {
     "wrong_length": "does not have the expected length",
     "bad_scale": "must be finite and above 0",
     "undeclared_label": "is not one of the classes",
-    "bad_label": "is not a label: give a finite number or, for anomalies, 0 or 1",
+    "bad_label": "is not a label: give a finite number or, for anomalies, 0, 1 or a signal's name",
     "bad_time": "is not a time: give Unix seconds or ISO 8601",
     "bad_calibrate": "is neither true nor false",
     "too_long": f"is longer than {MAX_TEXT_LENGTH} characters",
     "too_many_groups": "would start a group, but max_groups are in use and none is idle",
     "out_of_memory": "could not be decided, because the memory ran out",
+    "weighted_event": "is not 1, and only a reference may have weights; if it is no weight, set columns: {weight: ''}",
 }
 CODES = {cause: code for code, cause in enumerate(CAUSES, 1)}
 COLUMN_SHIFT = 8
-COMMON_COLUMNS = ("label", "time", "id", "calibrate")  # numbered first; then those of `group_by`; then `Batch.sent`
+COMMON_COLUMNS = ("label", "time", "id", "calibrate", "weight")  # numbered first; then `group_by`; then `Batch.sent`
 LIMITS = np.dtype([("low", "f8"), ("high", "f8"), ("cause", "i8")])
 
 IDS, TIMES, LABELS, CALIBRATE, GROUPS, FAULTS = (1 << bit for bit in range(6))  # the columns that a reader wrote

@@ -10,11 +10,12 @@ from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
 from cpmonitor.conformal.compiled.structs import Floats, IntRows, Ints, Struct
 from cpmonitor.conformal.window.ring import in_order
 from cpmonitor.engine.calibration.decide import is_judged, judged_and_missed
-from cpmonitor.engine.ingest.batch import SIGNAL, UNDECLARED, Batch
+from cpmonitor.engine.ingest.batch import FIRST_NAMED_SIGNAL, SIGNAL, UNDECLARED, Batch
 from cpmonitor.engine.outputs import INVALID
 from cpmonitor.engine.reporting.snapshot import Histogram
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.kinds import FLAGS, SETS
+from cpmonitor.limits import MAX_SIGNALS
 
 P_BINS = 200
 RECENT_P_VALUES = 4096
@@ -60,6 +61,7 @@ class Counters(Struct):
     unknown_labels: int  # where no prediction waits at all
     refused_labels: int
     by_class: IntRows  # judged, covered
+    by_signal: IntRows  # judged, flagged; in the order of `Task.signal_names`
     p_values: Bins  # this and the next four have their `EDGES`
     set_sizes: Bins
     widths: Bins
@@ -78,6 +80,7 @@ class Counters(Struct):
         self.last_refusal: str | None = None
         self.expected_before = 0.0  # corrects the flags expected by chance for events under an earlier alpha
         self.by_class = np.zeros((len(settings.label_names), 2), np.int64)
+        self.by_signal = np.zeros((MAX_SIGNALS + 1, 2), np.int64)
         for name, edges in EDGES.items():
             setattr(self, name, Bins(edges))
         self.recent_p_values = np.zeros(RECENT_P_VALUES)
@@ -103,6 +106,7 @@ class Counters(Struct):
             "last_refusal": self.last_refusal,
             "expected_before": self.expected_before,
             "by_class": self.by_class.copy(),
+            "by_signal": self.by_signal.copy(),
             "histograms": {
                 name: {"counts": bins.counts.copy(), "total": bins.total} for name, bins in histograms.items()
             },
@@ -122,6 +126,8 @@ class Counters(Struct):
         by_name = dict(zip(old.label_names, state["by_class"], strict=True))
         for counts, name in zip(self.by_class, new.label_names, strict=True):
             counts[:] = by_name.get(name, 0)
+        if old.task == new.task:
+            self.by_signal[:] = state["by_signal"]
         for name, saved in state["histograms"].items():
             getattr(self, name).counts[:] = saved["counts"]
             getattr(self, name).total = saved["total"]
@@ -224,7 +230,12 @@ def _count_label(counters: Counters, batch: Batch, row: int) -> None:
     if is_undeclared:
         judged, covered = batch.calibrate[row], False
     elif batch.emits == FLAGS:  # the label only says whether the flag was right
-        judged, covered = True, batch.missed[row] == (label == SIGNAL)
+        judged, covered = True, batch.missed[row] == (label >= SIGNAL)
+        if label >= FIRST_NAMED_SIGNAL:
+            named = int(min(label - FIRST_NAMED_SIGNAL, MAX_SIGNALS))
+            counters.by_signal[named, 0] += 1
+            counters.by_signal[named, 1] += covered
+            label = SIGNAL
     else:
         judged, covered = batch.learns[row], not batch.missed[row]
     counters.unaudited += not judged

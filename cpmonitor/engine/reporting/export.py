@@ -77,6 +77,7 @@ def figures_of(group: Group) -> snapshot.GroupFigures:
         instability=partition.instability,
         feature_shifts=alarm.places.feature_shifts(partition.sample) if alarm else {},
         correction=_correction(group),
+        worth=group.worth,
     )
 
 

@@ -129,6 +129,7 @@ def _labels(pipeline: Pipeline) -> LabelCounts:
     fates = pending.fates() if pending else dict.fromkeys(FATES, 0)
     fates["unknown"] += counters.unknown_labels
     by_class = zip(pipeline.settings.label_names, counters.by_class.tolist(), strict=True)
+    by_signal = zip(pipeline.task.signal_names(), counters.by_signal.tolist(), strict=False)
     return LabelCounts(
         judged=counters.judged,
         covered=counters.covered,
@@ -143,5 +144,6 @@ def _labels(pipeline: Pipeline) -> LabelCounts:
         last_too_late_at=pending.last_too_late_at if pending else 0,
         age=vitals.label_flow.figures(pipeline.position, vitals.inflow.time),
         undeclared=tuple(name for name in vitals.undeclared if name not in pipeline.settings.class_names),
+        by_signal={name: (judged, flagged) for name, (judged, flagged) in by_signal if judged},
         ids_clash=pending is not None and pending.doubt >= CLEAR_DOUBT,
     )

@@ -4,7 +4,7 @@ A snapshot shares nothing with the engine, so another thread may read it. Counts
 never fall, unless a comment says "recent". What is costly to work out is left to the reader: see `Diagnostics`.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -171,6 +171,7 @@ class GroupFigures:
     idle: bool = False  # it no longer gets events, by its own usual gaps, so the verdict leaves it out
     age: int = 0  # the monitor's events since the group began or was reset
     quality: GroupQuality = GroupQuality()
+    worth: float = 1.0  # of each score, in independent ones: less where a weighted reference repeats its rows
 
 
 @dataclass(frozen=True)
@@ -289,6 +290,7 @@ class LabelCounts:
     ids_clash: bool  # labels show that one id means different events in different groups
     age: LabelAge = LabelAge()
     undeclared: tuple[str, ...] = ()  # the newest classes that labels named and `classes` lacks; users' text
+    by_signal: dict[str, tuple[int, int]] = field(default_factory=dict)  # (judged, flagged), by name; users' text
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ _ROW = np.dtype(
     [
         *[("warming", "?"), ("frozen", "?"), ("troubled", "?"), ("idle", "?"), ("evidence", "f8"), ("worst", "f8")],
         *[("cells", "i8"), ("scores", "i8"), ("judged", "i8"), ("borrowed", "i8"), ("spread", "f8")],
+        ("effective", "f8"),
     ],
     align=True,
 )
@@ -45,7 +46,7 @@ def survey(groups: Groups, most: int, position: int, time: float) -> tuple[Group
         judged=int(rows["judged"].sum()),
         scores=scores,
         borrowed=int(rows["borrowed"].sum()),
-        effective_scores=float(rows["judged"].sum()) ** 2 / spread if spread else scores,
+        effective_scores=float(rows["judged"].sum()) ** 2 / spread if spread else float(rows["effective"].sum()),
         idle=int(rows["idle"].sum()),
     )
     chosen = np.arange(len(rows))
@@ -72,8 +73,9 @@ def _survey(groups: Groups, slots: np.ndarray, rows: np.ndarray, position: int, 
             judged = group.recent_by_ring[number, 0]
             row.warming &= ring.size < group.rule.needed
             row.scores += ring.size
+            row.effective += ring.size * group.worth
             row.judged += judged
-            row.spread += judged**2 / (ring.size + 1)
+            row.spread += judged**2 / (ring.size * group.worth + 1)
             _weigh_cell(row, judged, group.recent_by_ring[number, 1], ring.size, group.rule.alpha)
         leaves = len(group.window.ancestors)
         for leaf in range(leaves if leaves > 1 else 0):

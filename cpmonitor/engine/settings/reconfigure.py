@@ -36,7 +36,11 @@ def must_read_reference(old: Settings, new: Settings) -> bool:
     """Whether new settings need more of their reference than was kept of it, even if the file is the same."""
     new_features = new.partition_basis not in (None, old.partition_basis)
     keeps_more = old.rolling and not new.rolling
-    return bool(rescored_by(old, new)) or new_features or keeps_more
+    return bool(rescored_by(old, new)) or new_features or keeps_more or _weighed_by(old) != _weighed_by(new)
+
+
+def _weighed_by(settings: Settings) -> str | None:
+    return settings.column("weight") if settings.reads_weights else None
 
 
 def refills_windows(old: Settings, new: Settings, old_fingerprint: str | None) -> bool:

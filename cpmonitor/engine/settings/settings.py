@@ -27,7 +27,7 @@ Cut = tuple[float | None, float | None]  # low <= value <= high, where None is a
 
 DERIVED_FEATURES = ("top_probability", "least_probability")
 CALENDAR_FEATURES = ("hour_of_day", "day_of_week")  # derived from `time`
-INPUTS = (*MODEL_OUTPUTS, "id", "time", "label", "calibrate", "model_version", "run", "block")
+INPUTS = (*MODEL_OUTPUTS, "id", "time", "label", "calibrate", "weight", "model_version", "run", "block")
 UNREADABLE = "a value that Python cannot read".ljust(limits.MAX_TEXT_LENGTH + 1, ".")  # too long for an id or a group
 BINARY_PREFIX = "\\x"
 _NO_PLAIN_TEXT = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")  # control characters, and bytes that are no UTF-8
@@ -375,9 +375,18 @@ class Settings(Section, frozen=True):
 
     def column(self, name: str) -> str:
         """The user's name for one of our columns. One that is mapped to another of ours is not read twice."""
-        if name in self.columns:
+        if name in self.columns and (name, self.columns[name]) != ("weight", ""):
             return self.columns[name]
         return f"{name} (not mapped)" if self._is_taken(name) else name
+
+    @property
+    def reads_weights(self) -> bool:
+        """Whether `weight` is a row's weight. A column of that name that has another use is not."""
+        if "weight" in (*self.group_by, *self.features, *self.segments, *self.cut_columns):
+            return False
+        if "weight" in self.columns:
+            return self.columns["weight"] != ""
+        return "weight" not in (*self.pass_through, *self.columns.values())
 
     def _is_taken(self, name: str) -> bool:
         """Of the inputs that are read only because of their name. A time that serves as the id is still the time."""

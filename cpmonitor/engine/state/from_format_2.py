@@ -18,6 +18,8 @@ def _pipeline(pipeline: State) -> State:
     return {
         **pipeline,
         "search": None,
+        "counters": {**pipeline["counters"], "by_signal": np.zeros((65, 2), np.int64)},
+        "signal_names": [],
         "pending": pipeline["pending"] and _pending(pipeline["pending"]),
         "groups": [{**entry, "group": _group(entry["group"])} for entry in pipeline["groups"]],
         "references": [{**entry, "group": _group(entry["group"])} for entry in pipeline["references"]],
@@ -25,7 +27,7 @@ def _pipeline(pipeline: State) -> State:
 
 
 def _group(group: State) -> State:
-    return {**group, "interval_tracker": None, "set_tracker": None}
+    return {**group, "interval_tracker": None, "set_tracker": None, "weighted": False, "worth": 1.0}
 
 
 def _pending(pending: State) -> State:

@@ -250,6 +250,8 @@ GROUP = Where(
         "frozen_by": Maybe(str),
         "sealed": bool,
         "calibrated_at": Maybe(int),
+        "weighted": bool,
+        "worth": float,
         **_numbers(int, "labels borrowed"),
         "steering": {**_columns("f8", "level delay", "rings"), **_columns("i8", "labels warm_since", "rings")},
         "windows": [
@@ -342,6 +344,7 @@ COUNTERS = Where(
         "last_refusal": Maybe(str),
         "expected_before": float,
         "by_class": Array("i8", "label names", 2),
+        "by_signal": Array("i8", 65, 2),
         "histograms": {
             name: {"counts": Array("i8", bins), "total": float}
             for name, bins in {
@@ -454,6 +457,7 @@ PIPELINE = {
     "segments": Maybe(SEGMENTS),
     "search": Maybe(SEARCH),
     "counters": COUNTERS,
+    "signal_names": [str],
     "vitals": Maybe(VITALS),
     "log": {"incidents": [INCIDENT], **_numbers(int, "incident_count refits failed_refits evicted_groups borrowed")},
 }

@@ -33,6 +33,7 @@ def state_of(pipeline: Pipeline) -> dict[str, Any]:
         "trigger": pipeline.menu and pipeline.menu.state(),
         "search": pipeline.search and pipeline.search.state(),
         "counters": pipeline.counters.state(),
+        "signal_names": pipeline.task.signal_names(),
         "vitals": pipeline.vitals.state(),
         "segments": pipeline.segments.state(),
         "log": pipeline.log.state(),
@@ -77,6 +78,7 @@ def _carry_counts(pipeline: Pipeline, state: dict[str, Any], old: Settings) -> N
     pipeline.clock.restore(state["clock"])
     pipeline.reader.set_vetoes([{name: tuple(cut) for name, cut in region.items()} for region in state["vetoes"]])
     pipeline.counters.restore(state["counters"], old, new)
+    pipeline.task.restore_signal_names(state["signal_names"])
     if old.alpha != new.alpha:
         pipeline.counters.change_level(old.alpha, new.alpha, pipeline.position)
     pipeline.log.restore(state["log"])

@@ -1,11 +1,12 @@
-"""Anomalies: a p-value and a flag for each score. A label only says whether the event was signal."""
+"""Anomalies: a p-value and a flag for each score. A label only says whether the event was signal, and which."""
 
 import numpy as np
 
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import Column
 from cpmonitor.engine.settings.settings import Settings
-from cpmonitor.engine.tasks.task import Columns, LabelIndices, Task
+from cpmonitor.engine.tasks.signals import SignalLabels
+from cpmonitor.engine.tasks.task import Columns, Task
 
 
 class Anomaly(Task):
@@ -14,10 +15,16 @@ class Anomaly(Task):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._labels = LabelIndices({"0": 0, "false": 0, "1": 1, "true": 1})
+        self._labels = SignalLabels()
 
     def read_labels(self, column: Column) -> np.ndarray:
         return self._labels.of(column)
+
+    def signal_names(self) -> list[str]:
+        return list(self._labels.names)
+
+    def restore_signal_names(self, names: list[str]) -> None:
+        self._labels.restore(names)
 
     def results(self, batch: Batch) -> Columns:
         return {"p_value": batch.p_values, "flag": batch.missed}

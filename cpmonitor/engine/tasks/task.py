@@ -51,6 +51,13 @@ class Task:
         """NaN where there is none, and GARBLED or infinite where it is bad. A class is its index."""
         raise NotImplementedError
 
+    def signal_names(self) -> list[str]:
+        """Those that labels have given so far, in the order of their codes."""
+        return []
+
+    def restore_signal_names(self, names: list[str]) -> None:
+        """Only anomalies have any."""
+
     def new_tracker(self) -> IntervalTracker | SetTracker | None:
         """For one group."""
         return None

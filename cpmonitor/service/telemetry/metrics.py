@@ -247,6 +247,10 @@ _CLASSES = Scope[tuple[int, int]](("class",), lambda s: _keyed(s.labels.by_class
     ("class_covered_total", "Labels covered, by true class; for anomalies, signal flagged and background not.",
      lambda counts: counts[1]),
 ))
+_SIGNALS = Scope[tuple[int, int]](("signal",), lambda s: _keyed(s.labels.by_signal), (
+    ("signal_labels_total", "Events labelled with a signal's name.", lambda counts: counts[0]),
+    ("signal_flagged_total", "Events labelled with a signal's name that were flagged.", lambda counts: counts[1]),
+))
 _GROUPS = Scope[GroupFigures](("group",), _groups, (
     ("group_warming", "1 while the group is short of scores.", lambda g: g.warming),
     ("group_frozen", "1 while the group's window is frozen.", lambda g: g.frozen),
@@ -311,7 +315,7 @@ MONITOR_SCOPES: tuple[Scope[Any], ...] = (
           (("monitor_info", "The monitor's task and config hash.", int),)),
     _counts("events_total", "status", "Events received, each in exactly one status.", lambda s: s.events),
     _counts("refused_total", "cause", "Invalid events and refused labels.", lambda s: s.refused),
-    _MONITOR, _FLAGS, _EXCESS, _SEARCH, _RESULTS, _HISTOGRAMS, _CLASSES, _QUALITY, _SEGMENTS,
+    _MONITOR, _FLAGS, _EXCESS, _SEARCH, _RESULTS, _HISTOGRAMS, _CLASSES, _SIGNALS, _QUALITY, _SEGMENTS,
     _figure("model_error", "mean error", lambda quality: quality.error),
     _figure("result_size", "mean size or width", lambda quality: quality.size),
     _counts("label_fates_total", "fate", "Labels received, each with exactly one fate.", lambda s: s.labels.fates),

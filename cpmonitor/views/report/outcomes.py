@@ -74,7 +74,7 @@ class Outcomes:
         missed = batch.missed[rows]
         if batch.emits == FLAGS:
             is_late_label = ~batch.is_event[rows]
-            is_signal = (batch.labels[rows] == SIGNAL) & is_warm
+            is_signal = (batch.labels[rows] >= SIGNAL) & is_warm
             judged = is_ok & ~is_signal
             p_values = batch.p_values[rows][is_signal]
             self.signal += np.bincount(np.searchsorted(LEVELS * (1 + _ROUNDING), p_values), minlength=len(LEVELS))

@@ -10,6 +10,8 @@ LEAST_UNSEEN_MISSES = 10  # expected among the events since the last label, befo
 LEAST_LOST = 100  # labels in a row
 MAX_REFUSED = 0.05  # of recent labels
 MAX_UNDECLARED = 0.05  # times alpha
+LEAST_NAMED = 100  # labels, before a name is doubted
+LIKE_BACKGROUND = 3  # times alpha: a name whose events are flagged less often
 
 
 def of_labels(snapshot: Snapshot) -> Iterator[Finding]:
@@ -23,6 +25,7 @@ def of_labels(snapshot: Snapshot) -> Iterator[Finding]:
             f"{share} of recent labels name a class that no set can hold, and count as misses: {names}. Mend the "
             f"labels, or add the class to `classes` and to the model's outputs, and run {command('reload')}.",
         )
+    yield from _of_signal_names(snapshot)
     if are_missing(snapshot):
         yield _unknown(snapshot)
     elif lately["refused_labels"] > MAX_REFUSED * lately["labels"]:
@@ -31,6 +34,22 @@ def of_labels(snapshot: Snapshot) -> Iterator[Finding]:
         yield "warning", "Labels are being refused", reason
     if why := snapshot.diagnostics.unverified:
         yield "warning", "Coverage is unverified", sentence(why)
+
+
+def _of_signal_names(snapshot: Snapshot) -> Iterator[Finding]:
+    """Any unknown word is a signal's name, also one that its sender means for background."""
+    labels, alpha = snapshot.labels, snapshot.settings.alpha
+    most_flagged = min(LIKE_BACKGROUND * alpha, (1 + alpha) / 2)
+    doubted = {name: judged for name, (judged, flagged) in labels.by_signal.items() if flagged < most_flagged * judged}
+    count = sum(doubted.values())
+    if count >= LEAST_NAMED and count > labels.judged / 2:
+        names = ", ".join(f"“{name}”" for name in sorted(doubted, key=lambda name: -doubted[name])[:3])
+        yield (
+            "warning",
+            "A signal looks like background",
+            f"{percent(count / labels.judged)} of labels name a signal that is seldom flagged: {names}. Signal does "
+            "not calibrate, so if these events are ordinary, label them 0 or `background`.",
+        )
 
 
 def are_missing(snapshot: Snapshot) -> bool:

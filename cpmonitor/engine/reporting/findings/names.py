@@ -30,6 +30,7 @@ _BY_HEADLINE = {
     "Coverage is unknown": "coverage_unknown",
     "Too few labels to tell": "too_few_labels",
     "Labels name an undeclared class": "undeclared_class",
+    "A signal looks like background": "signal_like_background",
     "Labels are being refused": "labels_refused",
     "Labels come too late": "labels_too_late",
     "Labels do not say which group they are for": "labels_ambiguous",
