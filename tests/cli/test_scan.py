@@ -32,7 +32,19 @@ def test_the_strangest_rows_are_listed_from_either_end(saved):
     assert "against 1,499 expected by chance" in said and "No incident" in said and "sorted" not in said
 
 
-@pytest.mark.parametrize("name", ["label", "calibrate", "block", "time", "id"])
+def test_a_reference_is_weighted_unless_the_scanned_file_has_that_column_too(saved):
+    scores = np.arange(2000)
+    weights = np.where(scores < 1000, 9, 1)
+    clean = saved("clean.csv", score=scores, weight=weights)
+    named = saved("named.csv", score=scores, w=weights)
+    file = saved("a.csv", score=[1950])
+    assert "against the 2,000 scores" not in succeeds("scan", file, "--reference", clean)
+    assert "against the 2,000 scores" not in succeeds("scan", file, "--reference", named, "--weight", "w")
+    said = succeeds("scan", saved("b.csv", score=[1950], weight=[70]), "--reference", clean)
+    assert "against the 2,000 scores" in said and "not used as a weight" in said
+
+
+@pytest.mark.parametrize("name", ["label", "calibrate", "block", "time", "id", "weight"])
 @pytest.mark.parametrize("with_reference", [False, True])
 def test_scores_named_like_another_input_are_only_scores(saved, tmp_path, name, with_reference):
     scores, others = np.random.default_rng(2).geometric(0.3, (2, 3000)) - 1

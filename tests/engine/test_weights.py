@@ -120,9 +120,10 @@ def test_sets_cover_each_class():
     monitor = Monitor(task="classification", classes=[0, 1], rolling=False)
     monitor.calibrate(prescaled(rng, sample, np.abs(sample["probs"] - sample["label"]) < 0.5))
     live = events(40_000)
-    sets = np.asarray(monitor.process(live)["set"])
+    sets = monitor.process(live)["set"]
+    missed = np.array([label not in members for label, members in zip(live["label"].tolist(), sets, strict=True)])
     for label in (0, 1):
-        assert_near(~sets[live["label"] == label, label], 0.1, 10_000)
+        assert_near(missed[live["label"] == label], 0.1, 10_000)
     assert monitor.snapshot().incident_count == 0
 
 

@@ -48,6 +48,7 @@ def every_metric():
             covered=54,
             pending=40,
             by_class={"cat": (30, 27), "dog": (30, 27)},
+            by_signal={"zprime": (20, 9)},
             fates={"joined": 60, "unknown": 1},
             expired={"too_old": 3},
         ),
