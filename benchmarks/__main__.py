@@ -24,6 +24,7 @@ TIMINGS: dict[str, tuple[str, ...]] = {
     "commands": ("files", "startup"),
     "field": ("throughput",),
     "search": ("search_cost",),
+    "export": ("exported",),
     "endurance": ("overload", "billion"),
 }
 STATISTICS: dict[str, tuple[str, ...]] = {

@@ -1,5 +1,6 @@
 """`Monitor`: the library's way to the engine, with its reference and its saved state in files."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Never, Self, Unpack
@@ -11,7 +12,6 @@ from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import ClassName, Settings
-from cpmonitor.errors import StateError
 from cpmonitor.formats.files import reference as reference_file
 from cpmonitor.keywords import (
     DriftKeys,
@@ -164,8 +164,20 @@ class Monitor:
         return self._engine.take_notices()
 
     def thresholds(self) -> dict[str, list[Any]]:
-        """The thresholds in force, as the columns of a lookup table."""
+        """The thresholds in force, as the columns of a lookup table. `disagreement` says how far it is from exact."""
         return self._engine.thresholds()
+
+    def export(self, path: str | Path, group: str | None = None) -> None:
+        """Write a C header whose `cpmonitor_flag` flags exactly the events that this monitor would, if frozen now.
+
+        It holds one `group`, or all. Raises `InputError` for sets, intervals and `ties="random"`.
+        """
+        from cpmonitor.formats.c_header.header import header_of, write_header
+
+        frozen = self._engine.frozen(group)
+        write_header(Path(path), header_of(frozen))
+        for warning in frozen.warnings:
+            logging.getLogger("cpmonitor").warning("%s: %s", path, warning)
 
     def freeze(self, group: str | None = None) -> None:
         """Hold the window, the partition and the level of one group, or of all, as they are."""
@@ -226,12 +238,9 @@ class Monitor:
     @classmethod
     def load(cls, path: str | Path, name: str | None = None) -> Self:
         """Read what `save` or a daemon wrote, in this release or an earlier one. `name` picks a daemon's monitor."""
-        from cpmonitor.formats.storage.checkpoint import read_checkpoint
+        from cpmonitor.formats.storage.checkpoint import read_monitor
 
-        states = read_checkpoint(path)["monitors"]
-        if name not in states and (name is not None or len(states) != 1):
-            raise StateError(f"{path} holds the monitors {', '.join(states)}; give one of them as name")
-        return cls.from_state(states[name or next(iter(states))])
+        return cls.from_state(read_monitor(path, name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_state, (self._engine.state(),)

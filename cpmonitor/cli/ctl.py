@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cpmonitor.cli.export import DEFAULT_HEADER, HeaderPath, deliver
 from cpmonitor.cli.terminal import say
 from cpmonitor.errors import InputError
 
@@ -149,6 +150,21 @@ def thresholds(
     else:
         with open_writer(out) as writer:
             writer.write(table)
+    if worst := max(columns.get("disagreement", ()), default=0):
+        said = f"the table disagrees with the monitor on up to {worst:.1%} as many events as are flagged or missed"
+        print(f"note: {said}; for anomalies, `export` is exact", file=sys.stderr)
+
+
+@ctl.command()
+def export(
+    context: typer.Context, out: HeaderPath = DEFAULT_HEADER, monitor: MonitorName = None, group: GroupName = None
+) -> None:
+    """Write a C function that flags exactly the events that the monitor would, if it were frozen now."""
+    from cpmonitor.formats.c_header.header import check_name
+
+    check_name(out)
+    answer = context.obj.ask("export", monitor=monitor, group=group)
+    deliver(out, answer["header"], answer["warnings"])
 
 
 def _range(text: str) -> tuple[str, tuple[float | None, float | None]]:

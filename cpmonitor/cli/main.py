@@ -7,6 +7,7 @@ import typer
 from cpmonitor.cli.check import check
 from cpmonitor.cli.ctl import ctl
 from cpmonitor.cli.demo import demo
+from cpmonitor.cli.export import export
 from cpmonitor.cli.keys import keys
 from cpmonitor.cli.plan import plan
 from cpmonitor.cli.replay import replay
@@ -48,6 +49,7 @@ def _options(
 app.command()(scan)
 app.command()(replay)
 app.command()(report)
+app.command()(export)
 app.command()(check)
 app.command()(plan)
 app.command()(send)

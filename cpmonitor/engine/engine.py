@@ -15,9 +15,11 @@ from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, plain
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.pipeline import Observer, Pipeline
 from cpmonitor.engine.reporting import export
+from cpmonitor.engine.reporting.frozen import FrozenMonitor, frozen_monitor, path_levels
 from cpmonitor.engine.reporting.gather import counts_of, snapshot_of
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.survey import survey
+from cpmonitor.engine.reporting.table import threshold_table
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import losses, must_read_reference, rescored_by
 from cpmonitor.engine.settings.settings import Cut, Settings, check_cut
@@ -293,14 +295,13 @@ class Engine:
             raise InputError("this monitor has no search; set search to the name of a feature, such as mass")
         return self._pipeline.search.spectrum()
 
-    def thresholds(self) -> dict[str, list[Any]]:
-        """The thresholds in force, as the columns of a lookup table."""
-        menu = self._pipeline.menu
-        paths = menu.counts().paths if menu else {}
-        levels = {name: path.level for name, path in paths.items() if path.level is not None}
-        rows = [row for group in self._pipeline.groups for row in export.threshold_rows(group, levels)]
-        names = rows[0] if rows else ("group", "class", "path", "leaf", "threshold")
-        return {name: [row[name] for row in rows] for name in names}
+    def thresholds(self, boxes: int | None = None) -> dict[str, list[Any]]:
+        """The thresholds in force, as the columns of a lookup table. A trend gets about so many `boxes`."""
+        return threshold_table(list(self._pipeline.groups), path_levels(self._pipeline), boxes)
+
+    def frozen(self, group: str | None = None) -> FrozenMonitor:
+        """How one group, or each, would flag events if it were frozen now."""
+        return frozen_monitor(self._pipeline, group)
 
     def state(self) -> dict[str, Any]:
         """Everything that later decisions depend on, as plain data and arrays that nothing will change."""

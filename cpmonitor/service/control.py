@@ -13,8 +13,10 @@ import msgspec
 
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.precompile import precompile
+from cpmonitor.engine.reporting.frozen import FrozenMonitor
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError, UserError
+from cpmonitor.formats.c_header.header import header_of
 from cpmonitor.formats.config.sections import Config
 from cpmonitor.formats.files.reference import new_engine
 from cpmonitor.formats.storage.layout import Operate
@@ -101,6 +103,8 @@ class Control:
         name = loop.machine.pick(order.monitor)
         if order.command == "thresholds":
             return loop.machine.streams[name].monitor.thresholds()
+        if order.command == "export":
+            return self._start(Future.result, _exported, loop.machine.streams[name].monitor.frozen(order.group))
         said = []
         if order.command == "reset":
             loop.machine.streams[name].monitor.check_group(order.group)
@@ -150,3 +154,7 @@ class Control:
             except MemoryError as error:
                 encoded = msgspec.msgpack.encode(Answer(error=self._loop.report("an answer", error)))
             self._inlet.send([*route, encoded])
+
+
+def _exported(monitor: FrozenMonitor) -> dict[str, Any]:
+    return {"header": header_of(monitor), "warnings": monitor.warnings}

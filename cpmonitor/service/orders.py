@@ -23,6 +23,7 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
     command: Literal[
         "status",
         "thresholds",
+        "export",
         "reload",
         "freeze",
         "thaw",

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 
+import compiled
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -169,6 +170,9 @@ def test_commands_take_effect_survive_a_kill_and_are_repeated_by_replay(tmp_path
         assert "group v1: frozen" in status and "veto: phi=:0.5" in status
         carried_out(daemon, "thresholds", "-o", folder / "thresholds.parquet")
         assert set(pq.read_table(folder / "thresholds.parquet")["group"].to_pylist()) == {"v1", "v2"}
+        carried_out(daemon, "export", "-o", folder / "trigger.h", "--group", "v2")
+        flags, paths = compiled.decide(folder, [0, 1000, 1000], [[0.7, 0.7, 0.2]])
+        assert flags.tolist() == [False, True, True] and paths[1] and not paths[2]
         daemon.config["monitors"]["m"]["alpha"] = 0.2
         daemon.write_config()
         for command in ("unveto", "thaw", "refit", "reload", "acknowledge", "reset"):

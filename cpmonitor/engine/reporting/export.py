@@ -1,32 +1,21 @@
-"""A group as others see it: its figures for a snapshot, and its thresholds as a table."""
+"""A group as others see it: its figures for a snapshot, and the limits in force."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.partition.partition import (
-    CENTRE,
-    CODES,
-    KNOTS,
     LOCATION,
     SPREAD,
-    Partition,
-    from_codes,
     unstandardise,
 )
 from cpmonitor.conformal.predict import level_and_threshold
 from cpmonitor.engine.calibration.group import Group
-from cpmonitor.engine.ingest.features import Categories
 from cpmonitor.engine.reporting import snapshot
 from cpmonitor.engine.reporting.exchangeability import exchangeability_of
 from cpmonitor.engine.reporting.leaf_rules import leaf_rules
-from cpmonitor.engine.tasks.kinds import INTERVALS
-from cpmonitor.errors import InputError
-
-_GRID = 64  # bins along a feature on which a trend depends
-_MOST_BOXES = 1 << 16
+from cpmonitor.engine.tasks.kinds import FLAGS
 
 
 class _Cell(NamedTuple):
@@ -102,7 +91,7 @@ def _leaf(rule: str, cells: list[_Cell]) -> snapshot.Leaf:
 
 def _cells_of(group: Group) -> np.ndarray:
     cells = np.empty(len(group.window.sizes), _CELL)
-    _describe_cells(group, group.partition.typical_scales, _sign(group), cells)
+    _describe_cells(group, group.partition.typical_scales, sign_of(group), cells)
     return cells
 
 
@@ -129,58 +118,17 @@ def outline(group: Group) -> dict[str, Any]:
     }
 
 
-def threshold_rows(group: Group, levels: dict[str, float]) -> list[dict[str, Any]]:
-    """A row for each box of features, class and level: the monitor's own (path ""), and then each path's in `levels`.
-
-    A box is a leaf or, where a trend varies inside leaves, a cell of a grid, with the threshold at its centre.
-    """
-    partition, window = group.partition, group.window
-    settings, rings = group.context.settings, len(window.rings)
-    boxes = list(itertools.product(*_axes(partition, group.context.categories)))
-    points = np.array([[point for point, _ in box] for box in boxes]).reshape(len(boxes), -1)
-    leaves, scales = partition.route(points), partition.local_scales(points)
-    in_force = _cells_of(group)["limit"]
-    rows = []
-    for ring, (path, level) in itertools.product(range(rings), {"": None, **levels}.items()):
-        cells = range(ring * window.leaves, (ring + 1) * window.leaves)
-        limits = np.array([in_force[cell] if level is None else window.threshold(cell, level) for cell in cells])
-        thresholds = _sign(group) * partition.in_score_units(limits[leaves], scales)
-        head = {"group": group.name, "class": settings.class_names[ring] if rings > 1 else "", "path": path}
-        for box, leaf, threshold, scale in zip(boxes, leaves.tolist(), thresholds.tolist(), scales, strict=True):
-            row = {**head, "leaf": leaf, **{key: value for _, ends in box for key, value in ends.items()}}
-            centre = {"centre": float(scale[CENTRE])} if settings.kind.emits == INTERVALS else {}
-            rows.append({**row, **centre, "threshold": threshold})
-    return rows
+def limits_of(group: Group, level: float | None = None) -> np.ndarray:
+    """By cell, the standardised score above which an event is flagged or missed, or passes a path of this `level`."""
+    cells = range(len(group.window.sizes))
+    if level is not None:
+        return np.array([np.inf if group.is_warming else group.window.threshold(cell, level) for cell in cells])
+    limits = _cells_of(group)["limit"]
+    settings = group.context.settings
+    if settings.assurance and settings.kind.emits == FLAGS:  # a low assurance allows more than alpha; a flag does not
+        return np.maximum(limits, limits_of(group, settings.alpha))
+    return limits
 
 
-def _sign(group: Group) -> int:
+def sign_of(group: Group) -> int:
     return 1 if group.context.settings.stranger == "larger" else -1
-
-
-def _axes(partition: Partition, categories: Categories) -> list[list[tuple[float, dict[str, Any]]]]:
-    """For each feature, its bins as a point inside and the columns that describe it."""
-    tree, trend = partition.tree, partition.trend
-    bent = [partition.bends_along(index) for index in range(len(categories))]
-    bins = min(int((_MOST_BOXES / 4 / partition.leaves) ** (1 / max(sum(bent), 1))), _GRID)
-    axes = []
-    for index, (name, known) in enumerate(categories.items()):
-        cuts = tree.cuts[(tree.features == index) & (tree.children[:, 0] != np.arange(len(tree.cuts)))]
-        column, codes = partition.sample[:, index], []
-        if bent[index] or len(cuts):
-            codes = [(0, "missing"), *enumerate(known, 1), *[(CODES - 1, "other")] * (len(known) == CODES - 2)]
-        if bent[index] and not np.isnan(column).all():
-            knots = trend.knots[index * KNOTS :][: trend.knot_counts[index]]
-            cuts = np.r_[cuts, np.interp(np.linspace(0, len(knots) - 1, max(bins - 1, 1)), range(len(knots)), knots)]
-        edges = np.r_[-np.inf, np.unique(cuts[np.isfinite(cuts)]), np.inf].tolist()
-        axis = []
-        for low, high in itertools.pairwise(edges if not codes or not np.isnan(column).all() else ()):
-            point = high if low == -np.inf else np.nextafter(low, np.inf) if high == np.inf else high - (high - low) / 2
-            axis.append((point, {f"{name}_low": low, f"{name}_high": high, f"{name}_is": None}))
-        for code, meaning in codes:
-            axis.append(
-                (from_codes(np.array([code]))[0], {f"{name}_low": None, f"{name}_high": None, f"{name}_is": meaning})
-            )
-        axes.append(axis)
-    if (count := np.prod([float(len(axis)) for axis in axes])) > 4 * _MOST_BOXES:
-        raise InputError(f"a table over these features would have {count:,.0f} boxes; partition on fewer features")
-    return axes

@@ -61,6 +61,23 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return load(Folder(Path(path).parent), Path(path).name).tree
 
 
+def read_monitor(path: str | Path, name: str | None) -> dict[str, Any]:
+    """The state of the monitor of this name, or of the only one."""
+    states = read_checkpoint(path)["monitors"]
+    if name not in states and (name is not None or len(states) != 1):
+        raise StateError(f"{path} holds the monitors {', '.join(states)}; give one of them as name")
+    return states[name or next(iter(states))]
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether a file begins as one does."""
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False
+
+
 def save(disk: Disk, name: str, tree: dict[str, Any]) -> None:
     try:
         disk.write(name + UNFINISHED, encode(tree))

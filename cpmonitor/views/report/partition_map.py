@@ -10,15 +10,15 @@ import numpy as np
 
 from cpmonitor.conformal.partition.partition import codes_of
 from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.reporting.grid import MOST_BINS
 from cpmonitor.engine.reporting.snapshot import GroupFigures, Snapshot
+from cpmonitor.engine.reporting.table import FEWEST_BOXES
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError
 from cpmonitor.views import plots
 from cpmonitor.views.plots import Panel, Trace
 
 MAX_TABLE_ROWS = 500_000
-_TREND_BINS = 65  # that the table has along one feature of a smooth trend, at most
-_TREND_ROWS = 2**14  # and along all features together
 
 
 class FeatureBins(NamedTuple):
@@ -38,7 +38,7 @@ def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Pan
     if not settings.partition or not 0 < table_rows <= MAX_TABLE_ROWS:
         return None
     try:
-        table = engine.thresholds()
+        table = engine.thresholds(FEWEST_BOXES)
     except InputError:
         return None
     windows = [(group, window) for group in snapshot.groups for window in group.windows]
@@ -74,7 +74,7 @@ def partition_map(engine: Engine, snapshot: Snapshot, sample: np.ndarray) -> Pan
 
 def _table_rows(settings: Settings, group: GroupFigures) -> int:
     """About how many the group has in the lookup table, so that a huge table is never built."""
-    boxes = min(_TREND_BINS ** len(settings.features), _TREND_ROWS) if group.trend else len(group.leaves) ** 2
+    boxes = min(MOST_BINS ** len(settings.features), FEWEST_BOXES) if group.trend else len(group.leaves) ** 2
     return boxes * settings.class_windows * (1 + len(settings.paths))
 
 

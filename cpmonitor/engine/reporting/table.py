@@ -1,0 +1,115 @@
+"""The thresholds as a flat lookup table, which says how far it is from the monitor.
+
+A row is a box of features, for one group, class and level. Where a trend varies inside a box, the row has the threshold
+of a typical event in it. `disagreement` counts the window's events that the table decides otherwise, as a share of
+those that the monitor flags or misses.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from cpmonitor.conformal.partition.partition import CENTRE
+from cpmonitor.conformal.window.window import Content
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.calibration.refit import split_raw_rows
+from cpmonitor.engine.reporting.export import limits_of, sign_of
+from cpmonitor.engine.reporting.grid import Axis, axes_of
+from cpmonitor.engine.tasks.kinds import INTERVALS
+
+FEWEST_BOXES = 1 << 14  # the budget of each group, class and level, where there are many
+
+_MOST_BOXES = 1 << 16  # where there are few
+_ROWS = 1 << 18  # that they share in between
+_PLACING_EVENTS = 1 << 14  # of a window, by which edges are chosen
+_MEASURING_EVENTS = 1 << 19
+_USUAL_LIMIT = 2.0  # in spreads, for a window that has none yet
+
+Table = dict[str, list[Any]]
+
+
+def threshold_table(groups: list[Group], levels: dict[str, float], boxes: int | None = None) -> Table:
+    """For each group and class: the monitor's own level (path ""), and then each path's in `levels`."""
+    if not groups:
+        return {name: [] for name in ("group", "class", "path", "leaf", "threshold", "disagreement")}
+    parts = len(groups) * len(groups[0].window.rings) * (1 + len(levels))
+    boxes = boxes or min(max(_ROWS // parts, FEWEST_BOXES), _MOST_BOXES)
+    table: Table = defaultdict(list)
+    for group in groups:
+        _add_group(table, group, levels, boxes)
+    return dict(table)
+
+
+def _add_group(table: Table, group: Group, levels: dict[str, float], boxes: int) -> None:
+    partition, settings = group.partition, group.context.settings
+    rings = len(group.window.rings)
+    limits = {path: limits_of(group, level).reshape(rings, -1) for path, level in {"": None, **levels}.items()}
+    contents = [_thinned(content) for content in group.window.contents()] if partition.has_trend else []
+    axes = _axes(group, contents, limits[""], boxes)
+    bins, points = _boxes(axes)
+    leaves, scales = partition.route(points), partition.local_scales(points)
+    described = {"leaf": leaves.tolist()}
+    for name, axis, its_bins in zip(group.context.categories, axes, bins, strict=True):
+        described |= {f"{name}_{end}": values[its_bins].tolist() for end, values in _ends(axis).items()}
+    if settings.kind.emits == INTERVALS:
+        described["centre"] = scales[:, CENTRE].tolist()
+    for ring in range(rings):
+        in_table = _scores_in_boxes(group, contents[ring], axes) if contents else np.zeros(0)
+        for path, by_ring in limits.items():
+            head = {"group": group.name, "class": settings.class_names[ring] if rings > 1 else "", "path": path}
+            for name, value in head.items():
+                table[name] += [value] * len(points)
+            for name, values in described.items():
+                table[name] += values
+            table["threshold"] += (sign_of(group) * partition.in_score_units(by_ring[ring, leaves], scales)).tolist()
+            disagreement = _disagreement(contents[ring], in_table, by_ring[ring]) if contents else 0.0
+            table["disagreement"] += [disagreement] * len(points)
+
+
+def _thinned(content: Content) -> Content:
+    step = len(content.scores) // _MEASURING_EVENTS + 1
+    return Content._make(np.ascontiguousarray(column[::step]) for column in content)
+
+
+def _axes(group: Group, contents: list[Content], limits: np.ndarray, boxes: int) -> list[Axis]:
+    width = group.context.task.raw_width
+    events = np.vstack([group.partition.sample, *(content.raw_rows[:, width:] for content in contents)])
+    events = events[:: len(events) // _PLACING_EVENTS + 1]
+    finite = limits[np.isfinite(limits)]
+    limit = float(np.median(finite)) if len(finite) else _USUAL_LIMIT
+    return axes_of(group.partition, group.context.categories, events, limit, boxes)
+
+
+def _boxes(axes: list[Axis]) -> tuple[list[np.ndarray], np.ndarray]:
+    """By axis, each box's bin; and by box, its typical features. The last axis changes fastest."""
+    bins: list[np.ndarray] = []
+    count = 1
+    for axis in axes:
+        size = len(axis.points)
+        bins = [*(earlier.repeat(size) for earlier in bins), np.tile(np.arange(size), count)]
+        count *= size
+    points = np.empty((count, len(axes)))
+    for feature, axis in enumerate(axes):
+        points[:, feature] = axis.points[bins[feature]]
+    return bins, points
+
+
+def _ends(axis: Axis) -> dict[str, np.ndarray]:
+    lows, highs = axis.edges[:-1].tolist(), axis.edges[1:].tolist()
+    for_codes = [None] * len(axis.codes)
+    columns = {"low": lows + for_codes, "high": highs + for_codes, "is": [*[None] * len(lows), *axis.codes.values()]}
+    return {end: np.array(values, object) for end, values in columns.items()}
+
+
+def _scores_in_boxes(group: Group, content: Content, axes: list[Axis]) -> np.ndarray:
+    """A ring's scores, standardised at the typical features of their boxes."""
+    raw, features = split_raw_rows(content.raw_rows, group.context.task.raw_width)
+    typical = np.column_stack([axis.points[axis.bins_of(features[:, index])] for index, axis in enumerate(axes)])
+    return group.partition.standardise(typical, raw)
+
+
+def _disagreement(content: Content, in_table: np.ndarray, leaf_limits: np.ndarray) -> float:
+    limits = leaf_limits[content.leaves]
+    is_beyond = content.scores > limits
+    return float(np.count_nonzero(is_beyond != (in_table > limits)) / max(np.count_nonzero(is_beyond), 1))

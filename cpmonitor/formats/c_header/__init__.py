@@ -1,0 +1,1 @@
+"""A frozen anomaly monitor as one C header."""
