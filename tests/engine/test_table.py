@@ -8,6 +8,11 @@ from cpmonitor import Monitor
 SIZE = 100_000
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 def looked_up(table, events, features):
     """Each event's row, for events that have numbers alone."""
     rows = [row for row, path in enumerate(table["path"]) if not path]

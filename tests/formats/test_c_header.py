@@ -51,13 +51,13 @@ def with_odd_values(rng, events):
     return {name: np.where(rng.random(size) < 0.05, rng.choice(odd, size), old) for name, old in events.items()}
 
 
-def at_the_edge(monitor, events, output="flag"):
+def at_the_edge(monitor, events, decision=lambda out: out["flag"]):
     """The events, and two copies with the neighbouring scores between which the monitor changes its mind."""
     low, high = np.full((2, len(events["score"])), [[-1e4], [1e4]])
-    at_low = monitor.process(events | {"score": low})[output]
+    at_low = decision(monitor.process(events | {"score": low}))
     for _ in range(90):
         middle = low / 2 + high / 2
-        is_low = monitor.process(events | {"score": middle})[output] == at_low
+        is_low = decision(monitor.process(events | {"score": middle})) == at_low
         low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
     return {name: np.tile(values, 3) for name, values in events.items()} | {"score": np.r_[events["score"], low, high]}
 
@@ -177,7 +177,8 @@ def test_calendar_features_come_from_the_time(rng, tmp_path):
     assert flags.any() and np.array_equal(flags, monitor.process(events)["flag"])
 
 
-def test_paths_keep_their_levels_cuts_and_vetoes(rng, tmp_path):
+@pytest.mark.parametrize("bit", [1, 2])
+def test_paths_keep_their_levels_cuts_and_vetoes(rng, tmp_path, bit):
     paths = {
         "tight": {"alpha": 0.002},
         "central */": {"alpha": 0.1, "cuts": {"b": [-1, 1], "c": [0, None]}, "shadow": True},
@@ -186,11 +187,11 @@ def test_paths_keep_their_levels_cuts_and_vetoes(rng, tmp_path):
     monitor = frozen(tangled(rng, 30_000), partition={"features": ["a", "b"]}, trigger={"paths": paths}, assurance=0.9)
     monitor.veto({"d": (0.5, None), "a": (0, None)})
     monitor.export(tmp_path / "trigger.h")
-    events = at_the_edge(monitor, with_odd_values(rng, tangled(rng, 2000)), "paths")
+    events = at_the_edge(monitor, with_odd_values(rng, tangled(rng, 2000)), lambda out: out["paths"] & bit)
     flags, passed = decide(tmp_path, events["score"], [events[name] for name in FEATURES])
     out = monitor.process(events)
     assert np.array_equal(flags, out["flag"]) and np.array_equal(passed, out["paths"])
-    assert len(set(passed)) == 8
+    assert np.count_nonzero(passed & bit) > 300 and np.count_nonzero(passed & 4) > 300
 
 
 def test_a_path_in_hertz_keeps_the_level_that_it_has_reached(rng, tmp_path, caplog):

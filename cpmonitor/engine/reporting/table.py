@@ -112,4 +112,4 @@ def _scores_in_boxes(group: Group, content: Content, axes: list[Axis]) -> np.nda
 def _disagreement(content: Content, in_table: np.ndarray, leaf_limits: np.ndarray) -> float:
     limits = leaf_limits[content.leaves]
     is_beyond = content.scores > limits
-    return float(np.count_nonzero(is_beyond != (in_table > limits)) / max(np.count_nonzero(is_beyond), 1))
+    return int(np.sum(is_beyond != (in_table > limits))) / max(int(is_beyond.sum()), 1)
