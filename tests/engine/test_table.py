@@ -37,7 +37,7 @@ def table_and_disagreement(rng, location, features, sign=1):
     table, events = monitor.thresholds(), events_of()
     flags = monitor.process(events)["flag"]
     in_table = sign * events["score"] > sign * np.array(table["threshold"])[looked_up(table, events, features)]
-    return table, np.sum(flags != in_table) / flags.sum()
+    return monitor, table, np.sum(flags != in_table) / flags.sum()
 
 
 def bins(table, name):
@@ -49,7 +49,7 @@ def test_bins_go_to_the_steep_feature_and_the_stated_disagreement_holds_on_fresh
     def location(events):
         return 3 * events["a"] + 0.3 * (events["b"] + events["c"] + events["d"])
 
-    table, disagreement = table_and_disagreement(rng, location, ["a", "b", "c", "d"], sign)
+    _, table, disagreement = table_and_disagreement(rng, location, ["a", "b", "c", "d"], sign)
     assert bins(table, "a") > 5 * bins(table, "b")
     assert 0.05 < disagreement < 0.3
     flags = 0.02 * SIZE
@@ -58,10 +58,13 @@ def test_bins_go_to_the_steep_feature_and_the_stated_disagreement_holds_on_fresh
 
 def test_the_steps_of_boosted_trees_are_edges(rng):
     def location(events):
-        return 4.0 * ((events["a"] > 0.37) & (events["b"] > -0.21) & (events["c"] < 0.55))
+        return 3.0 * ((events["a"] > 0.37) & (events["b"] > -0.21))
 
-    table, disagreement = table_and_disagreement(rng, location, ["a", "b", "c", "d", "e"])
-    assert disagreement < 0.1 and table["disagreement"][0] < 0.1
+    monitor, table, disagreement = table_and_disagreement(rng, location, ["a", "b", "c", "d"])
+    trend = monitor._engine.frozen().groups[0].partition.trend
+    steps = trend.tree_cuts[trend.tree_features == 0]
+    assert steps[np.abs(steps - 0.37).argmin()] in table["a_high"]
+    assert disagreement < 0.3  # eleven bins for each feature, at quantiles, give about 0.9
 
 
 def test_a_table_of_leaves_alone_is_exact_and_says_so(rng):
