@@ -112,6 +112,18 @@ def test_each_setting_gives_the_monitors_flags_even_where_scores_tie(rng, tmp_pa
     assert np.array_equal(exported_flags(monitor, tmp_path, events), flags)
 
 
+def test_a_weighted_reference_with_a_hot_tower(rng, tmp_path):
+    def events_of(size, reach):
+        eta, phi = rng.uniform(-reach, reach, size=(2, size))
+        return {"score": rng.normal(size=size) + 8 * (np.maximum(abs(eta), abs(phi)) < 0.1), "eta": eta, "phi": phi}
+
+    reference = events_of(60_000, 1) | {"weight": rng.choice([-0.5, 1, 3], 60_000, p=[0.05, 0.75, 0.2])}
+    monitor = frozen(reference, partition={"features": ["eta", "phi"]})
+    events = at_the_edge(monitor, events_of(1000, 0.2))
+    flags = monitor.process(events)["flag"]
+    assert flags.sum() >= 1000 and np.array_equal(exported_flags(monitor, tmp_path, events), flags)
+
+
 @pytest.mark.parametrize("infinity", [np.inf, -np.inf])
 def test_a_window_of_infinite_scores(rng, tmp_path, infinity):
     monitor = frozen({"score": np.full(200, infinity)})
