@@ -141,8 +141,10 @@ def _features(settings: Settings) -> Iterator[Row]:
 def _trigger(settings: Settings) -> Iterator[Row]:
     for bit, (name, path) in enumerate(settings.paths.items()):
         yield f"Path {name}", f"bit {bit}: {', '.join(_conditions(path, settings))}"
+    if settings.paths and not any(path.accepts for path in settings.paths.values()):
+        yield "Trigger", "no path can accept an event: each is switched off or a shadow"
     if settings.trigger and (cap := settings.trigger.max_rate_hz):
-        budget = sum(path.rate_hz or 0 for path in settings.paths.values() if not path.shadow)
+        budget = sum(path.rate_hz or 0 for path in settings.paths.values() if path.accepts)
         crowded = f"; the paths in hertz ask for {budget:g}, so expect dead time" if budget >= cap else ""
         yield "Cap", f"{cap:,} accepts in any second{crowded}"
 
@@ -156,7 +158,8 @@ def _conditions(path: TriggerPath, settings: Settings) -> Iterator[str]:
             yield "on average and without the assurance"
     if path.rate_hz:
         most_input_hz = path.rate_hz / path.share * (settings.window + 1)  # at the window's least p-value
-        yield f"{path.rate_hz:g} Hz kept, for an input of up to {most_input_hz:,.0f} Hz"
+        fate = "counted" if path.is_off else "kept"
+        yield f"{path.rate_hz:g} Hz {fate}, for an input of up to {most_input_hz:,.0f} Hz"
     if path.always:
         yield "every event"
     if path.contains is not None:
@@ -166,7 +169,9 @@ def _conditions(path: TriggerPath, settings: Settings) -> Iterator[str]:
             yield "{1:g} <= {0} <= {2:g}".format(name, *cut_ends(cut))
     if path.prescale > 1:
         yield f"1 in {path.prescale:,} kept"
-    if path.shadow:
+    if path.is_off:
+        yield "switched off: its passes are counted, and its bit is never set"
+    elif path.shadow:
         yield "counted only"
 
 

@@ -49,7 +49,7 @@ def replay(
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.reference import new_engine
     from cpmonitor.formats.files.writers import open_writer, refuse_overwrite
-    from cpmonitor.formats.tables import to_arrow
+    from cpmonitor.formats.reasons import with_reasons
 
     name, settings = pick_monitor(load_config(config), monitor)
     refuse_overwrite(output, source, config, settings.reference)
@@ -68,12 +68,14 @@ def replay(
             steps = replay_journal(source, name, note)
         else:
             fresh = new_engine(settings)
-            steps = ((fresh, decisions) for _, decisions in decide_file(fresh, source, label_delay))
+            steps = (
+                (fresh, decisions) for _, decisions in decide_file(fresh, source, label_delay, explain=bool(output))
+            )
         for engine, decisions in steps:
             count += len(decisions)
             note(engine.take_notices())
             if writer and len(decisions):
-                writer.write(to_arrow(decisions))
+                writer.write(with_reasons(decisions))
         if engine is None:
             raise InputError(f"the journal in {source} holds no events of {name!r}")
         note(engine.take_notices())
@@ -91,6 +93,7 @@ def decide_file(
     columns: Collection[str] | None = None,
     cut: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]] = iter,
     observer: Observer | None = None,
+    explain: bool = False,
 ) -> Iterator[tuple[pa.RecordBatch, Decisions]]:
     """Each batch of a file with its decisions, under a progress bar. The next batch is read meanwhile.
 
@@ -106,7 +109,8 @@ def decide_file(
     with progress_bar(path.name) as progress:
         for events in cut(read_ahead(read_events(path, settings, columns, progress=progress))):
             try:
-                decisions = engine.decide(events if seen else with_unread(events, path), delay=delay, observer=observer)
+                sent = events if seen else with_unread(events, path)
+                decisions = engine.decide(sent, delay=delay, observer=observer, explain=explain)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
             seen.update(events.schema.names)
@@ -135,6 +139,8 @@ def summarise(snapshot: Snapshot, course: Course | None = None) -> None:
     rows = tiles(snapshot)
     for name, path in snapshot.trigger.paths.items() if snapshot.trigger else ():
         rest = "a shadow path" if path.shadow else f"{path.dropped:,} dropped by the cap"
+        if snapshot.settings.paths[name].is_off:
+            rest = "switched off"
         rows.append((f"Path {name}", f"{path.accepted:,}", f"{path.passed:,} passed, {rest}"))
     say_table(rows, "<><")
     say_remarks(course.remarks(snapshot) if course else remarks(snapshot))

@@ -1,7 +1,7 @@
 """What the engine returns for a batch: one row for each event, in order. A late label is no event and has no row."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress
 from typing import Any
@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.outputs import STATUSES
+from cpmonitor.engine.settings.settings import Settings
+
+# Why the trigger accepted an event. They say nothing of one that it did not.
+WEIGHT = "reason: prescale weight"
+THRESHOLD = "reason: p-value threshold"
 
 _STATUS_NAMES = np.array(STATUSES)
 _ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # copying these is quicker than looking each one up
@@ -27,6 +32,8 @@ class Decisions:
     classes: tuple[Any, ...]
     rows: np.ndarray | None  # the input row of each decision; None where no row was a late label
     configs: list[tuple[int, str]]  # (first decision, config hash): a reload may take effect inside a batch
+    settings: Mapping[str, Settings] = field(default_factory=dict)  # by config hash
+    reasons: dict[str, np.ndarray] | None = None  # `WEIGHT` and `THRESHOLD`, if they were asked for
 
     def __len__(self) -> int:
         return len(self.columns["status"])
@@ -34,12 +41,15 @@ class Decisions:
     def take(self, which: np.ndarray | slice) -> "Decisions":
         """Some of the decisions, in their order."""
         kept = np.arange(len(self))[which]
-        configs = [(int(np.searchsorted(kept, first)), digest) for first, digest in self.configs]
+        firsts, digests = zip(*self.configs, strict=True)
+        configs = list(zip(np.searchsorted(kept, firsts).tolist(), digests, strict=True))
         columns = {name: values[which] for name, values in self.columns.items()}
-        return Decisions(columns, self.classes, kept if self.rows is None else self.rows[which], configs)
+        reasons = self.reasons and {name: values[which] for name, values in self.reasons.items()}
+        rows = kept if self.rows is None else self.rows[which]
+        return Decisions(columns, self.classes, rows, configs, self.settings, reasons)
 
     def config_column(self) -> np.ndarray:
-        """The hash of the config under which each decision was made."""
+        """The hash of the config under which each decision was made, or of the earlier one whose menu it got."""
         firsts, digests = zip(*self.configs, strict=True)
         return np.repeat(np.array(digests), np.diff([*firsts, len(self)]))
 
@@ -73,6 +83,11 @@ def listed(values: np.ndarray) -> list[Any]:
         return values.tolist()
     moments = values.astype("datetime64[us]").tolist()
     return [moment.replace(tzinfo=UTC) if isinstance(moment, datetime) else moment for moment in moments]
+
+
+def take_reasons(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """Take them out of a pipeline's columns."""
+    return {name: columns.pop(name) for name in (WEIGHT, THRESHOLD)} if WEIGHT in columns else None
 
 
 def joined_columns(pieces: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

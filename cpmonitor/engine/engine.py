@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from cpmonitor.conformal.search import Spectrum
-from cpmonitor.engine.blocks import Block, block_starts, growth
+from cpmonitor.engine.blocks import MOST_OPEN, Blocks, Name, Names, OpenBlock
 from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
-from cpmonitor.engine.decisions import Decisions, joined_columns
+from cpmonitor.engine.decisions import Decisions, joined_columns, take_reasons
 from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, plain
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.pipeline import Observer, Pipeline
 from cpmonitor.engine.reporting import export
 from cpmonitor.engine.reporting.frozen import FrozenMonitor, frozen_monitor, path_levels
-from cpmonitor.engine.reporting.gather import counts_of, snapshot_of
+from cpmonitor.engine.reporting.gather import snapshot_of
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.survey import survey
 from cpmonitor.engine.reporting.table import threshold_table
@@ -39,8 +39,7 @@ class Engine:
     def __init__(self, settings: Settings, reference: ReferenceFile | None = None) -> None:
         self._pipeline = Pipeline(settings)
         self._next: Pipeline | None = None  # takes over at the next block boundary
-        self._block: Block | None = None
-        self._counts_before_block: dict[str, Any] = {}
+        self._blocks = Blocks()
         self.given_keys: list[str] = []  # the settings that a `Monitor`'s user gave, which follow from no others
         if reference:
             _take_reference_file(self._pipeline, reference)
@@ -77,55 +76,87 @@ class Engine:
         stamp: float | None = None,
         delay: LabelDelay | None = None,
         observer: Observer | None = None,
+        explain: bool = False,
     ) -> Decisions:
         """Decide a dict of columns, a DataFrame or an Arrow table. If this raises, nothing has changed.
 
         Unless `strict`, a missing column makes rows invalid and raises nothing. `stamp` stands in for missing times.
+        With `explain`, the decisions of a trigger have their `reasons`.
         """
         pipeline = self._pipeline
         reader = pipeline.reader
         table = reader.table(events)
-        next_table = self._next.reader.table(events) if self._next else None
+        if self._next:
+            self._next.reader.table(events)  # it may raise, and must do so before anything has changed
         if strict:
             reader.require(table, events, stamp is None, pipeline.position > 0)
         stamp = nan if stamp is None else stamp
-        may_end_a_block = self._next or "run" in table or "block" in table
-        starts = block_starts(reader, table, self._block, self._next is not None) if may_end_a_block else {}
-        if not starts and table.size <= reader.most_rows:
-            columns, is_event = pipeline.decide(table, stamp, delay, observer)
+        has_blocks = self._next or self._blocks.open or "run" in table or "block" in table
+        if not table.size or (not has_blocks and table.size <= reader.most_rows):
+            columns, is_event = pipeline.decide(table, stamp, delay, observer, explain)
             rows = None if is_event is None else np.flatnonzero(is_event)
-            return Decisions(columns, pipeline.settings.classes, rows, [(0, pipeline.digest)])
+            reasons = take_reasons(columns) if explain else None
+            configs = [(0, pipeline.digest)]
+            return Decisions(columns, pipeline.settings.classes, rows, configs, pipeline.configs, reasons)
         if pipeline.pending and "id" in table:
             pipeline.pending.reserve(table.size)
-        return self._decide_in_parts(table, next_table, starts, stamp, delay, observer)
+        names = Names(reader, table) if has_blocks else None
+        return self._decide_in_parts(events, table, names, stamp, delay, observer, explain)
 
     def _decide_in_parts(
         self,
+        events: Any,
         table: Table,
-        next_table: Table | None,
-        starts: dict[int, Block | None],
+        names: Names | None,
         stamp: float,
         delay: LabelDelay | None,
         observer: Observer | None,
+        explain: bool,
     ) -> Decisions:
-        """`next_table` is the same events, as the waiting settings read them."""
-        most_rows = min(pipeline.reader.most_rows for pipeline in filter(None, (self._pipeline, self._next)))
-        cuts = sorted({*starts, *range(0, table.size, most_rows)})
+        """A part ends where a block opens or may close, and not where open blocks take turns."""
+        blocks = self._blocks
         pieces, rows = [], []
-        configs, decided = [(0, self.config_hash)], 0
-        for start, stop in zip(cuts, [*cuts[1:], table.size], strict=True):
-            if start in starts:
-                self.close_block()
-                self._block, self._counts_before_block = starts[start], counts_of(self._pipeline)
-                if next_table is not None:
-                    table, next_table = next_table, None
-                    configs.append((decided, self.config_hash))
-            columns, is_event = self._pipeline.decide(table.part(start, stop), stamp, delay, observer)
+        configs: list[tuple[int, str]] = []
+        settings: dict[str, Settings] = {}
+        start = decided = 0
+        while start < table.size:
+            pipeline = self._pipeline
+            stop = min(start + pipeline.reader.most_rows, table.size)
+            if names:
+                stop = blocks.assign(names, start, stop, self._next is not None)
+            if names and stop == start:
+                self._begin_block(names.at(start))
+                if self._pipeline is not pipeline:
+                    table = self._pipeline.reader.table(events)
+                    names = Names(self._pipeline.reader, table)
+                continue
+            indices = names.indices[start:stop] if names else None
+            part = table if stop - start == table.size else table.part(start, stop)
+            columns, is_event = pipeline.decide(part, stamp, delay, observer, explain, indices)
             pieces.append(columns)
-            rows.append(np.ones(stop - start, bool) if is_event is None else is_event)
+            rows.append(np.ones(part.size, bool) if is_event is None else is_event)
+            settings |= pipeline.configs
+            if indices is not None and len(pipeline.digests) > 1:
+                menus = blocks.counts.menus[indices[rows[-1]]]
+                changes = np.flatnonzero(np.diff(menus, prepend=-1)).tolist()
+                configs += [(decided + first, pipeline.digests[menus[first]]) for first in changes]
+            elif not configs or configs[-1][1] != pipeline.digest:
+                configs.append((decided, pipeline.digest))
             decided += len(columns["id"])
+            start = stop
+            if blocks.must_look:
+                self._close(blocks.look(pipeline.clock.now))
         event_rows = None if decided == table.size else np.flatnonzero(np.concatenate(rows))
-        return Decisions(joined_columns(pieces), self.settings.classes, event_rows, configs)
+        columns = joined_columns(pieces)
+        configs = configs or [(0, self.config_hash)]
+        return Decisions(columns, self.settings.classes, event_rows, configs, settings, take_reasons(columns))
+
+    def _begin_block(self, name: Name) -> None:
+        if len(self._blocks.open) == MOST_OPEN:
+            self._close([self._blocks.most_silent()])
+        self.take_over()
+        self._blocks.begin(name, self.settings, self.config_hash)
+        self._pipeline.serve(self._blocks)
 
     def label(self, ids: Any, labels: Any, group: Mapping[str, Any] | None = None) -> None:
         """Bring the labels of earlier events, or one label. An id whose label is None or NaN goes on waiting."""
@@ -145,7 +176,7 @@ class Engine:
 
     def release(self, delay: LabelDelay, observer: Observer | None = None) -> None:
         """Bring the labels that `delay` still holds."""
-        self._pipeline.release(delay, observer)
+        self._pipeline.release(delay, observer, self._blocks.current)
 
     def calibrate(self, events: Any, group: str | None = None) -> int:
         """Add a reference to the windows and fit the partition on it. Returns how many of its rows were used."""
@@ -249,24 +280,29 @@ class Engine:
         self._next = successor
         if (old.settings.task, old.settings.classes) != (settings.task, settings.classes):
             self.close_block()  # one batch cannot hold decisions of both kinds
-        elif not (self._block and self._block[1]):
+        elif not self._blocks.hold_settings_back:
             self.take_over()
         return dropped
 
     def close_block(self) -> None:
-        """End the open block with its summary, and let waiting settings take effect."""
+        """End every open block with its summary, and let waiting settings take effect."""
+        self._close(list(self._blocks.open), for_good=False)
+        self.take_over()
+
+    def _close(self, blocks: list[OpenBlock], for_good: bool = True) -> None:
+        """Unless `for_good`, they are cut short, and further events of theirs begin them again."""
         pipeline = self._pipeline
-        if self._block is not None:
-            run, block = self._block
-            counts = growth(counts_of(pipeline), self._counts_before_block)
+        for each in blocks:
+            run, block = each.name
+            counts = self._blocks.close(each, for_good)
             summary = f"run {run} block {block}: {sum(counts['events'].values()):,} events"
             most = _GROUPS_IN_A_SUMMARY if len(pipeline.log.notices) < _UNTAKEN_NOTICES else 1
             _, worst = survey(pipeline.groups, most, pipeline.position, pipeline.vitals.inflow.time)
-            outlines = [export.outline(each.group) for each in worst]
-            details = {**counts, "config_hash": pipeline.digest, "groups": outlines}
+            outlines = [export.outline(found.group) for found in worst]
+            details = {**counts, "config_hash": each.config_hash, "groups": outlines}
+            details["stragglers"] = self._blocks.stragglers
             pipeline.log.notify("block", summary, pipeline.position, run=run, block=block, **details)
-            self._block = None
-        self.take_over()
+            pipeline.serve(self._blocks)
 
     def take_over(self) -> None:
         """Let waiting settings take effect now."""
@@ -274,6 +310,8 @@ class Engine:
         if new is not None:
             new.log.notices, new.log.refit_s = old.log.notices, old.log.refit_s
             carry_over(new, state_of(old))
+            self._blocks.change_settings(old.menu.in_force["level"].tolist() if old.menu else [], new.settings)
+            new.serve(self._blocks)
             self._pipeline, self._next = new, None
             new.log.notify("config", f"config {new.digest} is in force", new.position, config_hash=new.digest)
 
@@ -288,7 +326,8 @@ class Engine:
 
     def snapshot(self, most_groups: int = MAX_GROUPS) -> Snapshot:
         """It describes up to `most_groups` groups: those in the worst state."""
-        return snapshot_of(self._pipeline, most_groups, waiting_config=self._next.digest if self._next else None)
+        waiting_config = self._next.digest if self._next else None
+        return snapshot_of(self._pipeline, most_groups, waiting_config, self._blocks.stragglers)
 
     def spectrum(self) -> Spectrum:
         if self._pipeline.search is None:
@@ -309,8 +348,7 @@ class Engine:
             "format": FORMAT,
             "in_force": state_of(self._pipeline),
             "waiting": self._next and state_of(self._next),
-            "block": self._block,
-            "counts_before_block": self._counts_before_block,
+            "blocks": self._blocks.state(),
             "given_keys": list(self.given_keys),
         }
 
@@ -321,8 +359,9 @@ class Engine:
         engine = cls.__new__(cls)
         engine._pipeline = pipeline_from(state["in_force"])
         engine._next = state["waiting"] and pipeline_from(state["waiting"])
-        engine._block = state["block"]
-        engine._counts_before_block = state["counts_before_block"]
+        engine._blocks = Blocks()
+        engine._blocks.restore(state["blocks"])
+        engine._pipeline.serve(engine._blocks)
         engine.given_keys = list(state["given_keys"])
         return engine
 

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import bound
+from cpmonitor.engine.blocks import Blocks
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.calibration.incidents import Moment
+from cpmonitor.engine.decisions import THRESHOLD, WEIGHT
 from cpmonitor.engine.ingest.batch import Batch, Head
 from cpmonitor.engine.ingest.coerce import Table, distinct, passed_through
 from cpmonitor.engine.ingest.event_time import EventClock
@@ -35,7 +37,7 @@ from cpmonitor.engine.stages import (
 from cpmonitor.engine.tasks.anomaly import significance_of
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Columns
-from cpmonitor.engine.trigger import Menu
+from cpmonitor.engine.trigger import EarlierMenu, Menu
 from cpmonitor.engine.vitals.vitals import Vitals
 
 # It sees a batch's rows once they are decided, and must copy what it keeps. A label's row that answers several
@@ -67,15 +69,43 @@ class Pipeline:
         self.menu = stages.menu = Menu(settings) if settings.trigger else None
         self.search = stages.search = SearchCounts(settings) if settings.search else None
         stages.per_class = settings.class_windows > 1
+        self.configs = {self.digest: settings}  # by hash: of the menu in force, and of each earlier one
+        self.digests = [self.digest]  # by the menu's number
+        self._earlier: list[EarlierMenu] = []
         self._is_observed = False
         self._has_extras = bool(settings.significance or settings.pass_through)
 
+    def serve(self, blocks: Blocks) -> None:
+        """Count in these blocks, and give each its own menu. Call it whenever one has opened or closed."""
+        self._stages.blocks = blocks.counts if blocks.open else None
+        earlier = blocks.earlier_menus()
+        if self.menu and earlier != self._earlier:
+            self._earlier = earlier
+            self.menu.serve_earlier(earlier)
+            self.reader.serve_earlier([menu.settings for menu in earlier])
+            served = [self.settings, *(menu.settings for menu in earlier)]
+            self.digests = [settings.digest() for settings in served]
+            self.configs = dict(zip(self.digests, served, strict=True))
+
     def decide(
-        self, table: Table, stamp: float, delay: LabelDelay | None, observer: Observer | None
+        self,
+        table: Table,
+        stamp: float,
+        delay: LabelDelay | None,
+        observer: Observer | None,
+        explain: bool,
+        blocks: np.ndarray | None = None,
     ) -> tuple[Columns, np.ndarray | None]:
-        """The output columns for up to `Reader.most_rows` rows, and which rows are events, unless all are."""
+        """The output columns for up to `Reader.most_rows` rows, and which rows are events, unless all are.
+
+        While blocks are open, `blocks` has each row's. With `explain`, a trigger adds `WEIGHT` and `THRESHOLD`.
+        """
         reader, batch = self.reader, self.batch
         events = reader.read(table, self.position, stamp)
+        if blocks is not None and (counts := self._stages.blocks):
+            batch.blocks[: table.size] = blocks
+            if self._earlier:
+                reader.features.read_earlier_cuts(table, batch, counts.menus[blocks])
         columns = {"id": reader.shown_ids() if reader.ids else reader.head.seen.copy()}
         is_event = None if events == table.size else batch.is_event[: table.size].copy()
         rows = delay.interleave(batch) if delay and self.pending else None
@@ -96,14 +126,21 @@ class Pipeline:
             columns["id"] = columns["id"] if is_event is None else columns["id"][is_event]
             for name, values in self._results(batch.head(batch.size)):
                 columns[name] = values.compress(batch.is_event[: batch.size], axis=0)
-        return self._with_extras(columns, table, is_event) if self._has_extras else columns, is_event
+        if self._has_extras:
+            columns = self._with_extras(columns, table, is_event)
+        if explain and self.menu:
+            are_events = batch.is_event[: batch.size]
+            columns[WEIGHT] = batch.prescale_weights[: batch.size][are_events]
+            columns[THRESHOLD] = batch.p_thresholds[: batch.size][are_events]
+        return columns, is_event
 
     @property
     def now(self) -> Moment:
         return Moment(self.position, np.nan if self.clock.time is None else self.clock.time)
 
-    def release(self, delay: LabelDelay, observer: Observer | None) -> None:
+    def release(self, delay: LabelDelay, observer: Observer | None, block: int) -> None:
         while self.pending and delay.release(self.batch, self.position):
+            self.batch.blocks[: self.batch.size] = block
             self.pending.reserve(self.batch.size)
             self._run(observer)
 

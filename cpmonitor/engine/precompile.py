@@ -30,6 +30,7 @@ def precompile(settings: Settings) -> None:
     engine.decide(events | shifted)
     engine = Engine.from_state(engine.state())
     engine.decide({name: values[:2] for name, values in events.items()})  # a full batch's views have another layout
+    engine.decide(events | {"block": np.arange(_EVENTS) // 200})
     engine.snapshot()
     if settings.search:
         import_module("scipy.special")

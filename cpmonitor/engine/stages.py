@@ -8,6 +8,7 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel
 from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.engine.block_counts import BlockCounts, count_by_block
 from cpmonitor.engine.calibration.decide import decide_run, score_labels
 from cpmonitor.engine.calibration.foresight import FURTHEST_AHEAD, expect_groups
 from cpmonitor.engine.calibration.groups import Groups
@@ -21,7 +22,7 @@ from cpmonitor.engine.reporting.counters import Counters, count
 from cpmonitor.engine.search import SearchCounts, count_run, events_fitted_on, until_look
 from cpmonitor.engine.segments.watch import SegmentWatch, watch_segments
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
-from cpmonitor.engine.trigger import Menu, run_menu
+from cpmonitor.engine.trigger import IN_FORCE, Menu, run_menu
 from cpmonitor.engine.vitals.lately import look, until_next_look
 from cpmonitor.engine.vitals.presence import note_events
 from cpmonitor.engine.vitals.vitals import Vitals, take_back_flag, take_vitals
@@ -50,6 +51,7 @@ class Stages(Struct):
     segments: SegmentWatch
     menu: Menu | None
     search: SearchCounts | None
+    blocks: BlockCounts | None  # while any is open
     per_class: bool
     is_observed: bool
 
@@ -153,11 +155,14 @@ def _leave_blank(batch: Batch, row: int) -> None:
 def _count(stages: Stages, batch: Batch) -> int:
     start = batch.counted
     stop = watch_segments(stages.segments, batch, start, batch.decided)
-    count(stages.counters, batch, start, stop)
+    if stages.blocks:
+        count_by_block(stages.blocks, stages.counters, stages.menu, batch, start, stop)
+    else:
+        count(stages.counters, batch, start, stop)
+        if stages.menu:
+            run_menu(stages.menu, IN_FORCE, batch, start, stop)
     if batch.emits != FLAGS:
         note_labelled(stages.selection_bias, batch, start, stop)
-    if stages.menu:
-        run_menu(stages.menu, batch, start, stop)
     take_vitals(stages.vitals, stages.groups, stages.counters, stages.menu, batch, start, stop)
     batch.counted = stop
     if stages.pending:

@@ -5,15 +5,19 @@ Rules:
 - A path in hertz passes p-values up to its rate over the input rate, times a correction from its own accept count.
   The correction is gentle while chance explains it, and steep beyond, where the scores have moved.
 - No sliding second of event time holds more accepts than the cap. Part of the cap is reserved for `always` paths.
+- A path that is off passes and steers as if it had no prescale, and sets no bit.
+- Late events of a block get the paths of its *earlier* menu, under the one cap. A path that has changed since
+  stays at the level that it had reached, and adds to the counts of its name.
 """
 
 import math
 import zlib
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, routine
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
 from cpmonitor.conformal.compiled.structs import FloatRows, Ints, Struct
 from cpmonitor.conformal.draws import Purpose, stream, uniform
 from cpmonitor.conformal.window.ring import in_order
@@ -28,8 +32,11 @@ PATH_COUNTS = ("passed", "prescaled", "accepted", "alone", "dropped")
 PATH_CONTROL = ("level", "least_p", "credit", "inputs", "span_s", "step_s", "updated", "eligible", "kept")
 TIMES = ("next_tick", "reserved", "last_time", "closed_until", "dead_s", "elapsed_s")
 
+IN_FORCE: Any = np.int64(0)  # a menu's number. For a plain 0, Numba would compile `run_menu` once more
+
 _PATH = np.dtype(
     [("key", "i8"), ("share", "f8"), ("rate_hz", "f8"), ("horizon_s", "f8"), ("always", "?"), ("shadow", "?")]
+    + [("is_off", "?"), ("tests_p", "?"), ("counted_in", "i8")]  # the last is a row of `Menu.paths`
     + [("contains", "i8"), ("least_size", "f8"), ("most_size", "f8")]  # a size is a set's, or an interval's width
     + [(name, "i8") for name in PATH_COUNTS]
     + [(name, "f8") for name in PATH_CONTROL],
@@ -43,8 +50,15 @@ _ALL, _ORDINARY, _INVALID, _WARMING = range(4)  # kinds of accept that have a li
 _ACCEPTED, _REJECTED, _DROPPED, _REFUSED = range(4)
 
 
+class EarlierMenu(NamedTuple):
+    settings: Settings
+    levels: list[float]  # by path
+
+
 class Menu(Struct):
-    paths: Annotated[np.ndarray, _PATH, 1]
+    paths: Annotated[np.ndarray, _PATH, 1]  # those in force, and then those that only earlier menus have
+    rows: Ints  # of `paths`, by bit: for the menu in force, and then for each earlier one
+    starts: Ints  # of each menu in `rows`, and the end of the last
     limits: Ints  # by kind of accept; 0 is no cap, or no accepts of invalid or warming events
     accepts: Ints  # by kind: how many so far
     accept_times: FloatRows  # by kind: a ring of the newest
@@ -62,7 +76,9 @@ class Menu(Struct):
         trigger = settings.trigger
         self.paths = np.zeros(len(trigger.paths), _PATH)
         for row, (name, path) in zip(self.paths, trigger.paths.items(), strict=True):
-            self._describe(row, name, path)
+            _describe(row, name, path, settings)
+        self.paths["counted_in"] = np.arange(len(self.paths))
+        self.serve_earlier([])
         self.limits = np.array([trigger.max_rate_hz or 0] * 2 + [trigger.invalid_hz, trigger.warming_hz])
         self.accepts = np.zeros(4, np.int64)
         self.accept_times = np.zeros((4, max(self.limits.max(), 1)))
@@ -70,23 +86,33 @@ class Menu(Struct):
         self.next_tick = self.closed_until = -np.inf
         self.last_time = np.nan
 
-    def _describe(self, row: Any, name: str, path: Path) -> None:
-        settings = self._settings
-        row["key"] = stream(settings.seed, Purpose.PRESCALE, zlib.crc32(name.encode()))
-        row["share"] = path.share
-        row["always"] = path.always
-        row["shadow"] = path.shadow
-        row["rate_hz"] = path.rate_hz or 0
-        row["horizon_s"] = max(1, _ACCEPTS_IN_A_HORIZON / (path.rate_hz or math.inf))
-        row["contains"] = _ANY_CLASS if path.contains is None else settings.class_names.index(text_of(path.contains))
-        row["least_size"], row["most_size"] = cut_ends(path.set_size or path.width or (None, None))
-        row["level"] = 0 if path.rate_hz else path.alpha or 1
-        row["least_p"] = 1
-        row["updated"] = np.nan
+    @property
+    def in_force(self) -> np.ndarray:
+        return self.paths[: len(self._settings.paths)]
+
+    def serve_earlier(self, menus: Sequence[EarlierMenu]) -> None:
+        """They are numbered from 1."""
+        now = self._settings
+        own = {name: row for row, name in enumerate(now.paths)}
+        paths = np.zeros(len(own) + sum(len(menu.levels) for menu in menus), _PATH)
+        paths[: len(own)] = self.in_force
+        rows = list(own.values())
+        for settings, levels in menus:
+            for (name, path), level in zip(settings.paths.items(), levels, strict=True):
+                row = len(rows)
+                _describe(paths[row], name, path, settings)
+                paths[row]["rate_hz"] = 0
+                paths[row]["level"] = level
+                paths[row]["counted_in"] = own.get(name, row)
+                is_unchanged = now.paths.get(name) == path and now.seed == settings.seed
+                rows.append(own[name] if is_unchanged else row)
+        self.paths = paths
+        self.rows = np.array(rows, np.int64)
+        self.starts = np.cumsum([0, len(own), *(len(menu.levels) for menu in menus)])
 
     def counts(self) -> TriggerCounts:
         paths = {}
-        for row, (name, path) in zip(self.paths, self._settings.paths.items(), strict=True):
+        for row, (name, path) in zip(self.in_force, self._settings.paths.items(), strict=True):
             level = float(row["level"]) if path.alpha or path.rate_hz else None
             counts = {count: int(row[count]) for count in PATH_COUNTS}
             paths[name] = PathCounts(**counts, level=level, shadow=path.shadow)
@@ -95,7 +121,7 @@ class Menu(Struct):
 
     def state(self) -> dict[str, Any]:
         return {
-            "paths": {name: self.paths[name].copy() for name in (*PATH_COUNTS, *PATH_CONTROL)},
+            "paths": {name: self.in_force[name].copy() for name in (*PATH_COUNTS, *PATH_CONTROL)},
             "accept_times": [in_order(*ring) for ring in zip(self.accept_times, self.accepts, strict=True)],
             "outcomes": self.outcomes.copy(),
             "times": {name: getattr(self, name) for name in TIMES},
@@ -109,15 +135,32 @@ class Menu(Struct):
         for kind, times in enumerate(state["accept_times"]):
             self.accepts[kind] = count = min(len(times), self.accept_times.shape[1])
             self.accept_times[kind, :count] = times[len(times) - count :]
-        for row, (name, path) in zip(self.paths, self._settings.paths.items(), strict=True):
+        for row, (name, path) in zip(self.in_force, self._settings.paths.items(), strict=True):
             if name in old.paths:
                 for field in (*PATH_COUNTS, *(PATH_CONTROL if old.paths[name] == path else ())):
                     row[field] = state["paths"][field][list(old.paths).index(name)]
 
 
+def _describe(row: Any, name: str, path: Path, settings: Settings) -> None:
+    row["key"] = stream(settings.seed, Purpose.PRESCALE, zlib.crc32(name.encode()))
+    row["share"] = path.share
+    row["always"] = path.always
+    row["shadow"] = path.shadow
+    row["is_off"] = path.is_off
+    row["tests_p"] = bool(path.alpha or path.rate_hz)
+    row["rate_hz"] = path.rate_hz or 0
+    row["horizon_s"] = max(1, _ACCEPTS_IN_A_HORIZON / (path.rate_hz or math.inf))
+    row["contains"] = _ANY_CLASS if path.contains is None else settings.class_names.index(text_of(path.contains))
+    row["least_size"], row["most_size"] = cut_ends(path.set_size or path.width or (None, None))
+    row["level"] = 0 if path.rate_hz else path.alpha or 1
+    row["least_p"] = 1
+    row["updated"] = np.nan
+
+
 @routine
-def run_menu(menu: Menu, batch: Batch, start: int, stop: int) -> None:
-    """Write `accept` and `paths` for decided rows."""
+def run_menu(menu: Menu, number: int, batch: Batch, start: int, stop: int) -> None:
+    """Write `accept` and `paths` for decided rows, and why those accepted are."""
+    rows = menu.rows[menu.starts[number] : menu.starts[number + 1]]
     for row in range(start, stop):
         if not batch.is_event[row]:
             continue
@@ -128,34 +171,57 @@ def run_menu(menu: Menu, batch: Batch, start: int, stop: int) -> None:
         menu.last_time = time
         if time >= menu.next_tick:
             _tick(menu, time)
-        fired = batch.paths[row] = _fire(menu, batch, row)
+        passed, fired = _fire(menu, rows, batch, row)
+        batch.paths[row] = fired
         outcome = _REJECTED
         if fired or status != OK:
-            outcome = _admit(menu, fired, OK if batch.vetoed[row] else status, time)
+            outcome = _admit(menu, rows, fired, OK if batch.vetoed[row] else status, time)
+        if outcome == _ACCEPTED:
+            _explain(menu, rows, passed, batch, row)
         batch.accept[row] = outcome == _ACCEPTED
         menu.outcomes[_REFUSED if status == INVALID and outcome != _ACCEPTED else outcome] += 1
 
 
 @inline
-def _fire(menu: Menu, batch: Batch, row: int) -> int:
-    """A bit for each path that the event passes, after its prescale."""
+def _fire(menu: Menu, rows: np.ndarray, batch: Batch, row: int) -> tuple[int, int]:
+    """A bit for each path that the event passes: before its prescale, and after."""
     is_ordinary = batch.statuses[row] == OK and not batch.vetoed[row]
     p_value = batch.p_values[row] if batch.emits == FLAGS else 0.0
-    fired = 0
-    for bit in range(len(menu.paths)):
-        path = menu.paths[bit]
+    passed = fired = 0
+    for bit in range(len(rows)):
+        path = menu.paths[unsigned(rows[bit])]
         meets_cuts = (batch.path_mask[row] >> bit) & 1
         if not meets_cuts or not (path.always or (is_ordinary and _result_fits(path, batch, row))):
             continue
         path.eligible += 1
         path.least_p = min(path.least_p, p_value)
         if path.always or (p_value <= path.level and not _is_flooded(path)):
-            path.passed += 1
+            counts = menu.paths[unsigned(path.counted_in)]
+            counts.passed += 1
+            passed |= 1 << bit
             if path.share == 1 or uniform(path.key, batch.keys[row]) < path.share:
-                path.prescaled += 1
                 path.kept += 1
-                fired |= 1 << bit
-    return fired
+                if not path.is_off:
+                    counts.prescaled += 1
+                    fired |= 1 << bit
+    return passed, fired
+
+
+@routine
+def _explain(menu: Menu, rows: np.ndarray, passed: int, batch: Batch, row: int) -> None:
+    """Each path draws its prescale by itself, so an event is lost only if all that it passed lose it."""
+    chance, threshold, is_kept = 0.0, np.inf, False
+    for bit in range(len(rows)):
+        path = menu.paths[rows[bit]]
+        if path.shadow or path.is_off or not (passed >> bit) & 1:
+            continue
+        chance += (1 - chance) * path.share
+        if (batch.paths[row] >> bit) & 1:
+            is_kept = True
+            if path.tests_p:
+                threshold = min(threshold, path.level)
+    batch.prescale_weights[row] = 1 / chance if is_kept else 0.0
+    batch.p_thresholds[row] = threshold if threshold < np.inf else np.nan
 
 
 @inline
@@ -169,12 +235,12 @@ def _result_fits(path: Any, batch: Batch, row: int) -> bool:
 
 
 @routine
-def _admit(menu: Menu, fired: int, status: int, time: float) -> int:
+def _admit(menu: Menu, rows: np.ndarray, fired: int, status: int, time: float) -> int:
     live, always = 0, False
-    for bit in range(len(menu.paths)):
-        if (fired >> bit) & 1 and not menu.paths[bit].shadow:
+    for bit in range(len(rows)):
+        if (fired >> bit) & 1 and not menu.paths[rows[bit]].shadow:
             live |= 1 << bit
-            always |= menu.paths[bit].always
+            always |= menu.paths[rows[bit]].always
     policy = _INVALID if status == INVALID else _WARMING
     policy_takes_it = status != OK and time >= _opens(menu, policy, menu.limits[policy])
     if not (live or policy_takes_it):
@@ -182,11 +248,12 @@ def _admit(menu: Menu, fired: int, status: int, time: float) -> int:
     accepted = menu.limits[_ALL] == 0 or _fits_under_cap(menu, always, time)
     if accepted and not live:
         _note(menu, policy, time)
-    for bit in range(len(menu.paths)):
+    for bit in range(len(rows)):
         if (live >> bit) & 1:
-            menu.paths[bit].accepted += accepted
-            menu.paths[bit].alone += accepted and live == 1 << bit
-            menu.paths[bit].dropped += not accepted
+            counts = menu.paths[menu.paths[rows[bit]].counted_in]
+            counts.accepted += accepted
+            counts.alone += accepted and live == 1 << bit
+            counts.dropped += not accepted
     return _ACCEPTED if accepted else _DROPPED
 
 
@@ -244,12 +311,12 @@ def _steepened(value: float, knee: float, slope: float) -> float:
 def _tick(menu: Menu, time: float) -> None:
     menu.next_tick = time + _TICK_S
     always_hz = 0.0
-    for path in menu.paths:
+    for path in menu.paths[: menu.starts[1]]:
         if np.isnan(path.updated) or (path.span_s == 0 and path.eligible == 0):
             path.updated = time
         elif path.eligible > 0:
             _measure(path, time)
-        if path.always and not path.shadow and path.span_s > 0:
+        if path.always and not (path.shadow or path.is_off) and path.span_s > 0:
             always_hz += path.inputs / path.span_s
     # Room for the `always` rate and its fluctuations, but never more than half of what that rate leaves to the others.
     cap = menu.limits[_ALL]

@@ -151,7 +151,7 @@ class StateMachine:
                 yield outcome
 
     def _decide(self, stream: Stream, entry: Messages, codec: Codec, batch: MergedMessages) -> Decided:
-        decisions = stream.monitor.decide(batch.events, strict=False, stamp=entry.stamp)
+        decisions = stream.monitor.decide(batch.events, strict=False, stamp=entry.stamp, explain=True)
         notices = stream.take_notices()
         if notices and any(notice["type"] == "out_of_memory" for notice in notices):
             raise MemoryError("a part of the message was refused")  # the journal would not repeat that

@@ -181,12 +181,19 @@ def _thresholds(values: tuple[float, ...]) -> str:
     return " to ".join(ends)
 
 
+def _path_title(name: str, snapshot: Snapshot) -> str:
+    path = snapshot.settings.paths.get(name)
+    if path and path.is_off:
+        return f"{name} (off)"
+    return f"{name} (shadow)" if path and path.shadow else name
+
+
 def _paths(snapshot: Snapshot) -> Panel | None:
     if not snapshot.trigger:
         return None
     rows = [
         [
-            f"{name} (shadow)" if path.shadow else name,
+            _path_title(name, snapshot),
             "" if path.level is None else f"{path.level:.3g}",
             *(f"{count:,}" for count in (path.passed, path.prescaled, path.accepted, path.alone, path.dropped)),
         ]

@@ -33,9 +33,9 @@ def state():
 
 
 def places(tree, path=()):
-    """The path and the value of everything in a state but its settings and its free-form counts."""
+    """The path and the value of everything in a state but its settings and its categories."""
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        if key not in ("settings", "counts_before_block", "categories"):
+        if key not in ("settings", "categories"):
             yield (*path, key), value
             if isinstance(value, dict | list):
                 yield from places(value, (*path, key))

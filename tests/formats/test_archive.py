@@ -1,3 +1,4 @@
+import json
 import shutil
 import time
 
@@ -7,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import zmq
 from daemons import Daemon
+from engines import engine
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.settings.settings import Settings
@@ -164,3 +166,20 @@ def test_a_killed_daemon_keeps_every_flagged_event_once(tmp_path):
         assert daemon.stop() == 0
     assert len(flagged) > 60 and ids(tmp_path / "all") == list(range(1000))
     assert [(row["id"], row["score"], row["p_value"]) for row in kept(tmp_path / "kept")] == flagged
+
+
+def test_rows_say_why_they_were_kept_and_each_hash_resolves_to_its_config(tmp_path):
+    archive, events = Archive(tmp_path, "jets"), {"score": np.arange(200.0)}
+    feed(archive, 0, 10)  # rows without reasons, as an earlier release left them in its spool
+    triggers = [{"paths": {"a": {"alpha": 0.1}}}, {"paths": {"b": {"always": True, "prescale": 4}}}, None]
+    for number, trigger in enumerate(triggers):
+        monitor = engine(task="anomaly", trigger=trigger)
+        decisions = monitor.decide(events, explain=True)
+        accepted = np.flatnonzero(decisions.columns.get("accept", decisions.columns["flag"]))
+        archive.write(monitor.settings, events, decisions, accepted, 10 + 200 * number)
+    archive.close()
+    rows = pq.read_table(tmp_path).to_pylist()
+    reasons = {row["config_hash"]: (row["path_names"], row["prescale_weight"], row["p_threshold"]) for row in rows}
+    assert list(reasons.values()) == [(None, None, None), (["a"], 1, 0.1), (["b"], 4, None), (None, None, 0.01)]
+    for digest in list(reasons)[1:]:
+        assert engine(**json.loads((tmp_path / "_configs" / f"{digest}.json").read_text())).config_hash == digest

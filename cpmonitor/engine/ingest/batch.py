@@ -51,6 +51,7 @@ class Batch(Struct):
     segments: FloatRows  # of `Settings.segment_columns`, coded as features are
     vetoed: Bools
     path_mask: Ints  # bit i: the event meets the cuts of path i
+    blocks: Ints  # the index of the open block in which the row counts, while any is open
 
     # Once admitted.
     groups: _Shorts  # a group's slot
@@ -95,6 +96,8 @@ class Batch(Struct):
     statuses: Annotated[np.ndarray, np.int8, 1]
     accept: Bools
     paths: Ints
+    prescale_weights: Floats  # this and the next are written only for accepted rows
+    p_thresholds: Floats
 
     # How many rows have passed each stage, and how many there are.
     admitted: int
@@ -191,7 +194,7 @@ class Head:
 
 _AS_READ = (
     *("keys", "named", "times", "labels", "calibrate", "group_keys", "faults", "is_event", "predicts", "seen"),
-    *("positions", "sent", "outputs", "features", "segments", "vetoed", "path_mask"),
+    *("positions", "sent", "outputs", "features", "segments", "vetoed", "path_mask", "blocks"),
 )
 _VECTORS = {
     np.bool_: (
@@ -201,9 +204,9 @@ _VECTORS = {
     np.int8: ("statuses",),
     np.int32: ("faults", "groups", "pending_slots", "set_sizes", "among", "leaves"),
     np.uint32: ("rings", "first_cell"),
-    np.int64: ("keys", "seen", "positions", "path_mask", "issued_at", "paths"),
+    np.int64: ("keys", "seen", "positions", "path_mask", "issued_at", "paths", "blocks"),
     np.float64: (
         *("times", "labels", "now", "elapsed", "surely_elapsed", "budget"),
-        *("delays_s", "predicted_at", "p_values", "contradictions"),
+        *("delays_s", "predicted_at", "p_values", "contradictions", "prescale_weights", "p_thresholds"),
     ),
 }

@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from cpmonitor.conformal.partition.partition import CODES, from_codes
-from cpmonitor.engine.ingest.batch import Batch
+from cpmonitor.engine.ingest.batch import EVERY_PATH, Batch
 from cpmonitor.engine.ingest.calendar import calendar_feature
 from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, marked, numbers, plain
 from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Cut, Settings, cut_ends
@@ -21,11 +21,13 @@ class Features:
         self._task = task
         self.categories: Categories = {name: [] for name in settings.features}
         self.segment_categories: Categories = {name: [] for name in settings.segment_columns}
+        self.earlier: list[Settings] = []  # whose menus still serve open blocks
         self.set_vetoes([])
 
     def set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
         self.vetoes = vetoes
-        named = (*self.categories, *self.segment_categories, *self._settings.cut_columns, *chain(*vetoes))
+        cut_columns = [name for settings in (self._settings, *self.earlier) for name in settings.cut_columns]
+        named = (*self.categories, *self.segment_categories, *cut_columns, *chain(*vetoes))
         summaries = self._task.nonconformity.summary_names
         derivable = (*CALENDAR_FEATURES, "prediction") if summaries else CALENDAR_FEATURES
         self._fillable = [name for name in derivable if name in named and name not in self._task.required]
@@ -39,12 +41,23 @@ class Features:
             self._read_feature(name, table, batch, batch.features[:size, index])
         for index, (name, known) in enumerate(self.segment_categories.items()):
             batch.segments[:size, index] = self._segment_values(name, known, table, batch)
-        for bit, path in enumerate(self._settings.paths.values()):
-            if path.cuts:
-                batch.path_mask[:size][~self._inside(path.cuts, table, batch)] &= ~(1 << bit)
+        self._cut(self._settings, table, batch, batch.path_mask[:size])
         for region in self.vetoes:
             batch.vetoed[:size] |= self._inside(region, table, batch)
             batch.calibrate[:size] &= ~batch.vetoed[:size]
+
+    def read_earlier_cuts(self, table: Table, batch: Batch, menus: np.ndarray) -> None:
+        """Write `path_mask` again for the rows that get an earlier menu. `menus` has each row's number."""
+        table = self._with_derived(table, batch) if self._fillable else table
+        for number, settings in enumerate(self.earlier, 1):
+            mask = np.full(table.size, EVERY_PATH)
+            self._cut(settings, table, batch, mask)
+            np.copyto(batch.path_mask[: table.size], mask, where=menus == number)
+
+    def _cut(self, settings: Settings, table: Table, batch: Batch, mask: np.ndarray) -> None:
+        for bit, path in enumerate(settings.paths.values()):
+            if path.cuts:
+                mask[~self._inside(path.cuts, table, batch)] &= ~(1 << bit)
 
     def _with_derived(self, table: Table, batch: Batch) -> Table:
         """A value that was sent wins, row by row, so that it does not matter which rows share a batch."""

@@ -89,6 +89,13 @@ class Reader:
         ours = dict.fromkeys([*_our_columns(self.settings, self.task), *(name for region in vetoes for name in region)])
         self._names = [(name, self.settings.column(name)) for name in ours]
         self._names += [(f"passed {name}", name) for name in self.settings.pass_through]
+        earlier = {name: each.column(name) for each in self.features.earlier for name in each.cut_columns}
+        self._names += [(name, theirs) for name, theirs in earlier.items() if name not in ours]
+
+    def serve_earlier(self, settings: list[Settings]) -> None:
+        """Also read the columns on which the paths of these settings cut."""
+        self.features.earlier = settings
+        self.set_vetoes(self.features.vetoes)
 
     def table(self, events: Any) -> Table:
         return Table.of(events, self._names)

@@ -1,7 +1,6 @@
 """A pipeline's counts, gathered into a snapshot."""
 
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from cpmonitor.engine.labels.pending import CLEAR_DOUBT, EXPIRIES, FATES
 from cpmonitor.engine.pipeline import Pipeline
@@ -21,7 +20,7 @@ from cpmonitor.engine.segments.ranking import segments_of
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS
 
 
-def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None) -> Snapshot:
+def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None, stragglers: int) -> Snapshot:
     settings, counters = pipeline.settings, pipeline.counters
     log, clock = pipeline.log, pipeline.clock
     emits, events = settings.kind.emits, _events(pipeline)
@@ -32,6 +31,7 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         settings=settings,
         config_hash=pipeline.digest,
         waiting_config=waiting_config,
+        stragglers=stragglers,
         time=clock.time,
         skew=Skew(clock.skewed, clock.last_skew_s, clock.last_skewed_at),
         events=events,
@@ -74,22 +74,6 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
             counters.errors_in_block,
         ),
     )
-
-
-def counts_of(pipeline: Pipeline) -> dict[str, Any]:
-    """The totals whose growth a block's summary reports."""
-    counters = pipeline.counters
-    counts = {
-        "events": _events(pipeline),
-        "flags": counters.flags,
-        "judged": counters.judged,
-        "covered": counters.covered,
-    }
-    if pipeline.menu:
-        counts["trigger"] = trigger = asdict(pipeline.menu.counts())
-        for path in trigger["paths"].values():
-            del path["level"], path["shadow"]
-    return counts
 
 
 def _events(pipeline: Pipeline) -> dict[str, int]:

@@ -369,6 +369,7 @@ class Snapshot:
     refusal_run: int = 0  # by how many the invalid outnumber the valid among the newest events, up to 100
     spectrum: Spectrum | None = None  # of the search
     excess_acknowledged: int = 0  # the stage of significance up to which it was
+    stragglers: int = 0  # events that came after their block had closed
 
     @property
     def active_groups(self) -> list[GroupFigures]:

@@ -115,7 +115,7 @@ class Path(Section, frozen=True):
     set_size: Cut | None = None
     width: Cut | None = None
     cuts: dict[str, Cut] = {}
-    prescale: Count = 1
+    prescale: Annotated[int, Meta(ge=0, le=10**18)] = 1
     shadow: bool = False
 
     def __post_init__(self) -> None:
@@ -127,9 +127,20 @@ class Path(Section, frozen=True):
                 check_cut(name, cut)
 
     @property
+    def is_off(self) -> bool:
+        return self.prescale == 0
+
+    @property
+    def accepts(self) -> bool:
+        return not (self.is_off or self.shadow)
+
+    @property
     def share(self) -> float:
-        """Of the events that pass, the share that the prescale keeps. `rate_hz` is the rate of those kept."""
-        return 1 / self.prescale
+        """Of the events that pass, the share that the prescale keeps. `rate_hz` is the rate of those kept.
+
+        A path that is off counts as if it had no prescale.
+        """
+        return 1 / (self.prescale or 1)
 
     @property
     def scores_needed(self) -> int:

@@ -461,12 +461,31 @@ PIPELINE = {
     "vitals": Maybe(VITALS),
     "log": {"incidents": [INCIDENT], **_numbers(int, "incident_count refits failed_refits evicted_groups borrowed")},
 }
+BLOCK_NAME = Where([str], lambda name, _: len(name) == 2)
+BLOCKS = Where(
+    {
+        "open": [
+            {
+                "name": BLOCK_NAME,
+                "config_hash": str,
+                "settings": dict,
+                "levels": Maybe([float]),
+                "silent_since": float,
+                **_numbers(int, "size last_event"),
+                "counts": Array("i8", 330),
+            }
+        ],
+        "closed": [{"name": BLOCK_NAME, "last_event": Maybe(int)}],
+        **_numbers(int, "events current usual_size stragglers straggler_run restarted_at"),
+        "lateness": float,
+    },
+    lambda blocks, _: -1 <= blocks["current"] < len(blocks["open"]) <= 64,
+)
 MONITOR = {
     "format": int,
     "in_force": dict,  # this and the next are a `PIPELINE`, whose sizes follow from its own settings
     "waiting": Maybe(dict),
-    "block": Maybe([str]),
-    "counts_before_block": dict,
+    "blocks": BLOCKS,
     "given_keys": [str],
 }
 

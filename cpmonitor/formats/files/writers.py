@@ -147,7 +147,7 @@ class _Parquet(_Encoder):
         return pq.ParquetWriter(
             self._path,
             schema,
-            use_dictionary=["set.list.element", "config_hash"],
+            use_dictionary=["set.list.element", "path_names.list.element", "config_hash"],
             compression=dict.fromkeys(repetitive, "snappy"),
             column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
             write_statistics=counters,

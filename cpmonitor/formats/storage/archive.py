@@ -7,6 +7,9 @@ its frames tell the position that the archive has reached, and recovery from the
 A spool that holds more than sound frames and a torn end is kept as `*.unreadable`.
 
 Frames that the disk refuses wait in memory, in order and up to a bound, and are written once it takes them.
+
+A frame carries the configs that its rows name, so each is in `_configs` before any Parquet file that needs it. Readers
+of Parquet folders pass over a name that begins with an underscore.
 """
 
 import errno
@@ -14,6 +17,7 @@ import logging
 import os
 import re
 import struct
+import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -23,6 +27,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
@@ -31,17 +36,20 @@ from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.ingest.coerce import Column, Table, numbers, times
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
-from cpmonitor.formats.files.writers import open_writer
+from cpmonitor.formats.files.writers import open_writer, replacing
+from cpmonitor.formats.reasons import flag_thresholds, with_reasons
 from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.storage.layout import Frame
-from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
+from cpmonitor.formats.tables import as_arrow, floats_or_nulls
 
 _FRAME = struct.Struct("<QQQ")  # payload bytes, the position after its batch, checksum of both
 _STREAM_END = b"\xff\xff\xff\xff\0\0\0\0"  # of every payload
 _INPUTS = ("time", "score", "prediction", "run", "block")
+_CONFIGS = "_configs"
 _SPOOL_BYTES = 2**28
 _RETRY_S = 10
 _ENTRY_BYTES = 200  # what a waiting frame costs beyond its payload
+_WRITING_A_CONFIG = threading.Lock()  # the archives of two monitors may share a folder and a config
 
 log = logging.getLogger("cpmonitor")
 
@@ -205,7 +213,9 @@ class Archive:
             if next(_frames(path), None):
                 with open_writer(self._folder / f"{self._monitor}-{number:08}.parquet") as writer:
                     for _, payload in _frames(path):
-                        writer.write(pa.ipc.open_stream(payload).read_next_batch())
+                        rows = pa.ipc.open_stream(payload).read_next_batch()
+                        self._keep_configs(rows.schema.metadata or {})
+                        writer.write(rows)
                         sound_bytes += _FRAME.size + len(payload)
                 Folder(self._folder).sync(())
             if _is_damaged(path, sound_bytes):
@@ -213,6 +223,15 @@ class Archive:
                 log.warning("%s is damaged after byte %d, so the archive may lack its later events", kept, sound_bytes)
             else:
                 path.unlink()
+
+    def _keep_configs(self, configs: dict[bytes, bytes]) -> None:
+        folder = self._folder / _CONFIGS
+        for digest, config in configs.items():
+            if not (path := folder / f"{digest.decode()}.json").exists():
+                folder.mkdir(exist_ok=True)
+                with _WRITING_A_CONFIG, replacing(path) as draft:
+                    draft.write_bytes(msgspec.json.format(config) + b"\n")
+                Folder(folder).sync(())
 
     def _spools(self) -> list[tuple[int, int, Path]]:
         """(number, position at its start, path), oldest first."""
@@ -241,9 +260,12 @@ def _rows(settings: Settings, events: Any, kept: Decisions, positions: np.ndarra
     inputs = {"time": floats_or_nulls(moments)}
     inputs |= {name: floats_or_nulls(numbers(sent[name])) for name in ("score", "prediction") if name in sent}
     inputs |= {name: as_arrow(sent[name]) for name in ("run", "block") if name in sent}
-    decided = to_arrow(kept)
+    decided = with_reasons(kept)
     columns = {"position": as_arrow(positions), **dict(zip(decided.schema.names, decided.columns, strict=True))}
-    return pa.record_batch(columns | inputs | {"config_hash": as_arrow(kept.config_column())})
+    if "flag" in columns and "accept" not in columns:
+        columns.setdefault("p_threshold", flag_thresholds(kept))
+    configs = {digest: msgspec.json.encode(settings) for digest, settings in kept.settings.items()}
+    return pa.record_batch(columns | inputs | {"config_hash": as_arrow(kept.config_column())}, metadata=configs)
 
 
 def _serialised(rows: pa.RecordBatch) -> bytes:

@@ -177,6 +177,7 @@ _MONITOR = Scope[Snapshot]((), _whole, (
     ("borrowed_total", "Decisions for which a starved leaf used an ancestor's scores.", lambda s: s.borrowed),
     ("groups", "Groups that have a window.", lambda s: s.all_groups.count),
     ("idle_groups", "Groups that get no events any more, which the verdict leaves out.", lambda s: s.all_groups.idle),
+    ("stragglers_total", "Events that came after their block had closed.", lambda s: s.stragglers),
     ("evicted_groups_total", "Idle groups dropped to make room.", lambda s: s.evicted_groups),
     ("warming", "1 while any group is short of scores.", lambda s: s.all_groups.warming > 0),
     ("frozen", "1 while any group's window is frozen.", lambda s: s.all_groups.frozen > 0),

@@ -45,6 +45,10 @@ def of_flow(snapshot: Snapshot) -> Iterator[Finding]:
         share = percent(lately["dead_s"] / lately["elapsed_s"])
         remedy = "Lower the busiest path's `alpha`, or give it a `prescale`."
         yield "warning", "The trigger is at its cap", f"Dead time is {share}. {remedy}"
+    paths = snapshot.settings.paths.values()
+    if any(path.is_off for path in paths) and not any(path.accepts for path in paths):
+        remedy = "Give one a `prescale` of 1 or more, and reload."
+        yield "warning", "The trigger is switched off", f"No path can accept an event. {remedy}"
     if rate.has_fallen and rate.rate_hz is not None and rate.usual_hz:
         basis = rate.basis if rate.basis == "so far" else f"at this time {rate.basis}"
         yield (

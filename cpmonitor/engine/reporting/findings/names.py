@@ -46,6 +46,7 @@ _BY_HEADLINE = {
     "A freeze is in force": "frozen",
     "A veto is in force": "veto",
     "The trigger is at its cap": "dead_time",
+    "The trigger is switched off": "trigger_off",
     "Stored state was lost": "state_lost",
 }
 _OTHER = "other"
