@@ -60,22 +60,32 @@ class Names(Struct):
     meanings: Ints  # by code: an open block's index, or why there is none
     indices: Ints  # by row: the block in which it counts, once `Blocks.assign` has come so far
 
-    def __init__(self, reader: Reader, table: Table) -> None:
+    def __init__(self) -> None:
+        self.names: list[Name] = []
+        self.code_of: dict[Name, int] = {}
+
+    def read(self, reader: Reader, table: Table) -> None:
         runs, run_of = _distinct_names(table, "run")
         blocks, block_of = _distinct_names(table, "block")
+        is_event = reader.find_events(table)
+        is_one_block = len(runs) == len(blocks) == 1
+        if is_one_block and self.names == [(runs[0], blocks[0])] and table.size == len(self.codes):
+            self.is_event[:] = is_event  # new arrays would cost more than deciding a small batch
+            return
         if len(runs) == 1:
             pairs, codes = np.arange(len(blocks)), block_of
         else:
             pairs, codes = np.unique(run_of * len(blocks) + block_of, return_inverse=True)
         names = [(runs[pair // len(blocks)], blocks[pair % len(blocks)]) for pair in pairs.tolist()]
+        self.names = []  # until all is allocated
         self.code_of = {name: code for code, name in enumerate(dict.fromkeys(names))}
         if len(self.code_of) < len(names):  # different values may have one spelling
             codes = np.array([self.code_of[name] for name in names])[codes]
-        self.names = list(self.code_of)
         self.codes = np.ascontiguousarray(codes, np.int64)
-        self.is_event = reader.find_events(table)
-        self.meanings = np.empty(len(self.names), np.int64)
+        self.is_event = is_event
+        self.meanings = np.empty(len(self.code_of), np.int64)
         self.indices = np.empty(table.size, np.int64)
+        self.names = list(self.code_of)
 
     def at(self, row: int) -> Name:
         return self.names[self.codes[row]]
@@ -99,6 +109,7 @@ class Blocks(Struct):
         self.sizes = np.zeros(0, np.int64)
         self.last_events = np.zeros(0, np.int64)
         self.counts = BlockCounts()
+        self.names = Names()  # of the table in hand
         self.current = NO_BLOCK
 
     @property

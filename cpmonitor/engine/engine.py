@@ -100,7 +100,9 @@ class Engine:
             return Decisions(columns, pipeline.settings.classes, rows, configs, pipeline.configs, reasons)
         if pipeline.pending and "id" in table:
             pipeline.pending.reserve(table.size)
-        names = Names(reader, table) if has_blocks else None
+        names = self._blocks.names if has_blocks else None
+        if names:
+            names.read(reader, table)
         return self._decide_in_parts(events, table, names, stamp, delay, observer, explain)
 
     def _decide_in_parts(
@@ -115,7 +117,7 @@ class Engine:
     ) -> Decisions:
         """A part ends where a block opens or may close, and not where open blocks take turns."""
         blocks = self._blocks
-        pieces, rows = [], []
+        pieces, labels = [], []
         configs: list[tuple[int, str]] = []
         settings: dict[str, Settings] = {}
         start = decided = 0
@@ -128,16 +130,17 @@ class Engine:
                 self._begin_block(names.at(start))
                 if self._pipeline is not pipeline:
                     table = self._pipeline.reader.table(events)
-                    names = Names(self._pipeline.reader, table)
+                    names.read(self._pipeline.reader, table)
                 continue
             indices = names.indices[start:stop] if names else None
             part = table if stop - start == table.size else table.part(start, stop)
             columns, is_event = pipeline.decide(part, stamp, delay, observer, explain, indices)
             pieces.append(columns)
-            rows.append(np.ones(part.size, bool) if is_event is None else is_event)
+            if is_event is not None:
+                labels.append(start + np.flatnonzero(~is_event))
             settings |= pipeline.configs
             if indices is not None and len(pipeline.digests) > 1:
-                menus = blocks.counts.menus[indices[rows[-1]]]
+                menus = blocks.counts.menus[indices if is_event is None else indices[is_event]]
                 changes = np.flatnonzero(np.diff(menus, prepend=-1)).tolist()
                 configs += [(decided + first, pipeline.digests[menus[first]]) for first in changes]
             elif not configs or configs[-1][1] != pipeline.digest:
@@ -146,7 +149,7 @@ class Engine:
             start = stop
             if blocks.must_look:
                 self._close(blocks.look(pipeline.clock.now))
-        event_rows = None if decided == table.size else np.flatnonzero(np.concatenate(rows))
+        event_rows = np.delete(np.arange(table.size), np.concatenate(labels)) if labels else None
         columns = joined_columns(pieces)
         configs = configs or [(0, self.config_hash)]
         return Decisions(columns, self.settings.classes, event_rows, configs, settings, take_reasons(columns))

@@ -1,13 +1,17 @@
 """Producers that overlap at a block's end, the reasons for an accept, and paths that are off."""
 
 import copy
+import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+from commands import succeeds
+from daemons import Daemon
 from engines import engine
 from streams import rows
 
-from cpmonitor import Monitor
+from cpmonitor import Client, Monitor
 from cpmonitor.engine.reporting.verdict import judge
 from cpmonitor.formats.reasons import with_reasons
 
@@ -186,3 +190,27 @@ def test_a_trigger_with_every_path_off_says_so(rng):
     monitor = Monitor(task="anomaly", trigger={"paths": {"p": {"alpha": 0.1, "prescale": 0}}})
     assert not monitor.process({"score": rng.normal(size=5000)})["accept"].any()
     assert monitor.verdict().headline == "The trigger is switched off"
+
+
+def test_a_daemon_archives_each_event_under_its_own_menu_across_a_reload_and_a_kill(tmp_path):
+    monitors = {"m": {"task": "anomaly", "trigger": {"paths": {"old": {"always": True}}}}}
+    blocks = [0] * 50 + [1, 0] * 10 + [1] * 30
+
+    def decide(start, stop):
+        with Client(daemon.inputs[0]) as client:
+            client.decide([{"score": 1, "block": block} for block in blocks[start:stop]])
+
+    with Daemon(tmp_path, monitors, outputs=[{"file": "kept"}]) as daemon:
+        decide(0, 40)
+        daemon.path.write_text(daemon.path.read_text().replace("old", "new"))
+        succeeds("ctl", daemon.path, "reload")
+        decide(40, 60)
+        daemon.kill()
+        daemon.start()
+        decide(60, 100)
+        assert daemon.stop() == 0
+    kept = pq.read_table(tmp_path / "kept").to_pylist()
+    assert [row["path_names"] for row in kept] == [["new"] if block else ["old"] for block in blocks]
+    for row in kept:
+        config = json.loads((tmp_path / "kept/_configs" / f"{row['config_hash']}.json").read_text())
+        assert list(config["trigger"]["paths"]) == row["path_names"]
