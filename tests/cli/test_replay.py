@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,12 @@ def test_replay_equals_the_library_and_counts_flags_beside_chance(replayed):
     said, got = replayed(events, ANOMALY)
     assert got == {name: values.tolist() for name, values in expected.items()}
     assert f"Flags {expected['flag'].sum():,} {0.05 * (150_000 - 19):,.0f} expected by chance" in said
+
+
+def test_the_summary_gives_the_efficiency_of_each_signal(replayed):
+    background = "".join(f"{score},0\n" for score in range(200_000, 0, -1))
+    said, _ = replayed(f"score,label\n{background}1e9,zprime\n-1,zprime\n1e9,1\n", ANOMALY)
+    assert re.search(r"Efficiency for zprime 50(\.0+)?% of 2 labelled events", said)
 
 
 def test_an_untidy_file_and_reference_give_the_same_decisions(replayed, tmp_path):

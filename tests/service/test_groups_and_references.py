@@ -113,6 +113,17 @@ def test_status_shows_settings_that_wait_for_the_next_block(ending):
     assert (daemon.snapshot().config_hash, daemon.snapshot().settings.alpha) == (waiting, 0.2)
 
 
+def test_a_weighted_sample_calibrates_a_daemon_and_outlives_a_kill():
+    daemon = FakeDaemon({"m": {"task": "anomaly", "rolling": False}}).start()
+    scores = np.arange(1000.0)
+    for weights, is_refused in ((np.full(1000, -1.0), True), (np.where(scores < 500, 9.0, 1.0), False)):
+        sample = codecs.codec("arrow").encode_events({"score": scores, "weight": weights})
+        assert bool(daemon.order("calibrate", events=[sample]).error) == is_refused
+    daemon.restart()
+    assert probe(daemon) == pytest.approx(0.1, abs=0.002)
+    assert daemon.ask({"score": 1, "weight": 9})["status"] == "invalid"
+
+
 def test_knn_goes_on_deciding_while_settings_wait():
     daemon = FakeDaemon({"m": {"task": "classification", "classes": ["a", "b"], "nonconformity": "knn"}})
     daemon.start()

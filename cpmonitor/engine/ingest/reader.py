@@ -35,7 +35,7 @@ def wanted_columns(settings: Settings) -> list[str]:
 def text_columns(settings: Settings) -> list[str]:
     """The columns whose spelling matters, so that a file reader must not take them for numbers."""
     categorical = settings.partition.categorical if settings.partition else ()
-    names = ("id", "run", "block", *settings.group_by, *categorical, *(("label",) if settings.label_names else ()))
+    names = ("id", "run", "block", *settings.group_by, *categorical, *(("label",) if settings.classes else ()))
     return [settings.column(name) for name in names]
 
 

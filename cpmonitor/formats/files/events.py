@@ -129,7 +129,8 @@ def _conversion(name: str, settings: Settings | None, source: Source, path: str 
         return lambda cells: cells
     if settings and name in text_columns(settings):
         return whole_or_text
-    return Numbers(source, name, verbatim=not settings or name in settings.pass_through)
+    may_name_a_signal = settings is not None and bool(settings.label_names) and name == settings.column("label")
+    return Numbers(source, name, verbatim=not settings or may_name_a_signal or name in settings.pass_through)
 
 
 def _whole_column(path: str | Path, name: str) -> Iterator[pa.Array]:
