@@ -3,6 +3,7 @@ import pytest
 
 from cpmonitor.conformal.partition import smooth_tree
 from cpmonitor.conformal.partition.partition import CENTRE, KNOTS, Partition, codes_of, from_codes
+from cpmonitor.conformal.partition.sidebands import Sought
 
 
 def fitted(features, raw, alpha=0.1, **options):
@@ -101,4 +102,4 @@ def test_a_feature_can_be_kept_from_cuts_and_interactions():
         return {*tree.features[is_cut], *trend.product_features.flat, *trend.tree_features.flat}
 
     assert used() == {0, 1, 2}
-    assert used(smooth_only=[0]) == {1, 2}
+    assert used(sought=Sought(0)) == {1, 2}

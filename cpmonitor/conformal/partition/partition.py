@@ -115,8 +115,16 @@ class Partition(Struct):
     trend: Trend
     trivial: bool
 
-    def __init__(self, tree: Tree, trend: Trend, sample: np.ndarray, instability: float | None = None) -> None:
-        """`sample` holds some of the feature rows that it was fitted on."""
+    def __init__(
+        self,
+        tree: Tree,
+        trend: Trend,
+        sample: np.ndarray,
+        instability: float | None = None,
+        fenced: np.ndarray | None = None,
+    ) -> None:
+        """`sample` holds some of the feature rows that it was fitted on, and `fenced` its `hot_regions`."""
+        self.fenced = np.zeros((0, sample.shape[1], 2)) if fenced is None else fenced
         self.tree = tree
         self.trend = trend
         self.sample = sample
@@ -186,11 +194,13 @@ class Partition(Struct):
 
     def state(self) -> dict[str, Any]:
         fitted = {"tree": self.tree._asdict(), "trend": self.trend._asdict()}
-        return {**fitted, "sample": self.sample, "instability": self.instability}
+        return {**fitted, "sample": self.sample, "instability": self.instability, "fenced": self.fenced}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Partition":
-        return cls(Tree(**state["tree"]), Trend(**state["trend"]), state["sample"], state["instability"])
+        return cls(
+            Tree(**state["tree"]), Trend(**state["trend"]), state["sample"], state["instability"], state["fenced"]
+        )
 
 
 def from_codes(codes: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ Every part must beat noise clearly or is left out: with features that carry noth
 Wild scores and labels shape no curve. Only the tree sees them, and fences them off if they have a place of their own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
@@ -14,10 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cpmonitor.conformal.partition.hot_regions import hot_regions, inside, tail_level, with_box
 from cpmonitor.conformal.partition.interactions import NO_TERMS, Interactions, Terms
 from cpmonitor.conformal.partition.outliers import wild, wild_numbers
 from cpmonitor.conformal.partition.partition import (
     CENTRE,
+    KNOTS,
     LOCATION,
     NO_TREND,
     SCALE_KNOTS,
@@ -27,7 +29,8 @@ from cpmonitor.conformal.partition.partition import (
     flatten,
     standardised,
 )
-from cpmonitor.conformal.partition.splines import ROWS, Curve, Smoother
+from cpmonitor.conformal.partition.sidebands import Sought, axis_of, bump_rows, continued
+from cpmonitor.conformal.partition.splines import ROWS, Axis, Curve, Smoother
 from cpmonitor.conformal.partition.tail_tree import Cutter
 
 _LEAST_EVENTS = 30
@@ -39,6 +42,7 @@ _MEAN_EXCESS = 0.4  # the mean of max(z, 0) for a standard normal z
 _SLICES = (1 - np.cos(np.pi * np.arange(1, 16) / 16)) / 2  # the shares at which locations are cut, to measure skew
 _ROWS_FOR_SKEW = 5000
 _CLEAR_BEND = 3.0  # standard errors, at which half of a change is believed
+_SMALL_FOR_A_LEAF = 0.5  # of the least leaf, most of which would then be blinded for nothing
 _HOT = 6  # times the overall share of scores in the tail
 _TAIL = 0.015  # the least share of scores whose smooth dependence on the features can be measured well
 # The least that interactions must move each curve, in standard deviations. The last two shift a tail's rate by 30%.
@@ -65,19 +69,32 @@ class Surface(NamedTuple):
 
 
 def fit(
-    features: np.ndarray, raw: np.ndarray, alpha: float, min_leaf: int, max_leaves: int, smooth_only: Sequence[int] = ()
+    features: np.ndarray,
+    raw: np.ndarray,
+    alpha: float,
+    min_leaf: int,
+    max_leaves: int,
+    sought: Sought | None = None,
+    boxes: bool = False,
 ) -> tuple[Tree, Trend]:
     """`min_leaf` counts rows of this sample. See `partition.centred` for `raw`.
 
-    The features in `smooth_only` get their curves, but no cut and no interaction.
+    A `sought` feature gets curves from its sidebands, and no cut or interaction. With `boxes`, a hot region that is too
+    small for a leaf gets its own location and spread.
     """
     if len(raw) < _LEAST_EVENTS:
         return flatten(None), NO_TREND
     raw = np.clip(raw, -1e100, 1e100)
-    level = min(max(alpha, 300 / len(raw)), max(alpha, 0.2))  # as near to alpha as leaves enough events beyond it
-    cutter = Cutter(features, smooth_only)
+    all_features, axes = features, {}
+    if sought:
+        in_bump = bump_rows(features, standardised(_flat_trend(features, raw), features, raw), sought)
+        axes[sought.feature] = axis_of(features[:, sought.feature], in_bump, sought)
+        features, raw = features[~in_bump], raw[~in_bump]
+    level = tail_level(alpha, len(raw))
+    uncut = list(axes)
+    cutter = Cutter(features, uncut)
     tame = _tame_rows(features, raw)
-    tame_cutter = cutter if tame.all() else Cutter(features[tame], smooth_only)
+    tame_cutter = cutter if tame.all() else Cutter(features[tame], uncut)
 
     def tail_of(scores: np.ndarray) -> np.ndarray:
         return scores > _quantiles(scores, 1 - level)
@@ -88,8 +105,16 @@ def fit(
         return (np.bincount(leaves, beyond) > _HOT * level * np.bincount(leaves))[leaves]
 
     tail = max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2)))
-    trend = _fit_trend(tame_cutter, raw[tame], tail, hot_rows)
-    beyond = tail_of(standardised(trend, features, raw))
+    trend = _fit_trend(tame_cutter, raw[tame], tail, hot_rows, axes)
+    if sought and len(trend.knots):
+        trend = continued(trend, sought.feature, all_features)
+    scores = standardised(trend, features, raw)
+    for region in hot_regions(cutter, scores, level) if boxes else ():
+        if np.count_nonzero(inside(region, features)) < _SMALL_FOR_A_LEAF * min_leaf:
+            trend = trend if trend.scale_knots else _flat_trend(features, raw)
+            trend = with_box(trend, region, features, standardised(trend, features, raw))
+            scores = standardised(trend, features, raw)
+    beyond = tail_of(scores)
     tree, leaves = cutter.grow(beyond, min_leaf, max_leaves)
     if raw.shape[1] == 2 and not tame.all():
         # A wild prediction is a wild feature too. A leaf that such rows only half fill would spoil its other intervals.
@@ -98,6 +123,22 @@ def fit(
         if np.any((shares > alpha / 2) & (shares < 1)):
             tree = cutter.grow(beyond & ~broken, min_leaf, max_leaves)[0]
     return tree, trend
+
+
+def _flat_trend(features: np.ndarray, raw: np.ndarray) -> Trend:
+    """It puts the scores on a normal scale, and depends on no feature."""
+    count = features.shape[1]
+    scores = standardised(NO_TREND, features, raw)
+    scale, scale_knots = _normal_scale(scores)
+    if scale_knots < 2:  # nearly all scores are equal
+        scale[[0, 1, SCALE_KNOTS, SCALE_KNOTS + 1]] = scale[0], scale[0] + max(abs(scale[0]), 1), 0, 1
+    return NO_TREND._replace(
+        knots=np.tile(np.r_[0, 1, np.full(KNOTS - 2, np.inf)], count),
+        knot_counts=np.full(count, 2),
+        values=np.zeros((count, ROWS, 3)),
+        scale=scale,
+        scale_knots=max(scale_knots, 2),
+    )
 
 
 def _tame_rows(features: np.ndarray, raw: np.ndarray) -> np.ndarray:
@@ -119,9 +160,11 @@ def _residuals(raw: np.ndarray) -> np.ndarray:
     return (raw[:, 1] - raw[:, 0]) / 2
 
 
-def _fit_trend(cutter: Cutter, raw: np.ndarray, level: float, hot_rows: Callable[[np.ndarray], np.ndarray]) -> Trend:
+def _fit_trend(
+    cutter: Cutter, raw: np.ndarray, level: float, hot_rows: Callable[[np.ndarray], np.ndarray], axes: dict[int, Axis]
+) -> Trend:
     features = cutter.features
-    smoother = Smoother(features)
+    smoother = Smoother(features, axes)
     interactions = Interactions(smoother, cutter)
     values = np.zeros((features.shape[1], ROWS, 3))
     trend = NO_TREND._replace(knots=smoother.knots, knot_counts=smoother.knot_counts, values=values)
@@ -135,7 +178,8 @@ def _fit_trend(cutter: Cutter, raw: np.ndarray, level: float, hot_rows: Callable
         scaled = trend._replace(scale=scale, scale_knots=scale_knots)
         z = np.clip(standardised(scaled, features, raw), -10, 10)
         location, spread = _fit_location_and_spread(smoother, interactions, z, level, hot_rows)
-        if location.terms.products and len(z) >= _ROWS_FOR_SKEW:
+        needs_exact_tail = location.terms.products or (axes and location.varies)  # no leaf evens out an axis
+        if needs_exact_tail and len(z) >= _ROWS_FOR_SKEW:
             scaled = scaled._replace(scale=_symmetric_scale(scaled, z, location.at_rows(smoother)))
             z = np.clip(standardised(scaled, features, raw), -10, 10)
             location, spread = _fit_location_and_spread(smoother, interactions, z, level, hot_rows)

@@ -3,6 +3,9 @@
 It calls no BLAS or LAPACK, whose threads would compete with decisions and whose rounding depends on their number.
 """
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel
@@ -17,14 +20,24 @@ _EVENTS_FOR_A_PARAMETER = 12
 _FEW = 4  # events, too few for a category to get a level of its own
 
 
+class Axis(NamedTuple):
+    """A feature's knots, and their places on the scale on which its curves should be straight."""
+
+    knots: np.ndarray
+    places: np.ndarray
+
+
 class Smoother:
     """Fits any number of targets on the same features."""
 
-    def __init__(self, features: np.ndarray) -> None:
+    def __init__(self, features: np.ndarray, axes: Mapping[int, Axis] | None = None) -> None:
+        """`axes` is by feature. The others have their knots at quantiles, and are straight from knot to knot."""
+        axes = axes or {}
         size, count = features.shape
         self.knots, self.knot_counts = np.full(count * KNOTS, np.inf), np.zeros(count, np.int64)
         for feature, values in enumerate(features[:: size // 16_384 + 1].T):
-            knots = _knots(values[np.abs(values) < 1e300], min(KNOTS, 3 + size // 40, max(256 // count, 8)))
+            knots = quantile_knots(values[np.abs(values) < 1e300], min(KNOTS, 3 + size // 40, max(256 // count, 8)))
+            knots = axes[feature].knots if feature in axes else knots
             self.knots[feature * KNOTS :][: len(knots)], self.knot_counts[feature] = knots, len(knots)
         self._columns, self._weights = np.empty((size, count), np.uint32), np.empty((size, count))
         _expand(self.knots, self.knot_counts, features, self._columns, self._weights)
@@ -41,7 +54,8 @@ class Smoother:
         self._means = self._project(np.ones(size)) / size
         gram -= size * np.outer(self._means, self._means)
 
-        self._gram, self._inverses = gram, gram + _PENALTIES[:, None, None] * _roughness(used, self.knot_counts)
+        self._gram = gram
+        self._inverses = gram + _PENALTIES[:, None, None] * _roughness(used, self.knot_counts, axes)
         for matrix in self._inverses:
             _invert(matrix)
         self._freedoms = np.einsum("pij,ij->p", self._inverses, gram)
@@ -81,7 +95,7 @@ class Smoother:
         return sums[self._used]
 
 
-def _knots(values: np.ndarray, count: int) -> np.ndarray:
+def quantile_knots(values: np.ndarray, count: int) -> np.ndarray:
     """Quantiles, closer together towards the ends, where a trend often bends. There are at least two."""
     if not len(values):
         return np.array([0.0, 1.0])
@@ -91,15 +105,20 @@ def _knots(values: np.ndarray, count: int) -> np.ndarray:
     return knots if len(knots) > 1 else np.array([knots[0], knots[0] + max(abs(knots[0]), 1)])
 
 
-def _roughness(used: np.ndarray, knot_counts: np.ndarray) -> np.ndarray:
+def _roughness(used: np.ndarray, knot_counts: np.ndarray, axes: Mapping[int, Axis]) -> np.ndarray:
     """The penalty: on bends, lightly on slopes, and on each category's own level."""
     penalty = np.diag(np.where(np.nonzero(used)[1] < KNOTS, 1e-4, 0.1))
     starts = np.r_[0, np.cumsum(used.sum(axis=1))]
-    for start, count in zip(starts, knot_counts, strict=False):
+    for feature, (start, count) in enumerate(zip(starts, knot_counts, strict=False)):
         slopes, bends = np.diff(np.eye(count), axis=0), np.diff(np.eye(count), 2, axis=0)
-        penalty[start : start + count, start : start + count] += np.einsum("ki,kj", bends, bends) + 0.05 * np.einsum(
-            "ki,kj", slopes, slopes
-        )
+        slope_weight = 0.05
+        if feature in axes:
+            spans = np.diff(axes[feature].places)
+            spans = np.maximum(spans / spans.mean(), 0.05)[:, None]
+            bends = np.diff(slopes / spans, axis=0) / np.sqrt((spans[1:] + spans[:-1]) / 2)
+            slope_weight = 1e-4  # or a curve would level off in the sparse ends
+        block = slice(start, start + count)
+        penalty[block, block] += np.einsum("ki,kj", bends, bends) + slope_weight * np.einsum("ki,kj", slopes, slopes)
     return penalty
 
 

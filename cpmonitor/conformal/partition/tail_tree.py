@@ -30,6 +30,12 @@ class Cutter:
         self.bins[:, list(uncut)] = 0
         self.varied = [feature for feature, bins in enumerate(self.bins.T) if (bins != bins[0]).any()]
 
+    def counts(self, marks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """By feature and bin: how many of these rows there are, and how many are marked."""
+        counts = np.zeros((len(self.edges), BINS + CODES, 2), np.int64)
+        _count(self.bins, marks, rows, counts)
+        return counts
+
     def grow(self, marks: np.ndarray, min_leaf: int, max_leaves: int) -> tuple[Tree, np.ndarray]:
         """The tree, grown best cut first, and each row's leaf."""
         least_gain = 12 + 2 * np.log(self.edges.size)  # chance gives this to about one node in a thousand
@@ -37,9 +43,7 @@ class Cutter:
         candidates: list[Any] = []
 
         def consider(rows: np.ndarray, siblings: list[Node | None], side: int) -> None:
-            counts = np.zeros((len(self.edges), BINS + CODES, 2), np.int64)
-            _count(self.bins, marks, rows, counts)
-            cuts = [_best_cut(by_bin[:, 0], by_bin[:, 1], min_leaf) for by_bin in counts]
+            cuts = [_best_cut(by_bin[:, 0], by_bin[:, 1], min_leaf) for by_bin in self.counts(marks, rows)]
             feature = int(np.argmax([gain for gain, _ in cuts]))
             if cuts[feature][0] > least_gain:
                 heapq.heappush(
@@ -78,7 +82,7 @@ def _best_cut(sizes: np.ndarray, hits: np.ndarray, min_leaf: int) -> tuple[float
     orders = (np.r_[numbers, codes], np.r_[codes, numbers]) if len(codes) else (numbers,)
     for order in orders:
         size, hit = np.cumsum(sizes[order]), np.cumsum(hits[order])
-        gains = _deviance(size[-1], hit[-1]) - _deviance(size, hit) - _deviance(size[-1] - size, hit[-1] - hit)
+        gains = deviance(size[-1], hit[-1]) - deviance(size, hit) - deviance(size[-1] - size, hit[-1] - hit)
         gains[np.minimum(size, size[-1] - size) < min_leaf] = 0
         if gains[last := int(gains.argmax())] > best:
             best = float(gains[last])
@@ -87,7 +91,7 @@ def _best_cut(sizes: np.ndarray, hits: np.ndarray, min_leaf: int) -> tuple[float
     return best, goes_left
 
 
-def _deviance(size: np.ndarray, hits: np.ndarray) -> np.ndarray:
+def deviance(size: np.ndarray, hits: np.ndarray) -> np.ndarray:
     def entropy(count: np.ndarray) -> np.ndarray:
         return count * np.log(np.maximum(count, 1))
 

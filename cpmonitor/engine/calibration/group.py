@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
+from cpmonitor.conformal.partition.hot_regions import is_within
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
 from cpmonitor.conformal.predict import STEERING, Rule
 from cpmonitor.conformal.tracking import learning
@@ -18,7 +19,7 @@ from cpmonitor.engine.calibration.baseline import Baseline
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.calibration.references import Sample
-from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
+from cpmonitor.engine.calibration.refit import Refitter, sought_of, split_raw_rows
 from cpmonitor.engine.calibration.weights import pick_for_a_fit, pick_for_a_window
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
 from cpmonitor.engine.reporting.notices import of_group
@@ -29,6 +30,7 @@ from cpmonitor.limits import MAX_WINDOW
 _RECENT_ERRORS = 400  # expected among the recent outcomes: enough to measure a rate to 5%
 _MOST_REPEATS = 20  # scores for each row of a weighted reference, in a window that grows to hold it
 _MOST_PICKED = 1 << 22
+_MOST_ACCEPTED = 64  # hot regions
 
 
 class Group(Struct):
@@ -57,6 +59,7 @@ class Group(Struct):
         self.frozen_by: str | None = None  # "operator" or "alarm"
         self.alarm = Alarm(context, name) if settings.drift else None
         self.baseline = None
+        self._accepted_regions = np.zeros((0, len(settings.features), 2))
         self.quality = (
             QualityWatch(settings, state and state["quality"], old or settings) if settings.kind.needs_labels else None
         )
@@ -90,6 +93,14 @@ class Group(Struct):
         if self.alarm:
             self.alarm.end(now, "it was acknowledged")
         self._drop_baseline()
+        if regions := self.new_regions:
+            self._accepted_regions = np.concatenate([self._accepted_regions, regions])[-_MOST_ACCEPTED:]
+
+    @property
+    def new_regions(self) -> list[np.ndarray]:
+        """The hot regions that the partition fences off, and that nobody has acknowledged."""
+        accepted = self._accepted_regions
+        return [region for region in self.partition.fenced if not any(is_within(region, known) for known in accepted)]
 
     def _drop_baseline(self) -> None:
         self.baseline = None
@@ -351,6 +362,7 @@ class Group(Struct):
             "recent_by_cell": self.recent_by_cell.copy(),
             "quality": self.quality and self.quality.state(),
             "partition": self.partition.state(),
+            "accepted_regions": self._accepted_regions,
             "refits": self.refitter and self.refitter.state(),
             "alarm": self.alarm and self.alarm.state(),
             "baseline": self.baseline and self.baseline.state(),
@@ -377,6 +389,7 @@ class Group(Struct):
         if same_features and self.refitter:
             self._install(Partition.from_state(state["partition"]), contents)
             self.refitter.restore(state["refits"])
+            self._accepted_regions = state["accepted_regions"]
         else:
             contents = [self._without_features(content, old) for content in contents]
             self._install(Partition.single_leaf(len(new.features)), contents)
@@ -389,6 +402,8 @@ class Group(Struct):
             self.baseline = Baseline.from_state(state["baseline"]) if state["baseline"] and self.alarm else None
         if self.baseline is None:
             self._drop_baseline()
+        if sought_of(new) not in (None, sought_of(old)) and not self.partition.trivial:
+            self.refit(position=0)  # the stored fit may have fenced the signal off
 
     def _without_features(self, content: Content, old: Settings) -> Content:
         settings, width = self.context.settings, self.context.task.raw_width

@@ -20,8 +20,10 @@ from cpmonitor.conformal.compiled.jit import inline
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.draws import Purpose, stream, uniform, uniforms
 from cpmonitor.conformal.partition import conformal_tree, smooth_tree
+from cpmonitor.conformal.partition.hot_regions import fenced_off
 from cpmonitor.conformal.partition.outliers import wild_numbers
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Tree, standardised
+from cpmonitor.conformal.partition.sidebands import Sought
 from cpmonitor.conformal.window.ring import Ring
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.weights import pick_for_a_fit, plain_size
@@ -169,19 +171,30 @@ def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]
     sample = features[:: len(features) // _SAMPLE + 1].copy()
     enough = settings.scores_for_a_leaf
     most = max(_MOST_CELLS // settings.class_windows, 1)
+    sought = sought_of(settings)
+    flags_events = not settings.kind.needs_labels
     with np.errstate(all="ignore"):
         if wishes.method == "smooth_tree":
             share = max(wishes.min_leaf or round(10 / settings.tightest_alpha), enough) / max(job.window_size, 1)
             limits = max(round(share * len(raw)), 10), min(wishes.max_leaves or 32, most)
-            partition = Partition(*smooth_tree.fit(features, raw, settings.tightest_alpha, *limits), sample)
+            tree, trend = smooth_tree.fit(features, raw, settings.tightest_alpha, *limits, sought, flags_events)
+            instability = None
         else:
             box = _root_box(settings, job.earlier if len(job.earlier) else features)
             limits = max(wishes.min_leaf or 20, enough), min(wishes.max_leaves or 20, most)
             tree, instability = _fit_conformal_tree(features, standardised(NO_TREND, features, raw), box, *limits)
-            partition = Partition(tree, NO_TREND, sample, instability)
+            trend = NO_TREND
+        uncut = [sought.feature] if sought else []
+        fenced = fenced_off(tree, trend, features, raw, settings.tightest_alpha, uncut) if flags_events else None
+    partition = Partition(tree, trend, sample, instability, fenced)
     if not (np.isfinite(partition.trend.values).all() and np.isfinite(partition.trend.intercepts).all()):
         raise ArithmeticError("the trend is not finite")
     return partition, time.thread_time() - began
+
+
+def sought_of(settings: Settings) -> Sought | None:
+    search = settings.sought
+    return search and Sought(settings.features.index(search.feature), search.width)
 
 
 def split_raw_rows(raw_rows: np.ndarray, raw_width: int) -> tuple[np.ndarray, np.ndarray]:

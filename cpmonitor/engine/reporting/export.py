@@ -14,7 +14,7 @@ from cpmonitor.conformal.predict import level_and_threshold
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.reporting import snapshot
 from cpmonitor.engine.reporting.exchangeability import exchangeability_of
-from cpmonitor.engine.reporting.leaf_rules import leaf_rules
+from cpmonitor.engine.reporting.leaf_rules import leaf_rules, region_terms
 from cpmonitor.engine.tasks.kinds import FLAGS
 
 
@@ -65,6 +65,7 @@ def figures_of(group: Group) -> snapshot.GroupFigures:
         trend=partition.has_trend,
         instability=partition.instability,
         feature_shifts=alarm.places.feature_shifts(partition.sample) if alarm else {},
+        fenced=tuple(region_terms(region, group.context.categories) for region in group.new_regions),
         correction=_correction(group),
         worth=group.worth,
     )

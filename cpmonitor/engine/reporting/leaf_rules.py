@@ -1,8 +1,8 @@
-"""Leaves in words."""
+"""Leaves and hot regions in words."""
 
 import numpy as np
 
-from cpmonitor.conformal.partition.partition import Box, Partition
+from cpmonitor.conformal.partition.partition import Box, Partition, codes_of
 from cpmonitor.engine.ingest.features import Categories
 
 _MOST_LISTED = 8  # categories
@@ -14,6 +14,19 @@ def leaf_rules(partition: Partition, categories: Categories) -> list[str]:
         return ["all"]
     has_gaps = np.isnan(partition.sample).any(axis=0)
     return [" and ".join(_terms(box, categories, has_gaps)) or "all" for box in partition.boxes]
+
+
+def region_terms(region: np.ndarray, categories: Categories) -> dict[str, str]:
+    """By the name of each feature that bounds a hot region, such as "0.4 < phi <= 0.6"."""
+    terms = {}
+    for (name, known), (low, high), code in zip(categories.items(), region, codes_of(region[:, 0]), strict=True):
+        if code == 0:
+            terms[name] = f"{name} is missing"
+        elif code > 0:
+            terms[name] = f"{name} in {{{known[code - 1]}}}" if code <= len(known) else f"{name} is a rare category"
+        elif low > -np.inf or high < np.inf:
+            terms[name] = _range(name, low, high)
+    return terms
 
 
 def _terms(box: Box, categories: Categories, has_gaps: np.ndarray) -> list[str]:

@@ -167,6 +167,7 @@ class GroupFigures:
     trend: bool  # the partition removes a smooth trend, so thresholds also vary inside a leaf
     instability: float | None  # conformal_tree: the share of scores whose removal changes the tree
     feature_shifts: dict[str, float]  # Kolmogorov distance of each feature's recent values from those at the fit
+    fenced: tuple[dict[str, str], ...] = ()  # hot regions that are not acknowledged: by feature, its rule
     correction: Correction | None = None  # None where nothing is tracked
     idle: bool = False  # it no longer gets events, by its own usual gaps, so the verdict leaves it out
     age: int = 0  # the monitor's events since the group began or was reset

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cpmonitor.engine.reporting.findings.drift import of_drift
 from cpmonitor.engine.reporting.findings.errors import of_errors
+from cpmonitor.engine.reporting.findings.fences import of_fences
 from cpmonitor.engine.reporting.findings.flow import Surroundings, of_flow, of_surroundings
 from cpmonitor.engine.reporting.findings.groups import of_groups
 from cpmonitor.engine.reporting.findings.labels import of_labels
@@ -37,6 +38,7 @@ def findings_of(snapshot: Snapshot, surroundings: Surroundings | None = None) ->
         *of_errors(snapshot),
         *of_search(snapshot),
         *of_segments(snapshot),
+        *of_fences(snapshot),
         *of_quality(snapshot),
         *of_flow(snapshot),
         *of_groups(snapshot),

@@ -33,6 +33,7 @@ def _group(group: State, widen: bool) -> State:
         return owner and {**owner, "partition": _partition(owner["partition"], widen)}
 
     group = {**group, "partition": _partition(group["partition"], widen)}
+    group["accepted_regions"] = group["partition"]["fenced"]  # none
     group["baseline"] = with_partition(group["baseline"])
     group["alarm"] = with_partition(group["alarm"])
     if widen:
@@ -60,7 +61,8 @@ def _partition(partition: State, widen: bool) -> State:
         trend["knots"] = np.r_[trend["knots"], 0.0, 1.0, np.full(30, np.inf)]
         trend["knot_counts"] = np.r_[trend["knot_counts"], 2]
         trend["values"] = np.concatenate([trend["values"], np.zeros_like(trend["values"][:1])])
-    return {**(_wider(partition, "sample") if widen else partition), "trend": trend}
+    partition = _wider(partition, "sample") if widen else partition
+    return {**partition, "trend": trend, "fenced": np.zeros((0, partition["sample"].shape[1], 2))}
 
 
 def _wider(owner: Any, *keys: str) -> Any:

@@ -105,6 +105,7 @@ PARTITION = Where(
         },
         "sample": Array("f8", None, "features"),
         "instability": Maybe(float),
+        "fenced": Array("f8", None, "features", 2),
     },
     _partition_fits,
 )
@@ -260,6 +261,7 @@ GROUP = Where(
         "recent_by_class": Array("i8", "rings", 2),
         "recent_by_cell": Array("i8", "cells", 2),
         "partition": PARTITION,
+        "accepted_regions": Array("f8", None, "features", 2),
         "refits": Maybe(REFITS),
         "quality": Maybe(QUALITY),
         "alarm": Maybe(ALARM),
