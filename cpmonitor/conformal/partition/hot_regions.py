@@ -36,8 +36,9 @@ _CLEAR = 50.0  # in deviance: chance gives the best of all ranges about 20
 _CLEAR_SECOND = 30.0  # for a second feature
 _CONTRAST = 3.0  # times the odds of a high score on each side of a region
 _VERY_NARROW = 0.06  # the share of the rows above which the contrast must grow in proportion
-_CONTRAST_AT_AN_END = 20.0  # with one side only, a steep trend looks much the same
-_CONTRAST_IN_A_CORNER = 100.0  # and two steep trends together are steeper still
+_CONTRAST_OF_A_CATEGORY = 20.0  # against all the others
+_CONTRAST_AT_AN_END = 100.0  # with one side only, a steep trend looks much the same
+_PLAIN_CONTRAST = 1.5  # in plain scores, where a trend hides much of it
 _SIDE = 3  # bins, at least
 _LEFT_BY_A_FENCE = 0.75  # of a region's excess of high scores, at most
 _PEAK_KNOTS = 6  # a curve's peak is narrow if it spans fewer
@@ -92,7 +93,8 @@ def fenced_off(
             is_high[leaves == leaf] = _high(after[leaves == leaf], level)
         for region in hot_regions(Cutter(features, uncut), before, level):
             held = inside(region, features)
-            if is_high[held].mean() - level < _LEFT_BY_A_FENCE * (was_high[held].mean() - level):
+            is_fenced = is_high[held].mean() - level < _LEFT_BY_A_FENCE * (was_high[held].mean() - level)
+            if is_fenced and was_high[held].any() and _is_a_peak(region, features, raw[:, 0], was_high):
                 regions.append(region)
     return np.array(regions).reshape(len(regions), features.shape[1], 2)
 
@@ -198,6 +200,20 @@ def _best_span(feature: int, counts: np.ndarray, most_rows: float) -> tuple[floa
     return float(gains.max()), _Span(feature, int(firsts[best]), int(lasts[best]))
 
 
+def _is_a_peak(region: np.ndarray, features: np.ndarray, plain: np.ndarray, marks: np.ndarray) -> bool:
+    """Whether the scores before any trend fall off on every side. A curve that misses a step also leaves a hot edge."""
+    held = inside(region, features)
+    as_high = plain >= np.median(plain[held & marks])
+    for feature in np.flatnonzero(np.isfinite(region).all(axis=1)):
+        for direction in (-1, 1):
+            beside = region.copy()
+            beside[feature] += direction * np.ptp(region[feature])
+            side = as_high[inside(beside, features)]
+            if len(side) and as_high[held].mean() < _PLAIN_CONTRAST * side.mean():
+                return False
+    return True
+
+
 def _stands_out(cutter: Cutter, marks: np.ndarray, rows: np.ndarray, spans: list[_Span]) -> bool:
     """Whether the marks fall off sharply along every one of the spans."""
     for span in spans:
@@ -211,7 +227,7 @@ def _stands_out(cutter: Cutter, marks: np.ndarray, rows: np.ndarray, spans: list
         if len(sides) == 2:
             contrast = _CONTRAST * max(size / counts[:, 0].sum() / _VERY_NARROW, 1)
         else:
-            contrast = _CONTRAST_AT_AN_END if len(spans) == 1 or span.first >= BINS else _CONTRAST_IN_A_CORNER
+            contrast = _CONTRAST_OF_A_CATEGORY if span.first >= BINS else _CONTRAST_AT_AN_END
         side_odds = [(side_hits + 1) / (side_size - side_hits + 1) for side_size, side_hits in sides]
         if hits / (size - hits + 1) <= contrast * max(side_odds, default=np.inf):
             return False

@@ -91,30 +91,32 @@ def fit(
         axes[sought.feature] = axis_of(features[:, sought.feature], in_bump, sought)
         features, raw = features[~in_bump], raw[~in_bump]
     level = tail_level(alpha, len(raw))
-    uncut = list(axes)
-    cutter = Cutter(features, uncut)
+    cutter = Cutter(features, list(axes))
     tame = _tame_rows(features, raw)
-    tame_cutter = cutter if tame.all() else Cutter(features[tame], uncut)
 
-    def tail_of(scores: np.ndarray) -> np.ndarray:
-        return scores > _quantiles(scores, 1 - level)
+    def trend_on(rows: np.ndarray) -> Trend:
+        its_cutter = cutter if rows.all() else Cutter(features[rows], list(axes))
 
-    def hot_rows(scores: np.ndarray) -> np.ndarray:
-        beyond = tail_of(scores)
-        leaves = tame_cutter.grow(beyond, max(len(raw) // 200, 10), 8)[1]
-        return (np.bincount(leaves, beyond) > _HOT * level * np.bincount(leaves))[leaves]
+        def hot_rows(scores: np.ndarray) -> np.ndarray:
+            beyond = scores > _quantiles(scores, 1 - level)
+            leaves = its_cutter.grow(beyond, max(len(raw) // 200, 10), 8)[1]
+            return (np.bincount(leaves, beyond) > _HOT * level * np.bincount(leaves))[leaves]
 
-    tail = max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2)))
-    trend = _fit_trend(tame_cutter, raw[tame], tail, hot_rows, axes)
-    if sought and len(trend.knots):
-        trend = continued(trend, sought.feature, all_features)
+        tail = max(alpha, float(np.clip(100 / len(raw), _TAIL, 0.2)))
+        trend = _fit_trend(its_cutter, raw[rows], tail, hot_rows, axes)
+        return continued(trend, sought.feature, all_features) if sought and len(trend.knots) else trend
+
+    trend = trend_on(tame)
     scores = standardised(trend, features, raw)
-    for region in hot_regions(cutter, scores, level) if boxes else ():
-        if np.count_nonzero(inside(region, features)) < _SMALL_FOR_A_LEAF * min_leaf:
-            trend = trend if trend.scale_knots else _flat_trend(features, raw)
+    regions = hot_regions(cutter, scores, level) if boxes else ()
+    if small := [region for region in regions if inside(region, features).sum() < _SMALL_FOR_A_LEAF * min_leaf]:
+        # The curves have bent a little towards the boxes, along the whole of each strip that crosses one.
+        trend = trend_on(tame & ~np.any([inside(region, features) for region in small], axis=0))
+        trend = trend if trend.scale_knots else _flat_trend(features, raw)
+        for region in small:
             trend = with_box(trend, region, features, standardised(trend, features, raw))
-            scores = standardised(trend, features, raw)
-    beyond = tail_of(scores)
+        scores = standardised(trend, features, raw)
+    beyond = scores > _quantiles(scores, 1 - level)
     tree, leaves = cutter.grow(beyond, min_leaf, max_leaves)
     if raw.shape[1] == 2 and not tame.all():
         # A wild prediction is a wild feature too. A leaf that such rows only half fill would spoil its other intervals.
