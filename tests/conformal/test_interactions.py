@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cpmonitor.conformal.partition import smooth_tree
-from cpmonitor.conformal.partition.partition import CENTRE, KNOTS, Partition, codes_of, from_codes
+from cpmonitor.conformal.partition.partition import CENTRE, KNOTS, SPREAD, Partition, codes_of, from_codes
 from cpmonitor.conformal.partition.sidebands import Sought
 
 
@@ -103,3 +103,11 @@ def test_a_feature_can_be_kept_from_cuts_and_interactions():
 
     assert used() == {0, 1, 2}
     assert used(sought=Sought(0)) == {1, 2}
+
+
+def test_the_spread_takes_on_products_that_only_the_location_shows_clearly():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (20_000, 6))
+    product = x[:, 0] * x[:, 1] + x[:, 2] * x[:, 3] + x[:, 4] * x[:, 5]
+    raw = (product + (1 + 0.1 * product) * rng.normal(size=len(x)))[:, None]
+    assert np.corrcoef(fitted(x, raw, alpha=0.01).local_scales(x)[:, SPREAD], product)[0, 1] > 0.9

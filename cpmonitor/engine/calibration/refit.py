@@ -194,7 +194,7 @@ def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]
 
 def sought_of(settings: Settings) -> Sought | None:
     search = settings.sought
-    return search and Sought(settings.features.index(search.feature), search.width)
+    return Sought(settings.features.index(search.feature), search.width) if search else None
 
 
 def split_raw_rows(raw_rows: np.ndarray, raw_width: int) -> tuple[np.ndarray, np.ndarray]:
