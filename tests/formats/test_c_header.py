@@ -195,6 +195,7 @@ def test_paths_keep_their_levels_cuts_and_vetoes(rng, tmp_path, bit):
         "tight": {"alpha": 0.002},
         "central */": {"alpha": 0.1, "cuts": {"b": [-1, 1], "c": [0, None]}, "shadow": True},
         "central": {"always": True, "cuts": {"a": [None, 0]}},
+        "off": {"alpha": 0.5, "prescale": 0},
     }
     monitor = frozen(tangled(rng, 30_000), partition={"features": ["a", "b"]}, trigger={"paths": paths}, assurance=0.9)
     monitor.veto({"d": (0.5, None), "a": (0, None)})

@@ -44,7 +44,7 @@ class FrozenMonitor(NamedTuple):
                 needed = self.settings.scores_needed
                 said.append(f"the window{whose} has {group.scores:,} of the {needed:,} scores that a flag needs")
         for name, path in self.settings.paths.items():
-            if path.rate_hz and path.prescale and not self.levels[name]:
+            if path.rate_hz and not path.is_off and not self.levels[name]:
                 said.append(f"path {name!r} is set in hertz and has seen no events, so it has no level and passes none")
         return said
 
