@@ -84,3 +84,12 @@ def test_it_reads_every_key_file_and_says_what_is_open_to_the_network(tmp_path):
     assert succeeds("check", path).count("open to the network") == 1
     path.write_text(monitors + "control: {bind: 'ipc://c', curve: {secret_key: daemon.key_secret, allow: [gone.key]}}")
     assert "gone.key" in fails("check", path)
+
+
+def test_it_says_that_a_path_is_off_and_leaves_it_out_of_the_budget(tmp_path):
+    trigger = {"max_rate_hz": 40, "paths": {"budget": {"rate_hz": 100, "prescale": 0}}}
+    said = succeeds("check", config_with(tmp_path, task="anomaly", trigger=trigger))
+    assert "switched off: its passes are counted" in said and "no path can accept" in said
+    assert "expect dead time" not in said
+    trigger["paths"]["budget"]["prescale"] = -1
+    assert "prescale" in fails("check", config_with(tmp_path, task="anomaly", trigger=trigger))

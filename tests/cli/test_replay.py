@@ -113,3 +113,13 @@ def test_a_refusal_changes_no_file(tmp_path, content, keys, output, message):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in fails("replay", config, tmp_path / "in.csv", "-o", tmp_path / output)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_output_says_why_a_trigger_kept_each_event(replayed, tmp_path):
+    paths = {"off": {"always": True, "prescale": 0}, "half": {"alpha": 0.1, "prescale": 2}}
+    said, got = replayed({"score": np.random.default_rng(0).normal(size=500)}, ANOMALY | {"trigger": {"paths": paths}})
+    reasons = zip(got["accept"], map(tuple, got["path_names"]), got["prescale_weight"], got["p_threshold"], strict=True)
+    assert set(reasons) == {(True, ("half",), 2, 0.1), (False, (), 0, None)}
+    assert "500 passed, switched off" in said
+    succeeds("replay", next(tmp_path.glob("*.yaml")), tmp_path / "in.parquet", "-o", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().count("half") == sum(got["accept"])

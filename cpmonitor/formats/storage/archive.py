@@ -262,7 +262,7 @@ def _rows(settings: Settings, events: Any, kept: Decisions, positions: np.ndarra
     inputs |= {name: as_arrow(sent[name]) for name in ("run", "block") if name in sent}
     decided = with_reasons(kept)
     columns = {"position": as_arrow(positions), **dict(zip(decided.schema.names, decided.columns, strict=True))}
-    if "flag" in columns and "accept" not in columns:
+    if kept.settings and kept.reasons is None and "flag" in settings.outputs:
         columns.setdefault("p_threshold", flag_thresholds(kept))
     configs = {digest: msgspec.json.encode(settings) for digest, settings in kept.settings.items()}
     return pa.record_batch(columns | inputs | {"config_hash": as_arrow(kept.config_column())}, metadata=configs)
