@@ -33,12 +33,12 @@ def search_cost(options: Options) -> None:
 
 
 def search_errors(options: Options) -> None:
-    events, rng = options.size(100_000, 14_000), options.rng()
+    events, rng = options.size(60_000, 14_000), options.rng()
     table(
         "Significance of a search",
         f"The share of simulated streams of {events:,} events, at alpha 0.01, that ever reach each significance. "
         f"They are looked at every {EVENTS_BETWEEN_LOOKS:,} events.",
-        *("Signal", "Streams", "3 sigma locally", "Global p of 0.5", "Global p of 0.05", "5 sigma globally"),
+        *("Signal", "Streams", "3 sigma locally", "Global p of 0.05", "3 sigma globally", "5 sigma globally"),
     )
     for signal, streams in ((0.0, 1000), (0.001, 50), (0.002, 50)):
         reached = []
@@ -49,5 +49,5 @@ def search_errors(options: Options) -> None:
                 looks.append(monitor.excess())
             best = min(looks, key=lambda excess: excess.global_p)
             locally = max(excess.local_sigma for excess in looks) >= 3
-            reached.append([locally, best.global_p <= 0.5, best.global_p <= 0.05, best.global_sigma >= 5])
+            reached.append([locally, best.global_p <= 0.05, best.global_sigma >= 3, best.global_sigma >= 5])
         row(f"{signal:.1%}", len(reached), *(f"{share:.1%}" for share in np.mean(reached, axis=0)))

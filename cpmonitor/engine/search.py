@@ -72,7 +72,8 @@ class SearchCounts(Struct):
         self.acknowledged = max(self.acknowledged, stage_of(self.spectrum().excess))
 
     def _plan_look(self) -> None:
-        self.next_look = self.seen + max(_FLAGS_BETWEEN_LOOKS / self._settings.alpha, _GROWTH_BETWEEN_LOOKS * self.seen)
+        gap = max(_FLAGS_BETWEEN_LOOKS / self._settings.alpha, _GROWTH_BETWEEN_LOOKS * self.seen)
+        self.next_look = self.seen + int(gap)
 
     def state(self) -> dict[str, Any]:
         bins = np.flatnonzero(self.counts[:, 0])
