@@ -85,9 +85,9 @@ def test_notices_and_counts_do_not_depend_on_batches_or_a_restart():
 
 def test_the_verdict_warns_until_the_excess_is_acknowledged_and_a_reset_forgets_it():
     monitor = searched(collisions(7, 100_000, signal=0.003))
-    assert "excess" in monitor.verdict().findings
+    assert monitor.verdict().findings == ("excess",)
     monitor.acknowledge()
-    assert "excess" not in monitor.verdict().findings
+    assert monitor.verdict().level == "ok"
     assert any("acknowledged" in reason and "sigma" in reason for reason in monitor.verdict().reasons)
     monitor.reset()
     assert monitor.excess().events == 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cpmonitor.engine.reporting.findings.search import stage_of
 from cpmonitor.engine.reporting.findings.wording import Finding, command, measure_of, percent, shown
 from cpmonitor.engine.reporting.snapshot import CommonClass, Segment, Snapshot
 
@@ -14,8 +15,7 @@ def of_segments(snapshot: Snapshot) -> Iterator[Finding]:
     if broken := [segment for segment in segments.worst if segment.state == "broken"]:
         remedy = f"Look for what changed in those events. If it is meant, run {_ACKNOWLEDGE}."
         yield "alarm", "A segment has broken", f"{_fact(snapshot, broken, 'since it broke')} {remedy}"
-    # A class that is off has its finding among the cells.
-    if off := [segment for segment in segments.worst if segment.state == "off" and segment.origin != "class"]:
+    if off := [each for each in segments.worst if each.state == "off" and not _has_other_finding(snapshot, each)]:
         headline = "A segment is poorly covered" if snapshot.settings.kind.needs_labels else "A segment flags too much"
         fact = _fact(snapshot, off, f"and the worst of {segments.looked_at:,} segments")
         yield "warning", headline, f"{fact} {_remedy(snapshot, off[0])}"
@@ -29,6 +29,13 @@ def of_segments(snapshot: Snapshot) -> Iterator[Finding]:
         )
     if common := segments.common_classes:
         yield "warning", "A class joins most sets", _of_class(snapshot, common)
+
+
+def _has_other_finding(snapshot: Snapshot, segment: Segment) -> bool:
+    """A class that is off is among the cells. An excess that the search has found must not be evened out."""
+    spectrum = snapshot.spectrum
+    is_searched = spectrum is not None and segment.column == spectrum.feature and stage_of(spectrum.excess) > 0
+    return segment.origin == "class" or is_searched
 
 
 def _fact(snapshot: Snapshot, segments: list[Segment], remark: str) -> str:
@@ -48,6 +55,8 @@ def _also(rules: list[str]) -> str:
 
 
 def _remedy(snapshot: Snapshot, segment: Segment) -> str:
+    if snapshot.spectrum and segment.column == snapshot.spectrum.feature:
+        return "The threshold follows that feature only smoothly, so this may be a signal: watch the search."
     if segment.origin == "feature":
         return f"The partition misses it: run {command('refit')}, or raise window so that leaves can be finer."
     features = ", ".join([*snapshot.settings.listed_features, segment.column])
