@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from cpmonitor.engine.settings.settings import ClassName
+from cpmonitor.engine.settings.sections import ClassName
 
 Events = Any  # a dict of columns, a DataFrame or an Arrow table
 Range = Sequence[float | None]  # [low, high], where None is an open end

@@ -11,7 +11,8 @@ from cpmonitor.engine.precompile import precompile
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict, judge
 from cpmonitor.engine.settings.convert import convert
-from cpmonitor.engine.settings.settings import ClassName, Settings
+from cpmonitor.engine.settings.sections import ClassName
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.formats.files import reference as reference_file
 from cpmonitor.keywords import (
     DriftKeys,

@@ -13,7 +13,8 @@ import pytest
 from commands import succeeds
 
 from cpmonitor import Monitor
-from cpmonitor.engine.settings import settings
+from cpmonitor.engine.settings import sections
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks import nonconformity
 from cpmonitor.formats.config.loader import load_config
 
@@ -68,7 +69,9 @@ def test_the_tutorials_commands(name, tmp_path, monkeypatch):
 )
 def test_every_monitor_key_is_in_the_reference(section):
     text = (ROOT / "docs" / "config.md").read_text()
-    assert [key for key in getattr(settings, section).__struct_fields__ if not re.search(f"`{key}[`:]", text)] == []
+    assert [
+        key for key in getattr(sections, section, Settings).__struct_fields__ if not re.search(f"`{key}[`:]", text)
+    ] == []
 
 
 def test_every_method_is_in_the_python_page():

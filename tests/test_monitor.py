@@ -11,7 +11,7 @@ import pytest
 from streams import assert_same, classification, jets, regression, rows
 
 from cpmonitor import ConfigError, Monitor, keywords
-from cpmonitor.engine.settings import settings
+from cpmonitor.engine.settings import sections, settings
 
 TRIGGER = {"paths": {"all": {"always": True, "prescale": 3}}}
 TASKS = {
@@ -44,11 +44,12 @@ def test_the_signature_its_docs_the_keywords_and_the_settings_agree():
 @pytest.mark.parametrize(
     ("keys", "section"),
     [
-        (keywords.LabelKeys, settings.Labels),
-        (keywords.PartitionKeys, settings.PartitionSettings),
-        (keywords.DriftKeys, settings.Drift),
-        (keywords.PathKeys, settings.Path),
-        (keywords.TriggerKeys, settings.TriggerSettings),
+        (keywords.LabelKeys, sections.Labels),
+        (keywords.PartitionKeys, sections.PartitionSettings),
+        (keywords.DriftKeys, sections.Drift),
+        (keywords.SearchKeys, sections.Search),
+        (keywords.PathKeys, sections.Path),
+        (keywords.TriggerKeys, sections.TriggerSettings),
     ],
 )
 def test_the_keys_of_a_section_agree_with_its_settings(keys, section):

@@ -22,7 +22,8 @@ from cpmonitor.engine.reporting.survey import survey
 from cpmonitor.engine.reporting.table import threshold_table
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.reconfigure import losses, must_read_reference, rescored_by
-from cpmonitor.engine.settings.settings import Cut, Settings, check_cut
+from cpmonitor.engine.settings.sections import Cut, check_cut
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.migrate import current
 from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.engine.state.transfer import carry_over, pipeline_from, state_of

@@ -25,7 +25,9 @@ from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.outputs import INVALID, OK
 from cpmonitor.engine.reporting.counters import width_of
 from cpmonitor.engine.reporting.snapshot import PathCounts, TriggerCounts
-from cpmonitor.engine.settings.settings import Path, Settings, cut_ends, text_of
+from cpmonitor.engine.settings.sections import Path, cut_ends
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.settings.spelling import text_of
 from cpmonitor.engine.tasks.kinds import FLAGS, SETS
 
 PATH_COUNTS = ("passed", "prescaled", "accepted", "alone", "dropped")

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.outputs import INVALID, OK, OUTPUTS, STATUSES
-from cpmonitor.engine.settings.settings import text_of
+from cpmonitor.engine.settings.spelling import text_of
 
 _NULL_IF_INVALID = {name for name, output in OUTPUTS.items() if output.null_if_invalid}
 _NUMBERS = {np.dtype(code): pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIqQfd"}

@@ -26,9 +26,10 @@ from cpmonitor.service.control import Control
 from cpmonitor.service.heap import release_free_memory
 from cpmonitor.service.loop import Loop
 from cpmonitor.service.network.sockets import LINGER_S, Sockets
+from cpmonitor.service.telemetry.exporter import Exporter
 from cpmonitor.service.telemetry.http import HttpServer, Page
 from cpmonitor.service.telemetry.logs import log
-from cpmonitor.service.telemetry.metrics import MAX_SERIES, Exporter
+from cpmonitor.service.telemetry.metrics import MAX_SERIES
 from cpmonitor.service.telemetry.service_counts import View
 
 VIEW_S = 5.0  # the longest that a scrape waits for the loop

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import msgspec
 import zmq
 
-from cpmonitor.engine.settings.settings import Cut, Settings
+from cpmonitor.engine.settings.sections import Cut
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import ConfigError, InputError, UserError
 from cpmonitor.formats.config.sections import Config
 from cpmonitor.formats.wire import codecs

@@ -20,8 +20,8 @@ from demos import demo
 from programs import require
 from snapshots import snapshot, troubled_regressor
 
+from cpmonitor.service.telemetry.exporter import Exporter
 from cpmonitor.service.telemetry.http import HttpServer
-from cpmonitor.service.telemetry.metrics import Exporter
 from cpmonitor.service.telemetry.service_counts import ServiceFigures
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -9,7 +9,8 @@ from programs import require
 
 from cpmonitor import Monitor
 from cpmonitor.engine.reporting.findings.names import NAMES
-from cpmonitor.service.telemetry.metrics import SCOPES, Exporter
+from cpmonitor.service.telemetry.exporter import Exporter
+from cpmonitor.service.telemetry.metrics import SCOPES
 from cpmonitor.service.telemetry.service_counts import ServiceFigures
 
 FOLDER = RULES_FILE.parent

@@ -9,7 +9,8 @@ from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.wire import codecs
 from cpmonitor.service.daemon import PAGE_GROUPS, Daemon
 from cpmonitor.service.recovery import replay_journal
-from cpmonitor.service.telemetry.metrics import MAX_SERIES, Exporter
+from cpmonitor.service.telemetry.exporter import Exporter
+from cpmonitor.service.telemetry.metrics import MAX_SERIES
 
 SITES = {"task": "regression", "window": 100, "group_by": ["site"]}
 ENDINGS = {"kill": FakeDaemon.restart, "stop": lambda daemon: daemon.stop().start()}

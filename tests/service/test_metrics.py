@@ -16,6 +16,7 @@ from cpmonitor.conformal.search import Grid, Spectrum
 from cpmonitor.engine.reporting.findings.names import NAMES
 from cpmonitor.engine.reporting.snapshot import InputRate, PathCounts, Segment, Segments, TriggerCounts
 from cpmonitor.service.telemetry import metrics
+from cpmonitor.service.telemetry.exporter import Exporter
 from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures, View
 
 STORED = Path(__file__).with_name("metrics.prom")
@@ -63,12 +64,12 @@ def every_metric():
         silent_s={"jets": 0.5},
         checkpoint_time=1.7e9,
     )
-    text = metrics.Exporter().exposition({"jets": jets, "pets": pets, "demand": demand}, figures).decode()
+    text = Exporter().exposition({"jets": jets, "pets": pets, "demand": demand}, figures).decode()
     return "".join(line for line in text.splitlines(keepends=True) if "cpmonitor_" in line)
 
 
 def samples(snapshots, name, figures=None):
-    text = metrics.Exporter().exposition(snapshots, figures or ServiceFigures()).decode()
+    text = Exporter().exposition(snapshots, figures or ServiceFigures()).decode()
     families = text_string_to_metric_families(text)
     return [sample for family in families for sample in family.samples if sample.name == f"cpmonitor_{name}"]
 
@@ -78,7 +79,7 @@ def test_exposition_equals_the_stored_copy():
 
 
 def test_promtool_finds_no_fault():
-    text = metrics.Exporter().exposition({}, ServiceFigures()).decode()
+    text = Exporter().exposition({}, ServiceFigures()).decode()
     process = "".join(line for line in text.splitlines(keepends=True) if "cpmonitor_" not in line)
     command = [require("promtool"), "check", "metrics"]
     done = subprocess.run(command, input=STORED.read_text() + process, capture_output=True, text=True)
@@ -168,14 +169,14 @@ def test_series_are_capped_and_troubled_groups_survive_the_cap():
 )
 def test_prometheus_reads_the_recent_coverage_although_the_counters_step(tmp_path, restarts, config_hash, step):
     """A million labels were covered at 90%. Now 100 come each minute, covered at 50%."""
-    exporter, figures, scrapes = metrics.Exporter(), ServiceFigures(started=1.7e9), []
+    exporter, figures, scrapes = Exporter(), ServiceFigures(started=1.7e9), []
     judged, covered, hashed = 10**6, 900_000, "same"
     for minute in range(20):
         judged, covered = judged + 100, covered + 50
         if minute == 10:
             judged, covered, hashed = judged + step, covered + 2 * step, config_hash
             if restarts:
-                exporter, figures = metrics.Exporter(), ServiceFigures(started=1.7e9 + 600)
+                exporter, figures = Exporter(), ServiceFigures(started=1.7e9 + 600)
         now = replace(
             snapshot({"task": "regression"}, labels=labels(judged=judged, covered=covered)), config_hash=hashed
         )

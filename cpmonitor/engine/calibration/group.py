@@ -23,7 +23,8 @@ from cpmonitor.engine.calibration.refit import Refitter, sought_of, split_raw_ro
 from cpmonitor.engine.calibration.weights import pick_for_a_fit, pick_for_a_window
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
 from cpmonitor.engine.reporting.notices import of_group
-from cpmonitor.engine.settings.settings import Drift, Settings, cut_ends
+from cpmonitor.engine.settings.sections import Drift, cut_ends
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.vitals.quality import QualityWatch
 from cpmonitor.limits import MAX_WINDOW
 

@@ -19,7 +19,8 @@ from cpmonitor.engine.calibration.slots import Slots
 from cpmonitor.engine.ingest.group_names import key_of, name_from, values_in
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.reporting.notices import of_group
-from cpmonitor.engine.settings.settings import Settings, text_of
+from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.settings.spelling import text_of
 from cpmonitor.engine.vitals.presence import PRESENCE
 from cpmonitor.errors import InputError, suggestion
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.settings.settings import UNREADABLE
+from cpmonitor.engine.settings.spelling import UNREADABLE
 
 _NAMES = {"double": "float64", "float": "float32", "halffloat": "float16"}
 _MAY_NOT_CONVERT = re.compile("time|date|duration|struct|map|union")  # a year past 9999, or two fields of one name

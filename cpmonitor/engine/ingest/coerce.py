@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.ingest.arrow_columns import unwrapped
-from cpmonitor.engine.settings.settings import text_of
+from cpmonitor.engine.settings.spelling import text_of
 from cpmonitor.errors import InputError
 
 ABSENT, GARBLED, MISSHAPEN = (np.float64(np.nan).view(np.int64) | np.array([1, 2, 3]) << 16).view(np.float64)

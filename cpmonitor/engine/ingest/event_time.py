@@ -22,7 +22,8 @@ from cpmonitor.conformal.compiled.simd import fill, rarely
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.settings.convert import seconds
-from cpmonitor.engine.settings.settings import Drift, Settings
+from cpmonitor.engine.settings.sections import Drift
+from cpmonitor.engine.settings.settings import Settings
 
 NEAR_S = 2.0  # producers' queues and clocks differ by this much when all is well
 

@@ -8,7 +8,8 @@ from cpmonitor.conformal.partition.partition import CODES, from_codes
 from cpmonitor.engine.ingest.batch import EVERY_PATH, Batch
 from cpmonitor.engine.ingest.calendar import calendar_feature
 from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, marked, numbers, plain
-from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Cut, Settings, cut_ends
+from cpmonitor.engine.settings.sections import Cut, cut_ends
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.limits import MAX_TEXT_LENGTH
 

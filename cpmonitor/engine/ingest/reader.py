@@ -18,7 +18,8 @@ from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.ingest.group_names import GroupReader
 from cpmonitor.engine.ingest.ids import Ids, read_ids
 from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
-from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Cut, Settings
+from cpmonitor.engine.settings.sections import Cut
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.errors import InputError, suggestion

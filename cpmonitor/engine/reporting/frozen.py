@@ -13,7 +13,8 @@ from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.ingest.features import Categories
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.reporting.export import limits_of
-from cpmonitor.engine.settings.settings import Cut, Settings
+from cpmonitor.engine.settings.sections import Cut
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.kinds import FLAGS
 from cpmonitor.errors import InputError
 

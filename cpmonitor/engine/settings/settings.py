@@ -1,8 +1,6 @@
 """One monitor's settings. The fields are the YAML keys, and every default that follows from another is filled in."""
 
 import hashlib
-import math
-import re
 from collections.abc import Container
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -14,23 +12,27 @@ from msgspec.structs import FieldInfo, fields, force_setattr, replace
 from cpmonitor import limits
 from cpmonitor.conformal.levels import scores_needed
 from cpmonitor.engine.outputs import OF_A_TRIGGER, OF_EVERY_EVENT
-from cpmonitor.engine.settings.convert import Section, convert, seconds
+from cpmonitor.engine.settings.convert import Section, convert
+from cpmonitor.engine.settings.sections import (
+    ClassName,
+    Cut,
+    Drift,
+    Labels,
+    Level,
+    PartitionSettings,
+    Path,
+    Search,
+    TriggerSettings,
+    cut_ends,
+)
+from cpmonitor.engine.settings.spelling import text_of
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS, SETS, TASK_KINDS, TaskKind
 from cpmonitor.engine.tasks.nonconformity import MODEL_OUTPUTS, NONCONFORMITIES, Nonconformity, names_for
 from cpmonitor.errors import ConfigError, suggestion
 
-Level = Annotated[float, Meta(ge=1e-15, lt=1)]  # counts of some hundred times 1 / alpha must fit in 64 bits
-Positive = Annotated[float, Meta(gt=0, le=1e18)]
-Count = Annotated[int, Meta(ge=1, le=10**18)]
-ClassName = str | int | float | bool
-Cut = tuple[float | None, float | None]  # low <= value <= high, where None is an open end
-
 DERIVED_FEATURES = ("top_probability", "least_probability")
 CALENDAR_FEATURES = ("hour_of_day", "day_of_week")  # derived from `time`
 INPUTS = (*MODEL_OUTPUTS, "id", "time", "label", "calibrate", "weight", "model_version", "run", "block")
-UNREADABLE = "a value that Python cannot read".ljust(limits.MAX_TEXT_LENGTH + 1, ".")  # too long for an id or a group
-BINARY_PREFIX = "\\x"
-_NO_PLAIN_TEXT = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")  # control characters, and bytes that are no UTF-8
 _DERIVED_KEYS = (
     "alpha",
     "window",
@@ -42,125 +44,6 @@ _DERIVED_KEYS = (
 )  # their defaults follow from others
 _ERRORS_IN_A_WINDOW = 100  # by default, which holds the realised rate to 10%
 _SCORES_IN_ALL_GROUPS = 10**8  # by default, since every group may begin as a copy of a reference
-
-
-class Labels(Section, frozen=True):
-    wait: str | None = None  # 90d where events carry a time
-    max_pending: Annotated[int, Meta(ge=1, le=limits.MAX_PENDING)] = 10**6
-    max_bytes: Annotated[int, Meta(ge=1024, le=2**50)] = 2**30
-
-    def __post_init__(self) -> None:
-        _ = self.wait_s
-
-    @property
-    def wait_s(self) -> float:
-        return seconds(self.wait or "90d")
-
-
-class PartitionSettings(Section, frozen=True):
-    features: Annotated[tuple[str, ...], Meta(min_length=1, max_length=limits.MAX_FEATURES)]
-    method: Literal["smooth_tree", "conformal_tree"] = "smooth_tree"
-    categorical: tuple[str, ...] = ()  # features whose numbers are names; text is a category anyway
-    min_leaf: Count | None = None
-    max_leaves: Annotated[int, Meta(ge=1, le=limits.MAX_LEAVES)] | None = None
-    refit_every: Annotated[int, Meta(ge=16, le=10**18)] | None = None
-    bounds: dict[str, tuple[float, float]] = {}
-
-    def __post_init__(self) -> None:
-        if len(set(self.features)) < len(self.features):
-            raise ValueError(f"features {list(self.features)} name one twice")
-        for name in (*self.bounds, *self.categorical):
-            if name not in self.features:
-                raise ValueError(f"{name!r} is not among the features; {suggestion(name, self.features)}")
-        if self.bounds and self.method != "conformal_tree":
-            raise ValueError("bounds are the root box of method: conformal_tree; smooth_tree needs none")
-        for name, (low, high) in self.bounds.items():
-            if not -math.inf < low < high < math.inf:
-                raise ValueError(f"bounds of {name!r} are [{low}, {high}]; write a finite [low, high]")
-
-
-class Search(Section, frozen=True):
-    feature: str
-    range: tuple[float, float] | None = None  # by default, wherever there are events
-    width: Positive | None = None  # of the signal's window; by default, many are tried
-
-    def __post_init__(self) -> None:
-        low, high = self.range or (0, math.inf)
-        if self.range and not -math.inf < low < high < math.inf:
-            raise ValueError(f"range is {list(self.range)}; write a finite [low, high]")
-        if self.width and self.width >= high - low:
-            raise ValueError(f"width {self.width:g} leaves no sidebands in the range {list(self.range or ())}")
-
-
-class Drift(Section, frozen=True):
-    false_alarm_every: str | float | None = None  # a duration, or a number of events
-    on_alarm: Literal["keep", "reset", "freeze"] = "keep"
-
-    def __post_init__(self) -> None:
-        every = self.false_alarm_every
-        if isinstance(every, str) and every.strip()[-1:].isdigit():
-            every = float(every)
-            force_setattr(self, "false_alarm_every", every)
-        if isinstance(every, str):
-            seconds(every)
-        elif every is not None and not 10 <= every <= 1e18:
-            raise ValueError(f"false_alarm_every is {every:g} events; give 10 to 1e18, or a duration such as 30d")
-
-
-class Path(Section, frozen=True):
-    alpha: Level | None = None
-    rate_hz: Positive | None = None
-    always: bool = False
-    contains: ClassName | None = None
-    set_size: Cut | None = None
-    width: Cut | None = None
-    cuts: dict[str, Cut] = {}
-    prescale: Annotated[int, Meta(ge=0, le=10**18)] = 1
-    shadow: bool = False
-
-    def __post_init__(self) -> None:
-        on_results = (self.contains, self.set_size, self.width) != (None, None, None)
-        if (self.alpha is not None) + (self.rate_hz is not None) + self.always + on_results != 1:
-            raise ValueError("a path passes on one of alpha, rate_hz, always, or any of contains, set_size and width")
-        for name, cut in {**self.cuts, "set_size": self.set_size, "width": self.width}.items():
-            if cut is not None:
-                check_cut(name, cut)
-
-    @property
-    def is_off(self) -> bool:
-        return self.prescale == 0
-
-    @property
-    def accepts(self) -> bool:
-        return not (self.is_off or self.shadow)
-
-    @property
-    def share(self) -> float:
-        """Of the events that pass, the share that the prescale keeps. `rate_hz` is the rate of those kept.
-
-        A path that is off counts as if it had no prescale.
-        """
-        return 1 / (self.prescale or 1)
-
-    @property
-    def scores_needed(self) -> int:
-        """The least window in which the path can pass an event. `assurance` does not apply to paths."""
-        return scores_needed(self.alpha) if self.alpha else 0
-
-    def check_window(self, name: str, size: int, cause: str) -> None:
-        """`cause` says why a window holds no more than `size` scores."""
-        if size < self.scores_needed:
-            raise ValueError(
-                f"path {name!r} can never fire: alpha {self.alpha:g} needs a window of {self.scores_needed:,} scores "
-                f"or more, and {cause}"
-            )
-
-
-class TriggerSettings(Section, frozen=True):
-    paths: Annotated[dict[str, Path], Meta(min_length=1, max_length=limits.MAX_PATHS)]
-    max_rate_hz: Annotated[int, Meta(ge=1, le=10**7)] | None = None
-    invalid_hz: Annotated[int, Meta(ge=0, le=10**6)] = 0  # accept invalid events up to this rate
-    warming_hz: Annotated[int, Meta(ge=0, le=10**6)] = 0
 
 
 class Settings(Section, frozen=True):
@@ -444,35 +327,3 @@ def _without_defaults(value: Any) -> Any:
 
 def _default_of(field: FieldInfo) -> Any:
     return field.default if field.default_factory is NODEFAULT else field.default_factory()
-
-
-def check_cut(name: str, cut: Cut) -> None:
-    low, high = cut_ends(cut)
-    if not low <= high:
-        raise ValueError(f"the range of {name!r} is {list(cut)}; write [low, high], with null for an open end")
-
-
-def cut_ends(cut: Cut) -> tuple[float, float]:
-    return (-math.inf if cut[0] is None else cut[0], math.inf if cut[1] is None else cut[1])
-
-
-def text_of(value: object) -> str:
-    r"""One spelling for a name that may arrive as text, a number or a boolean: 1, 1.0 and "1" are the same name.
-
-    Bytes that are no plain text are spelled in hexadecimal, and the result can always be written as UTF-8.
-
-    >>> print(text_of(b"v1"), text_of(bytes([255, 0])))
-    v1 \xff00
-    """
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, bytes | bytearray | memoryview):
-        text = str(value, "utf-8", "surrogateescape")
-        return BINARY_PREFIX + value.hex() if _NO_PLAIN_TEXT.search(text) else text
-    try:
-        text = str(value)
-    except ValueError:  # Python spells no integer of over 4,300 digits in decimal
-        return hex(value) if isinstance(value, int) else UNREADABLE
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -15,7 +15,9 @@ from string import Template
 
 from cpmonitor.conformal.partition.partition import DEPTH, FACTORS, KNOTS
 from cpmonitor.engine.reporting.frozen import FrozenGroup, FrozenMonitor
-from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, Cut, cut_ends, text_of
+from cpmonitor.engine.settings.sections import Cut, cut_ends
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES
+from cpmonitor.engine.settings.spelling import text_of
 from cpmonitor.errors import InputError
 from cpmonitor.formats.c_header.partition_tables import Tables, add_tree, add_trend
 from cpmonitor.formats.c_header.spelling import array, braces, identifiers, number, numbers, string

@@ -20,7 +20,7 @@ from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.outputs import OUTPUTS
-from cpmonitor.engine.settings.settings import BINARY_PREFIX, text_of
+from cpmonitor.engine.settings.spelling import BINARY_PREFIX, text_of
 from cpmonitor.errors import InputError
 from cpmonitor.formats.config.sections import struct_type
 from cpmonitor.formats.wire.base import SEQUENCE, Codec, MergedMessages, Payload, as_list

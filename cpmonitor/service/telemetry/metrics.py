@@ -3,22 +3,13 @@
 Whatever accumulates is a counter, which sums across shards. A figure that is unknown has no sample; it is never zero.
 No label holds a run, a refit or a leaf's rule, or is longer than `MAX_LABEL`, and no metric has more than `MAX_SERIES`
 series for one monitor. docs/metrics.md lists every metric.
-
-A monitor's counters are stored state, so they can step back, as after a lost journal tail. Prometheus would take that
-for a reset and add each one's whole history to its rate. So they carry an `epoch`, and a new one begins a new series.
 """
 
-import math
-import threading
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
-from prometheus_client.utils import floatToGoString
 
 from cpmonitor.conformal.search import Excess
 from cpmonitor.engine.reporting.findings.names import NAMES
@@ -37,7 +28,7 @@ from cpmonitor.engine.reporting.snapshot import (
     Snapshot,
 )
 from cpmonitor.engine.tasks.kinds import FLAGS
-from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures, View
+from cpmonitor.service.telemetry.service_counts import InputFigures, OutputFigures, ServiceFigures
 
 _SEARCH_BINS = 64  # in a range
 _MOST_MERGED = 8  # without one, that makes 16 bins for each doubling
@@ -381,100 +372,3 @@ SERVICE_SCOPES: tuple[Scope[Any], ...] = (
 CAPPED = _counts("capped_metrics", "monitor", f"Metrics cut off at {MAX_SERIES} series.", lambda capped: capped)
 SCOPES = (*VERDICT_SCOPES, *MONITOR_SCOPES, CAPPED, *SERVICE_SCOPES)
 # fmt: on
-
-
-class _Epoch(NamedTuple):
-    name: str
-    config_hash: str
-    progress: int  # events and labels, at the last scrape
-
-
-class Exporter:
-    """One for a daemon's life. Any thread may call it."""
-
-    def __init__(self) -> None:
-        self._epochs: dict[str, _Epoch] = {}
-        self._begun = 0
-        self._lock = threading.Lock()
-
-    def exposition(self, snapshots: Mapping[str, Snapshot], figures: ServiceFigures) -> bytes:
-        """The body of `/metrics`."""
-        with self._lock:
-            self._epochs = {name: self._epoch(name, snapshot, figures) for name, snapshot in snapshots.items()}
-            epochs = {monitor: epoch.name for monitor, epoch in self._epochs.items()}
-        return generate_latest(Collector(snapshots, figures, epochs))
-
-    def _epoch(self, monitor: str, snapshot: Snapshot, figures: ServiceFigures) -> _Epoch:
-        """New with each process, and whenever a reload may have put another state behind the monitor's name."""
-        progress = sum(snapshot.events.values()) + snapshot.labels.judged
-        last = self._epochs.get(monitor)
-        if last and last.config_hash == snapshot.config_hash and last.progress <= progress:
-            return last._replace(progress=progress)
-        self._begun += 1
-        return _Epoch(f"{figures.started:.3f}-{self._begun}", snapshot.config_hash, progress)
-
-
-@dataclass(frozen=True)
-class Collector:
-    snapshots: Mapping[str, Snapshot]
-    figures: ServiceFigures
-    epochs: Mapping[str, str]  # by monitor
-
-    def collect(self) -> Iterator[Metric]:
-        view = View(dict(self.snapshots), self.figures)
-        verdicts = {monitor: view.verdict(monitor) for monitor in self.snapshots}
-        for scope in VERDICT_SCOPES:
-            rows = [((monitor, *key), on) for monitor, verdict in verdicts.items() for key, on in scope.rows(verdict)]
-            yield from _families(scope, ("monitor", *scope.labels), rows)
-        capped = dict.fromkeys(self.snapshots, 0)
-        for scope in MONITOR_SCOPES:
-            rows = []
-            for monitor, snapshot in self.snapshots.items():
-                found = list(islice(scope.rows(snapshot), MAX_SERIES + 1))
-                lacks_groups = "group" in scope.labels and len(snapshot.groups) < snapshot.all_groups.count
-                if found and (lacks_groups or len(found) > MAX_SERIES):
-                    capped[monitor] += len(scope.metrics)
-                rows += [((monitor, *key), thing) for key, thing in found[:MAX_SERIES]]
-            yield from _families(scope, ("monitor", *scope.labels), rows, self.epochs)
-        yield from _families(CAPPED, CAPPED.labels, list(CAPPED.rows(capped)))
-        for scope in SERVICE_SCOPES:
-            yield from _families(scope, scope.labels, list(scope.rows(self.figures)))
-        yield from PROCESS_COLLECTOR.collect()
-
-
-def _families(
-    scope: Scope[Any], labels: tuple[str, ...], rows: Rows, epochs: Mapping[str, str] | None = None
-) -> Iterator[Metric]:
-    labelled_rows = [(key, dict(zip(labels, map(_label_value, key), strict=True)), thing) for key, thing in rows]
-    for short_name, about, read in scope.metrics:
-        name = f"cpmonitor_{short_name}"
-        family = Metric(name.removesuffix("_total"), about, scope.kind(name))
-        for key, labelled, thing in labelled_rows:
-            value = read(thing)
-            if epochs and family.type != "gauge":
-                labelled = {**labelled, "epoch": epochs[key[0]]}
-            if isinstance(value, Histogram):
-                _add_histogram(family, labelled, value)
-            elif value is not None:
-                family.add_sample(name, labelled, float(value))
-        if family.samples:
-            yield family
-
-
-def _label_value(text: str) -> str:
-    """Valid UTF-8, and short. What is cut ends in a checksum, since two series with equal labels would clash."""
-    encoded = text.encode(errors="backslashreplace")
-    valid = encoded.decode()
-    if len(valid) <= MAX_LABEL:
-        return valid
-    ending = f"…{zlib.crc32(encoded):08x}"
-    return valid[: MAX_LABEL - len(ending)] + ending
-
-
-def _add_histogram(family: Metric, labels: dict[str, str], histogram: Histogram) -> None:
-    count = float(histogram.counts.sum())
-    buckets = dict(zip(histogram.edges.tolist(), histogram.counts.cumsum().tolist(), strict=True)) | {math.inf: count}
-    for edge, below in buckets.items():
-        family.add_sample(f"{family.name}_bucket", {**labels, "le": floatToGoString(edge)}, below)
-    family.add_sample(f"{family.name}_count", labels, count)
-    family.add_sample(f"{family.name}_sum", labels, histogram.total)
