@@ -63,7 +63,7 @@ def scan(
         keys["partition"] = {"features": [name.strip() for names in features for name in names.split(",")]}
     if fdr and (features or search):
         raise UserError("--fdr needs one ranking of all rows, so it excludes --features and --search")
-    if reference and weight is None:
+    if weight is None:
         weight = _weight_column(file, reference)
     engine = _new_engine(score, time or _readable_time(file, score), weight, keys, reference)
     untouched = engine.state() if fdr and output else None
@@ -110,14 +110,16 @@ def _readable_time(file: Path, score: str) -> str | None:
     return "time"
 
 
-def _weight_column(file: Path, reference: Path) -> str | None:
+def _weight_column(file: Path, reference: Path | None) -> str | None:
     """Simulation has weights and data has none. A column that both files have may mean anything."""
     from cpmonitor.formats.files.events import column_names
 
     def has_it(path: Path) -> bool:
         return "weight" in map(str.lower, column_names(path))
 
-    if not has_it(reference):
+    if not (reference and has_it(reference)):
+        if has_it(file):
+            say("The column 'weight' is not used: each row counts once. Only a reference may have weights.")
         return None
     if has_it(file):
         say("Both files have a column 'weight', which is not used as a weight. To use it, give --weight weight.")
@@ -161,7 +163,8 @@ def _run(
 
     settings = engine.settings
     score, ids = settings.column("score"), settings.column("id")
-    columns = list(dict.fromkeys([score, ids, *settings.columns.values(), *settings.segments, *settings.features]))
+    named = [theirs for ours, theirs in settings.columns.items() if ours != "weight"]  # that is the reference's
+    columns = list(dict.fromkeys([score, ids, *named, *settings.segments, *settings.features]))
     with open_writer(output) if output else nullcontext() as writer:
         for events, decisions in decide_file(engine, file, columns=columns, cut=partial(in_pieces, pieces=PIECES)):
             engine.take_notices()
@@ -198,15 +201,14 @@ def _say_flags(snapshot: Snapshot, summary: ScanSummary, calibrated: int) -> Non
 
 
 def _say_search(snapshot: Snapshot) -> None:
-    from cpmonitor.engine.reporting.findings.search import described, of_search, stage_of
+    from cpmonitor.engine.reporting.findings.search import described, of_coverage, stage_of
 
     if (spectrum := snapshot.spectrum) is None:
         return
     excess, name = spectrum.excess, spectrum.feature
-    if not excess.events and not spectrum.missing + spectrum.outside:
-        say(f"Nothing was searched: all rows were needed to fit the threshold along {name}. Try --reference.")
-    elif not excess.events:
-        say(*[reason for *_, reason in of_search(snapshot)] or [f"No row has a value of {name} that can be searched."])
+    say(*(reason for *_, reason in of_coverage(spectrum, has_range=False)))
+    if not excess.events:
+        say(f"Nothing was searched: too few rows have a {name} to fit the threshold along it first.")
     else:
         verdict = "An excess" if stage_of(excess) else "No significant excess"
         say(f"{verdict} in {excess.events:,} rows. The most significant window has {described(name, excess)}.")

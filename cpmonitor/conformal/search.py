@@ -95,13 +95,14 @@ class Spectrum:
     flags: np.ndarray
     outside: int = 0  # events beyond the grid
     missing: int = 0  # events without a number
+    unfitted: int = 0  # events under a frozen threshold that follows the feature too poorly
+    known: tuple[tuple[float, float], ...] = ()  # the windows of excesses that were acknowledged
 
     def __add__(self, other: "Spectrum") -> "Spectrum":
         if (self.feature, self.grid, self.alpha) != (other.feature, other.grid, other.alpha):
             raise InputError("spectra add up only under the same search and the same alpha")
-        counts = {
-            name: getattr(self, name) + getattr(other, name) for name in ("events", "flags", "outside", "missing")
-        }
+        names = ("events", "flags", "outside", "missing", "unfitted")
+        counts = {name: getattr(self, name) + getattr(other, name) for name in names}
         return replace(self, **counts)
 
     @cached_property
@@ -134,6 +135,16 @@ class Spectrum:
             is_at_edge=bool(min(events_below[start], total - events_below[stop]) < _EDGE * total),
             events=total,
         )
+
+    @cached_property
+    def new_excess(self) -> Excess:
+        """With the known windows left out, and their own width on either side."""
+        if not self.known:
+            return self.excess
+        is_new, edges = np.ones(self.grid.bins, bool), self.grid.edges
+        for low, high in self.known:
+            is_new &= (edges[1:] <= 2 * low - high) | (edges[:-1] >= 2 * high - low)
+        return replace(self, events=self.events * is_new, flags=self.flags * is_new).excess
 
     def merged(self, bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The edges, events and flags with so many bins made one."""

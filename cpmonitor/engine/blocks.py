@@ -4,6 +4,7 @@ Rules:
 - A block opens at the first event with a new `run` or `block`. Producers overlap, so several may be open.
 - It closes once, when it has been *silent* for the grace: so many events have come, and none of its own.
   The grace is half a block, or a few times the longest silence after which a block has lately gone on.
+  The first block waits for the third to begin, since only then is a whole one known.
   A minute of silence is enough too, unless producers have been later than that.
 - A *straggler* is an event of a closed block. It is counted, belongs to no block, and is nobody's silence.
   If nothing else comes for a whole block's length, the names are being used again, and the closed ones are forgotten.
@@ -251,6 +252,8 @@ def _same_menu(one: Settings, other: Settings) -> bool:
 
 @kernel
 def _grace(blocks: Blocks) -> int:
+    if len(blocks.sizes) < 3 and blocks.sizes.sum() == blocks.events:  # the first block may be a mere end of one
+        return _LONGEST_GRACE
     return min(max((blocks.usual_size + 1) // 2, int(_MARGIN * blocks.lateness), 1), _LONGEST_GRACE)
 
 

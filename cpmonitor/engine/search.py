@@ -1,8 +1,8 @@
 """A monitor's counts for its `search`, over all groups, and its notices. `conformal.search` has the statistics.
 
 Rules:
-- An event counts once its group's threshold has had the chance to follow the feature. Until then the background's own
-  shape would look like a signal.
+- An event counts only under a threshold that was fitted along the feature on enough rows. Under any other, the
+  background's own shape would look like a signal.
 - The excess is looked at for a notice at counts of events that the input alone decides.
 """
 
@@ -14,28 +14,32 @@ from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
 from cpmonitor.conformal.search import DROPPED_BITS, FIRST_FLOAT_BIN, Grid, Spectrum
 from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.calibration.refit import POOL_FOR_A_SEARCH, pool_capacity
 from cpmonitor.engine.ingest.batch import Batch
-from cpmonitor.engine.reporting.findings.search import described, stage_of
+from cpmonitor.engine.reporting.findings.search import STAGES, described, stage_of
 from cpmonitor.engine.reporting.notices import Log
 from cpmonitor.engine.settings.settings import Settings
 
-_FLAGS_TO_FIT = 50  # expected among a group's events, before they are searched
-_EVENTS_TO_FIT = (10_000, 200_000)  # the least and the most of that
+_FLAGS_IN_A_FIT = 20  # expected among its rows
+_ROWS_FOR_A_FIT = (4000, 50_000)  # the least and the most that this comes to
+_MOST_KNOWN = 32
 _FLAGS_BETWEEN_LOOKS = 50  # expected, at least
 _GROWTH_BETWEEN_LOOKS = 1 / 32
-_STORED = ("outside", "missing", "seen", "next_look", "announced", "acknowledged")
+_STORED = ("outside", "missing", "unfitted", "seen", "next_look", "announced", "acknowledged")
 
 
 class SearchCounts(Struct):
     counts: IntRows  # by bin: events and flags
     outside: int
     missing: int
-    seen: int  # in any of those
+    unfitted: int  # events under a final fit that is too poor
+    seen: int  # events under a good fit
     next_look: int
     column: int  # among the features
     low: float
     step: float
-    events_to_fit: int
+    rows_for_a_fit: int
+    rows_for_a_final_fit: int  # whose errors no later fit will even out
 
     def __init__(self, settings: Settings) -> None:
         assert settings.sought is not None
@@ -45,31 +49,42 @@ class SearchCounts(Struct):
         self.column = settings.features.index(self._feature)
         self.low = self._grid.low
         self.step = self._grid.step
-        self.events_to_fit = int(np.clip(_FLAGS_TO_FIT / settings.alpha, *_EVENTS_TO_FIT))
+        rows = int(np.clip(_FLAGS_IN_A_FIT / settings.alpha, *_ROWS_FOR_A_FIT))
+        self.rows_for_a_fit = min(rows, pool_capacity(settings) // 2)
+        self.rows_for_a_final_fit = max(self.rows_for_a_fit, POOL_FOR_A_SEARCH)
         self.clear()
 
     def clear(self) -> None:
         self.counts = np.zeros((self._grid.bins, 2), np.int64)
         self.outside = 0
         self.missing = 0
+        self.unfitted = 0
         self.seen = 0
+        self.known: tuple[tuple[float, float], ...] = ()
         self.announced = 0  # this and the next: see `stage_of`
         self.acknowledged = 0
         self._plan_look()
 
     def spectrum(self) -> Spectrum:
         events, flags = self.counts.T.copy()
-        return Spectrum(self._feature, self._grid, self._settings.alpha, events, flags, self.outside, self.missing)
+        left_out = self.outside, self.missing, self.unfitted
+        return Spectrum(self._feature, self._grid, self._settings.alpha, events, flags, *left_out, self.known)
 
     def look(self, log: Log, position: int) -> None:
         self._plan_look()
-        excess = self.spectrum().excess
+        excess = self.spectrum().new_excess
         if stage_of(excess) > self.announced:
             log.notify("excess", described(self._feature, excess), position, feature=self._feature, **vars(excess))
             self.announced = stage_of(excess)
 
     def acknowledge(self) -> None:
-        self.acknowledged = max(self.acknowledged, stage_of(self.spectrum().excess))
+        """A discovery's window is set aside, so that the next can be seen. A mere hint is watched as it grows."""
+        excess = self.spectrum().new_excess
+        self.acknowledged = stage_of(excess)
+        if self.acknowledged == len(STAGES):
+            self.known = (*self.known, (excess.low, excess.high))[-_MOST_KNOWN:]
+            self.acknowledged = 0
+            self.announced = 0
 
     def _plan_look(self) -> None:
         gap = max(_FLAGS_BETWEEN_LOOKS / self._settings.alpha, _GROWTH_BETWEEN_LOOKS * self.seen)
@@ -77,10 +92,12 @@ class SearchCounts(Struct):
 
     def state(self) -> dict[str, Any]:
         bins = np.flatnonzero(self.counts[:, 0])
-        return {"bins": bins, "counts": self.counts[bins], **{name: getattr(self, name) for name in _STORED}}
+        arrays = {"bins": bins, "counts": self.counts[bins], "known": np.array(self.known).reshape(-1, 2)}
+        return arrays | {name: getattr(self, name) for name in _STORED}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.counts[state["bins"]] = state["counts"]
+        self.known = tuple((low, high) for low, high in state["known"].tolist())
         for name in _STORED:
             setattr(self, name, state[name])
 
@@ -90,21 +107,17 @@ def until_look(search: SearchCounts, start: int, stop: int) -> int:
     return min(stop, start + search.next_look - search.seen)
 
 
-@inline
-def events_fitted_on(search: SearchCounts, group: Group) -> int:
-    """A threshold that will get no better counts as ready."""
-    if group.is_sealed or group.is_frozen or not group.refitter:
-        return search.events_to_fit
-    return group.refitter.count
-
-
 @routine
-def count_run(search: SearchCounts, batch: Batch, fitted_on: int, start: int, stop: int) -> None:
-    """Count one group's decided rows. `fitted_on` is from before them."""
+def count_run(search: SearchCounts, group: Group, batch: Batch, start: int, stop: int) -> None:
+    """Count one group's decided rows."""
+    is_final = group.is_sealed or group.is_frozen
+    if group.partition.numbers[search.column] < (search.rows_for_a_final_fit if is_final else search.rows_for_a_fit):
+        for row in range(start, stop):
+            search.missing += batch.predicts[row] and np.isnan(batch.features[row, search.column])
+            search.unfitted += batch.predicts[row] and is_final
+        return
     for row in range(unsigned(start), unsigned(stop)):
-        is_ready = fitted_on >= search.events_to_fit
-        fitted_on += batch.learns[row]
-        if is_ready and batch.predicts[row] and not (batch.warming[row] or batch.vetoed[row]):
+        if batch.predicts[row] and not (batch.warming[row] or batch.vetoed[row]):
             search.seen += 1
             value = batch.features[row, search.column]
             place = _place_of(search, value)

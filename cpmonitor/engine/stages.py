@@ -19,7 +19,7 @@ from cpmonitor.engine.labels.join import join, remember
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled, rank_predictions
 from cpmonitor.engine.reporting.counters import Counters, count
-from cpmonitor.engine.search import SearchCounts, count_run, events_fitted_on, until_look
+from cpmonitor.engine.search import SearchCounts, count_run, until_look
 from cpmonitor.engine.segments.watch import SegmentWatch, watch_segments
 from cpmonitor.engine.tasks.kinds import FLAGS, INTERVALS
 from cpmonitor.engine.trigger import IN_FORCE, Menu, run_menu
@@ -123,15 +123,14 @@ def _decide(groups: Groups, search: SearchCounts | None, batch: Batch) -> int:
         stop += 1
     if stop == start + 1 and start + FURTHEST_AHEAD < batch.joined:
         expect_groups(groups, batch.groups[start + 1 :], batch.raw_scores[start + 1 :])
-    group, fitted_on = groups.by_slot[slot], 0
+    group = groups.by_slot[slot]
     if search:
         stop = until_look(search, start, stop)
-        fitted_on = events_fitted_on(search, group)
     stop, must_tend = decide_run(group, batch, start, stop)
     if stop == start:
         return TEND_NEXT
     if search:
-        count_run(search, batch, fitted_on, start, stop)
+        count_run(search, group, batch, start, stop)
     groups.slots.rows[slot].last_seen = batch.seen[stop - 1]
     note_events(groups.slots.rows[slot]["presence"], batch, start, stop)
     batch.decided = stop

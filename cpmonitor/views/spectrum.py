@@ -46,6 +46,8 @@ def spectrum_panel(snapshot: Snapshot) -> Panel | None:
     x = plots.axis(name, type="log" if is_wide else "linear")
     y = plots.axis(f"flags for each unit of {name}", type="log", exponentformat="power")
     note = f"Of {excess.events:,} events. The most significant window has {described(spectrum.feature, excess)}."
+    if spectrum.known and stage_of(spectrum.new_excess):
+        note += f" Beside what is acknowledged, there are {described(spectrum.feature, spectrum.new_excess)}."
     return plots.plot("Search", note, traces, x, y, shapes=[window] if stage_of(excess) else [])
 
 

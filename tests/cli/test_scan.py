@@ -153,3 +153,12 @@ def test_a_search_that_cannot_be_made_says_why(saved):
     assert "Nothing was searched" in succeeds("scan", file, "--search", "mass")
     assert "search needs numbers" in fails("scan", file, "--search", "kind")
     assert "'mass'" in fails("scan", file, "--search", "mas")
+
+
+def test_a_weight_that_both_files_have_serves_the_reference_when_asked(saved):
+    rng = np.random.default_rng(4)
+    file, clean = (
+        saved(name, score=rng.normal(size=3000), weight=rng.uniform(1, 2, 3000)) for name in ("a.csv", "b.csv")
+    )
+    assert "3,000 rows" in succeeds("scan", file, "--reference", clean, "--weight", "weight")
+    assert "each row counts once" in succeeds("scan", file)

@@ -118,13 +118,19 @@ def test_batch_boundaries_and_restarts_change_nothing_and_one_cap_holds(rng):
 
 def test_a_straggler_is_counted_ends_nothing_and_lengthens_the_grace():
     monitor = engine(task="anomaly")
-    send(monitor, [0] * 100 + [1] * 60)
-    assert sizes(monitor) == [("0", 100)]
+    send(monitor, [-1] * 100 + [0] * 100 + [1] * 60)
+    assert sizes(monitor) == [("-1", 100), ("0", 100)]
     monitor.reconfigure(engine(task="anomaly", alpha=0.5).settings)
     send(monitor, [0] * 70 + [1] * 40)
     assert (sizes(monitor), monitor.snapshot().stragglers, monitor.settings.alpha) == ([], 70, 0.01)
     send(monitor, [2] * 60 + [1] + [2] * 300)
     assert (sizes(monitor), monitor.snapshot().stragglers) == ([("1", 101)], 70)
+
+
+def test_a_monitor_that_starts_at_a_blocks_end_waits_for_its_slow_producers():
+    monitor = engine(task="anomaly")
+    send(monitor, [1] * 100 + [2] * 1000 + [1] * 900 + [2] * 9000 + [3] * 10_000)
+    assert sizes(monitor) == [("1", 1000), ("2", 10_000)]
 
 
 def test_a_late_label_counts_in_its_own_block_while_that_is_open():

@@ -54,7 +54,7 @@ def test_a_frozen_reference_is_searched_from_the_first_event():
 def test_each_event_is_counted_in_the_bin_of_its_value(search):
     rng = np.random.default_rng(3)
     monitor = Monitor(**SETTINGS | {"search": {"feature": "eta", **search}}, rolling=False)
-    monitor.calibrate({"score": rng.normal(size=2000), "eta": rng.normal(size=2000)})
+    monitor.calibrate({"score": rng.normal(size=22_000), "eta": rng.normal(size=22_000)})
     eta = np.r_[2 * rng.normal(size=5000), 0.0, 1e-300, 1e300, -np.inf, np.nan]
     flags = monitor.process({"score": rng.normal(size=len(eta)), "eta": eta})["flag"]
     spectrum = monitor.snapshot().spectrum
@@ -88,7 +88,11 @@ def test_the_verdict_warns_until_the_excess_is_acknowledged_and_a_reset_forgets_
     assert monitor.verdict().findings == ("excess",)
     monitor.acknowledge()
     assert monitor.verdict().level == "ok"
-    assert any("acknowledged" in reason and "sigma" in reason for reason in monitor.verdict().reasons)
+    assert any("acknowledged" in reason for reason in monitor.verdict().reasons)
+    monitor = copy.deepcopy(monitor)
+    monitor.process(collisions(17, 150_000, signal=0.004, peak=130))
+    assert "excess" in monitor.verdict().findings
+    assert excess_notices(monitor)[-1]["low"] < 130 < monitor.snapshot().spectrum.new_excess.high
     monitor.reset()
     assert monitor.excess().events == 0
 
@@ -116,7 +120,7 @@ def test_a_column_that_cannot_be_searched_is_refused(columns, message):
 
 @pytest.mark.parametrize(("mass", "advice"), [(np.nan, "no number in mass"), (2e5, "own units")])
 def test_a_search_that_sees_nothing_says_so(mass, advice):
-    events = {**collisions(9, 12_000), "mass": np.full(12_000, mass)}
+    events = {**collisions(9, 20_000), "mass": np.full(20_000, mass)}
     verdict = searched(events, search={"feature": "mass", "range": [50, 500]}).verdict()
     assert "search_blind" in verdict.findings
     assert any(advice in reason for reason in verdict.reasons)
@@ -135,3 +139,21 @@ def test_a_search_that_sees_nothing_says_so(mass, advice):
 def test_a_search_that_cannot_work_is_refused(settings, message):
     with pytest.raises(ConfigError, match=message):
         Monitor(**SETTINGS | settings)
+
+
+def test_a_frozen_threshold_that_hardly_follows_the_feature_is_not_searched_under():
+    small, late = Monitor(**SETTINGS, rolling=False), Monitor(task="anomaly", rolling=False)
+    small.calibrate(collisions(10, 1000))
+    late.calibrate(collisions(11, 50_000))
+    late.reconfigure(search="mass")
+    for monitor in (small, late):
+        monitor.process(collisions(12, 50_000))
+        assert monitor.excess().events == 0
+        assert "search_blind" in monitor.verdict().findings
+
+
+def test_events_without_a_value_do_not_make_the_fit_ready():
+    events = collisions(13, 200_000)
+    events["mass"][:60_000] = np.nan
+    excess = searched(events).excess()
+    assert excess.events > 50_000 and excess.global_sigma < 3

@@ -114,6 +114,7 @@ class Partition(Struct):
     tree: Tree
     trend: Trend
     trivial: bool
+    numbers: Ints  # by feature: how many rows of the fit had a number there
 
     def __init__(
         self,
@@ -122,9 +123,11 @@ class Partition(Struct):
         sample: np.ndarray,
         instability: float | None = None,
         fenced: np.ndarray | None = None,
+        numbers: np.ndarray | None = None,
     ) -> None:
         """`sample` holds some of the feature rows that it was fitted on, and `fenced` its `hot_regions`."""
         self.fenced = np.zeros((0, sample.shape[1], 2)) if fenced is None else fenced
+        self.numbers = np.zeros(sample.shape[1], np.int64) if numbers is None else numbers
         self.tree = tree
         self.trend = trend
         self.sample = sample
@@ -194,13 +197,11 @@ class Partition(Struct):
 
     def state(self) -> dict[str, Any]:
         fitted = {"tree": self.tree._asdict(), "trend": self.trend._asdict()}
-        return {**fitted, "sample": self.sample, "instability": self.instability, "fenced": self.fenced}
+        return fitted | {name: getattr(self, name) for name in ("sample", "instability", "fenced", "numbers")}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Partition":
-        return cls(
-            Tree(**state["tree"]), Trend(**state["trend"]), state["sample"], state["instability"], state["fenced"]
-        )
+        return cls(**{**state, "tree": Tree(**state["tree"]), "trend": Trend(**state["trend"])})
 
 
 def from_codes(codes: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ from cpmonitor.engine.settings.settings import Settings
 
 _FIRST_FIT = 128
 _POOL = (1000, 1 << 17)  # its least and greatest size
+POOL_FOR_A_SEARCH = 10_000  # at least
 _MISSES_FIRST = 15  # expected in each window, before any label is held out
 _LEAST_POOL = 150  # labels of a reference, with fewer of which a fit seldom pays for them
 _MOST_UNKNOWN = 0.05  # the share of the pool that may lack a prediction
@@ -60,7 +61,7 @@ class Refitter(Struct):
         assert settings.partition is not None
         self._settings = settings
         self._raw_width = raw_width
-        self._capacity = min(max(settings.window, _POOL[0]), _POOL[1])
+        self._capacity = pool_capacity(settings)
         self.holds_out = settings.partition.method == "smooth_tree"
         labels_first = min(round(_MISSES_FIRST / settings.alpha), settings.window // 2) * settings.class_windows
         self.holds_from = labels_first if self.holds_out and settings.kind.needs_labels else 0
@@ -186,10 +187,18 @@ def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]
             trend = NO_TREND
         uncut = [sought.feature] if sought else []
         fenced = fenced_off(tree, trend, features, raw, settings.tightest_alpha, uncut) if flags_events else None
-    partition = Partition(tree, trend, sample, instability, fenced)
+    partition = Partition(tree, trend, sample, instability, fenced, np.isfinite(features).sum(axis=0))
     if not (np.isfinite(partition.trend.values).all() and np.isfinite(partition.trend.intercepts).all()):
         raise ArithmeticError("the trend is not finite")
     return partition, time.thread_time() - began
+
+
+def pool_capacity(settings: Settings) -> int:
+    """A search needs a close fit. Where the window does not roll, there is no drift to keep up with."""
+    least = _POOL[0]
+    if settings.search:
+        least = POOL_FOR_A_SEARCH if settings.rolling else _POOL[1]
+    return min(max(settings.window, least), _POOL[1])
 
 
 def sought_of(settings: Settings) -> Sought | None:

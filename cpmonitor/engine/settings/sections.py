@@ -54,13 +54,13 @@ class PartitionSettings(Section, frozen=True):
 
 
 class Search(Section, frozen=True):
-    feature: str
+    feature: Annotated[str, Meta(min_length=1)]
     range: tuple[float, float] | None = None  # by default, wherever there are events
-    width: Positive | None = None  # of the signal's window; by default, many are tried
+    width: Annotated[float, Meta(ge=1e-100, le=1e100)] | None = None  # of a window; by default, many are tried
 
     def __post_init__(self) -> None:
         low, high = self.range or (0, math.inf)
-        if self.range and not -math.inf < low < high < math.inf:
+        if self.range and not -1e100 < low < high < 1e100:
             raise ValueError(f"range is {list(self.range)}; write a finite [low, high]")
         if self.width and self.width >= high - low:
             raise ValueError(f"width {self.width:g} leaves no sidebands in the range {list(self.range or ())}")

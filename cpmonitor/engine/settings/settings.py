@@ -67,7 +67,7 @@ class Settings(Section, frozen=True):
     group_by: tuple[str, ...] = ("model_version",)
     max_groups: Annotated[int, Meta(ge=1, le=limits.MAX_GROUPS)] = 0
     partition: PartitionSettings | None = None
-    search: Search | str | None = None  # a name stands for a `Search` of that feature
+    search: Search | Annotated[str, Meta(min_length=1)] | None = None  # a name stands for a `Search` of that feature
     segments: Annotated[tuple[str, ...], Meta(max_length=limits.MAX_SEGMENTS)] = ()
     drift: Drift | bool = True
     trigger: TriggerSettings | None = None

@@ -83,6 +83,7 @@ PARTITION = Where(
         "sample": Array("f8", None, "features"),
         "instability": Maybe(float),
         "fenced": Array("f8", None, "features", 2),
+        "numbers": Array("i8", "features"),
     },
     _partition_fits,
 )

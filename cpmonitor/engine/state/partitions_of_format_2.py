@@ -62,7 +62,8 @@ def _partition(partition: State, widen: bool) -> State:
         trend["knot_counts"] = np.r_[trend["knot_counts"], 2]
         trend["values"] = np.concatenate([trend["values"], np.zeros_like(trend["values"][:1])])
     partition = _wider(partition, "sample") if widen else partition
-    return {**partition, "trend": trend, "fenced": np.zeros((0, partition["sample"].shape[1], 2))}
+    features = partition["sample"].shape[1]
+    return {**partition, "trend": trend, "fenced": np.zeros((0, features, 2)), "numbers": np.zeros(features, np.int64)}
 
 
 def _wider(owner: Any, *keys: str) -> Any:

@@ -167,7 +167,8 @@ SEARCH = Where(
     {
         "bins": Array("i8", "rows"),
         "counts": Array("i8", "rows", 2),
-        **numbers(int, "outside missing seen next_look announced acknowledged"),
+        "known": Array("f8", None, 2),
+        **numbers(int, "outside missing unfitted seen next_look announced acknowledged"),
     },
     lambda search, sizes: below(search["bins"], sizes["search bins"]) and search["seen"] < search["next_look"],
 )

@@ -19,7 +19,7 @@ _BY_HEADLINE = {
     "A segment is poorly covered": "segment_off",
     "A segment flags too much": "segment_off",
     "The search has found an excess": "excess",
-    "The search lacks its values": "search_blind",
+    "Events are not being searched": "search_blind",
     "A narrow region is fenced off": "fenced_off",
     "A region has no events": "region_empty",
     "A class joins most sets": "class_in_most_sets",
