@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from engines import learned_figures
 from fake_daemon import FakeDaemon
 
 from cpmonitor import Monitor
@@ -69,6 +70,8 @@ def test_everything_stored_opens_whole(name, tmp_path):
     saved = expected["saved"]
     out = Monitor.load(tmp_path / "saved").process({"score": saved["scores"]})
     assert out["p_value"].tolist() == saved["p_values"]
+    for file, figures in expected.get("learned", {}).items():  # from format 3 on
+        assert learned_figures(Monitor.load(tmp_path / file)) == figures
 
 
 def test_replay_says_that_another_release_wrote_a_journal(tmp_path, caplog):
