@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from cpmonitor.engine.reporting import chance
+from cpmonitor.engine.reporting.findings.errors import FAR_OFF
 from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.findings.wording import LEVELS, Level, measure_of, percent, shown
 from cpmonitor.engine.reporting.snapshot import Snapshot
@@ -18,6 +20,7 @@ MIN_PIECE_ROWS = 8
 PIECES = 128  # a piece is this part of the rows before it, so a timeline has about as many points or more
 LASTING_SHARE = 0.2  # of the events, for a cycle or a trend to be the file's: it takes several cycles to see one
 NAMED_INCIDENTS = 2
+STRETCH_SIGMAS = 6  # the worst of all stretches of a healthy file stays below this
 
 _OF_INCIDENTS = {"drift", "segment_broken"}  # findings that the incidents tell better
 
@@ -43,16 +46,56 @@ class _Spell:
     events: int = 0
 
 
+class _Counts(NamedTuple):
+    """From the start of the file."""
+
+    events: int = 0
+    judged: float = 0
+    errors: float = 0
+
+
+class _WorstStretch:
+    """The run of pieces with the most errors beyond a rate that is far off. The file's average would hide it."""
+
+    def __init__(self) -> None:
+        self._lowest = _Counts()  # where the errors so far fell furthest short of that rate
+        self._start = _Counts()
+        self._end = _Counts()
+
+    def add(self, now: _Counts, alpha: float) -> None:
+        far_off = min(FAR_OFF * alpha, (1 + alpha) / 2)
+
+        def excess(start: _Counts, end: _Counts) -> float:
+            return end.errors - start.errors - far_off * (end.judged - start.judged)
+
+        if excess(self._lowest, now) <= 0:
+            self._lowest = now
+        elif excess(self._lowest, now) > excess(self._start, self._end):
+            self._start = self._lowest
+            self._end = now
+
+    def told(self, snapshot: Snapshot) -> Iterator[str]:
+        judged = self._end.judged - self._start.judged
+        if not 0 < judged < totals(snapshot)["judged"]:
+            return
+        rate = (self._end.errors - self._start.errors) / judged
+        if chance.sigmas(rate, judged, snapshot.settings.alpha, snapshot.all_groups.effective_scores) > STRETCH_SIGMAS:
+            yield f"It was {shown(snapshot, rate)} between events {self._start.events:,} and {self._end.events:,}."
+
+
 class Course:
     def __init__(self) -> None:
         self._events = 0
         self._in_incidents = 0
+        self._worst_stretch = _WorstStretch()
         self._spells: dict[str, _Spell] = {}  # by headline
         self._causes: dict[str | None, Counter[str]] = {}  # events, by why they were not exchangeable, in words
 
     def add(self, snapshot: Snapshot) -> None:
         start, self._events = self._events, sum(snapshot.events.values())
         events = self._events - start
+        total = totals(snapshot)
+        self._worst_stretch.add(_Counts(self._events, total["judged"], total["errors"]), snapshot.settings.alpha)
         self._in_incidents += events if snapshot.alarm else 0
         for cause, why in remarks.departures(snapshot)[:1]:
             self._causes.setdefault(cause, Counter())[why] += events
@@ -111,7 +154,8 @@ class Course:
         if total["judged"]:
             rate = shown(snapshot, total["errors"] / total["judged"])
             target = shown(snapshot, snapshot.settings.alpha)
-            yield f"{measure_of(snapshot)} is {rate} over the whole file, against a target of {target}."
+            overall = f"{measure_of(snapshot)} is {rate} over the whole file, against a target of {target}."
+            yield " ".join([overall, *self._worst_stretch.told(snapshot)])
 
     def _incidents(self, snapshot: Snapshot) -> Iterator[str]:
         if snapshot.incident_count > NAMED_INCIDENTS:

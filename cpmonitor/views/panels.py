@@ -48,15 +48,16 @@ def quality_measures(settings: Settings) -> tuple[QualityMeasure, QualityMeasure
 
 
 class Timeline:
-    """The plots along a history. `place` turns the history's `x` into positions on the axis with this title."""
+    """The plots along a history. `place` turns the history's `x` into positions on `axis`."""
 
     def __init__(
-        self, snapshot: Snapshot, history: History, title: str, place: Callable[[np.ndarray], np.ndarray]
+        self, snapshot: Snapshot, history: History, axis: dict[str, Any], place: Callable[[np.ndarray], np.ndarray]
     ) -> None:
         self.snapshot = snapshot
         self.history = history
         self.x = place(history["x"])
-        self.axis = plots.axis(title, range=[self.x[0], self.x[-1]] if self.x[0] < self.x[-1] else [-1, 0])
+        start = self.x[0] if self.x[0] < self.x[-1] else place(history["x"] - 1)[0]
+        self.axis = axis | {"range": [start, self.x[-1]]}
         self.incidents = self._incidents()
 
     def error_rate(self) -> Panel:

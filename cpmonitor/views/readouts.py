@@ -13,6 +13,7 @@ from cpmonitor.engine.reporting.totals import totals
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.views import plots
 from cpmonitor.views.correction import correction_tile
+from cpmonitor.views.group_states import ORDINARY, State, state_of
 from cpmonitor.views.incident_list import incident_table
 from cpmonitor.views.panels import EXPECTED, as_shown, measure, quality_measures
 from cpmonitor.views.plots import Panel
@@ -123,6 +124,7 @@ def _segments(snapshot: Snapshot) -> Panel | None:
 def _cell_tables(snapshot: Snapshot) -> list[Panel]:
     """Leaves, classes and groups, each beside the range that chance allows it."""
     everything, found = cells(snapshot), []
+    states = _group_states(snapshot, everything)
     fits = f"Rates start afresh at each fit: {snapshot.refits:,} so far"
     fits += f", and {snapshot.failed_refits:,} that failed." if snapshot.failed_refits else "."
     if any(group.trend for group in snapshot.groups):
@@ -136,20 +138,44 @@ def _cell_tables(snapshot: Snapshot) -> list[Panel]:
         chosen = [cell for cell in everything if cell.kind == kind]
         if len(chosen) > MAX_ROWS:
             note += f" The worst {MAX_ROWS} of {len(chosen):,}."
-            chosen = sorted(chosen, key=lambda cell: -cell.sigmas)[:MAX_ROWS]
+        chosen = _worst_first(chosen, {} if kind == "pooled" else states)
         is_the_whole_stream = kind == "window" and len(chosen) == 1  # which the tiles show
         if chosen and not is_the_whole_stream:
-            found.append(_cell_table(snapshot, title, first, note, chosen))
+            found.append(_cell_table(snapshot, title, first, note, chosen, states))
     return found
 
 
-def _cell_table(snapshot: Snapshot, title: str, first: str, note: str, chosen: list[Cell]) -> Panel:
+def _group_states(snapshot: Snapshot, everything: list[Cell]) -> dict[str, State]:
+    """Empty for an only group, whose state is the verdict."""
+    if snapshot.all_groups.count == 1:
+        return {}
+    off_target = {cell.group for cell in everything if cell.off and cell.kind != "pooled"}
+    return {group.name: state_of(group, group.name in off_target) for group in snapshot.groups}
+
+
+def _worst_first(chosen: list[Cell], states: dict[str, State]) -> list[Cell]:
+    """Up to `MAX_ROWS`. Ordinary cells keep their order, or chance would shuffle them at each refresh."""
+
+    def trouble(cell: Cell) -> tuple[int, float]:
+        return states.get(cell.group, ORDINARY).rank, -cell.sigmas if cell.off else 0
+
+    worst = sorted(range(len(chosen)), key=lambda i: (trouble(chosen[i]), -chosen[i].sigmas))[:MAX_ROWS]
+    return sorted((chosen[i] for i in sorted(worst)), key=trouble)
+
+
+def _cell_table(
+    snapshot: Snapshot, title: str, first: str, note: str, chosen: list[Cell], states: dict[str, State]
+) -> Panel:
     settings, kind = snapshot.settings, chosen[0].kind
     lows, highs = chance.band([cell.judged for cell in chosen], settings.alpha, [cell.scores for cell in chosen])
     gauges = _gauges(settings, lows, highs, np.array([cell.rate for cell in chosen]))
     columns: dict[str, list[Any]] = {}
     if kind == "window" or any(cell.group for cell in chosen):
         columns["Group"] = [cell.group for cell in chosen]
+        if states:
+            its_states = [states[cell.group] for cell in chosen]
+            head = "State" if kind == "window" else "Group's state"
+            columns[head] = [{"text": state.text, "level": state.level} for state in its_states]
     if kind == "leaf":
         columns["Leaf"] = [str(cell.number) for cell in chosen]
     if first:

@@ -9,6 +9,9 @@ from cpmonitor.views import plots
 from cpmonitor.views.plots import Panel
 
 MOST_POINTS = 100
+FEWEST_POINTS = 20
+FLAGS_PER_POINT = 20  # on average, where there is no excess to resolve
+_MANY_DECADES = 1000  # beyond such a factor, only powers of ten are marked
 _TRIMMED = 1e-4  # of the events at each end, so that a few wild values do not squeeze the rest
 _WIDE = 30  # a spectrum that spans such a factor gets a logarithmic axis
 
@@ -34,7 +37,10 @@ def spectrum_panel(snapshot: Snapshot) -> Panel | None:
     widths, middles = np.diff(edges), (edges[1:] + edges[:-1]) / 2
     expected = np.where(events > 0, spectrum.alpha * events / widths, np.nan).repeat(2)
     steps, has_flags = edges.repeat(2)[1:-1], flags > 0
-    errors = {"array": (np.sqrt(flags) / widths)[has_flags], "width": 0, "thickness": 1}
+    # A count's root has a spread of 1/2. So these bars never reach zero, which a logarithmic axis cannot show.
+    above = ((np.sqrt(flags) + 0.5) ** 2 - flags) / widths
+    below = (flags - (np.sqrt(flags) - 0.5) ** 2) / widths
+    errors = {"array": above[has_flags], "arrayminus": below[has_flags], "width": 0, "thickness": 1}
     traces = [
         plots.line("expected", steps, expected, plots.INK),
         plots.line("tolerated", steps, TOLERANCE * expected, plots.GREY, "dot"),
@@ -44,7 +50,8 @@ def spectrum_panel(snapshot: Snapshot) -> Panel | None:
     window |= {"layer": "below", "line": {"width": 0}, "fillcolor": "rgba(224,138,30,0.2)"}
     is_wide = edges[0] > 0 and edges[-1] > _WIDE * edges[0]
     x = plots.axis(name, type="log" if is_wide else "linear")
-    y = plots.axis(f"flags for each unit of {name}", type="log", exponentformat="power")
+    is_steep = np.nanmax(expected) > _MANY_DECADES * np.nanmin(expected)
+    y = plots.axis("flags for each unit", type="log", dtick=1 if is_steep else "D2", tickformat="~g")
     note = f"Of {excess.events:,} events. The most significant window has {described(spectrum.feature, excess)}."
     if spectrum.known and stage_of(spectrum.new_excess):
         note += f" Beside what is acknowledged, there are {described(spectrum.feature, spectrum.new_excess)}."
@@ -55,10 +62,12 @@ def _shown_bins(spectrum: Spectrum) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     """The edges, events and flags of the bulk, and of the excess wherever it is."""
     shares, excess = spectrum.events.cumsum() / spectrum.events.sum(), spectrum.excess
     first, last = np.searchsorted(shares, [_TRIMMED, 1 - _TRIMMED])
+    points = int(np.clip(spectrum.flags.sum() / FLAGS_PER_POINT, FEWEST_POINTS, MOST_POINTS))
     if stage_of(excess):
+        points = MOST_POINTS
         start, stop = np.searchsorted(spectrum.grid.edges, [excess.low, excess.high])
         first, last = min(first, start), max(last, stop - 1)
-    together = int(last - first) // MOST_POINTS + 1
+    together = int(last - first) // points + 1
     edges, events, flags = spectrum.merged(together)
     first, stop = first // together, last // together + 1
     return edges[first : stop + 1], events[first:stop], flags[first:stop]

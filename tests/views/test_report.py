@@ -158,6 +158,30 @@ def test_the_banner_tells_of_a_warning_that_has_passed_by_the_end():
     assert "At the end: the guarantee holds" in " ".join(verdict["reasons"])
 
 
+@pytest.mark.parametrize("drift", [True, False])
+def test_the_banner_names_an_eighth_of_the_file_in_which_a_fifth_was_flagged(drift):
+    draws = np.random.default_rng(6)
+    scores = draws.normal(size=40_000)
+    hot = 15_000 + np.flatnonzero(draws.random(5000) < 0.2)
+    scores[hot] = 6 + hot  # each is a record, so no window absorbs them
+    verdict = viewed({"task": "anomaly", "drift": drift}, {"score": scores})[0]["verdict"]
+    assert verdict["level"] == "alarm" and "this file" in verdict["headline"]
+    stretch = re.search(r"It was (.*)% between events (\d+) and (\d+)", verdict["reasons"][0].replace(",", ""))
+    assert float(stretch[1]) == pytest.approx(20, abs=3)  # 4 sigmas, and the pieces at its ends
+    assert [int(stretch[2]), int(stretch[3])] == pytest.approx([15_000, 20_000], rel=1 / 64)  # two pieces
+
+
+def test_the_banner_says_what_the_partition_gained():
+    view, decided = viewed(JETS, jets())
+    overall, gained, *_ = view["verdict"]["reasons"]
+    assert overall.endswith("over the whole file, against a target of 5%.") and gained.startswith("Along mass")
+    low, high, plain_low, plain_high, efficiency, plain_efficiency = map(float, re.findall(r"([\d.]+)%", gained))
+    assert plain_low < 0.5 < low < 5 < high < 20 < plain_high
+    is_signal = (jets()["label"] == 1) & (decided["status"] == 0)
+    assert efficiency == pytest.approx(100 * decided["flag"][is_signal].mean(), abs=0.05)
+    assert plain_efficiency < efficiency - 20
+
+
 def test_the_error_along_the_file_is_that_of_each_stretch():
     noise = np.random.default_rng(5).normal(size=N) * np.where(np.arange(N) < N / 2, 1, 3)
     panels, _ = reported({"task": "regression", "window": 1000}, {"prediction": np.zeros(N), "label": noise})
@@ -255,5 +279,6 @@ def test_the_search_draws_its_flags_over_the_expected_spectrum():
     expected, _, flags = panel["plot"]["data"]
     assert abs(flags["x"][np.argmax(flags["y"])] - 150) < 3
     assert max(flags["y"]) > 3 * max(filter(None, expected["y"]))
+    assert np.all(np.array(flags["error_y"]["arrayminus"]) < 0.8 * np.array(flags["y"]))  # the axis has no zero
     assert panel["plot"]["layout"]["shapes"][0]["x0"] <= 150
     assert next(value for label, value, _ in view["tiles"] if label == "Search").endswith("sigma")

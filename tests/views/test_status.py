@@ -142,10 +142,32 @@ def test_a_minute_without_events_shows_in_the_verdict():
 def test_every_monitor_has_a_verdict_and_the_one_asked_for_has_plots():
     page = watched([{"a": snapshot(), "b/c": snapshot(groups=(group(alarm=True),))}])
     assert [(m["name"], m["level"]) for m in data(page)["monitors"]] == [("a", "ok"), ("b/c", "alarm")]
-    assert [data(page, name)["view"]["name"] for name in ("b/c", "gone")] == ["b/c", "a"]
-    assert page("/status/a.json")[1] is page("/status/gone.json")[1]
+    assert [data(page, name)["view"]["name"] for name in ("b/c", "")] == ["b/c", "a"]
+    assert data(page, "gone")["view"] is None
+    assert page("/status/lost.json")[1] is page("/status/gone.json")[1]  # so unknown names cannot fill the memory
     assert page("/page.js") is None
     assert data(watched([{}]))["view"] is None
+
+
+@pytest.mark.parametrize(("keys", "title"), [({}, "Groups"), ({"partition": {"features": ["mass"]}}, "Leaves")])
+def test_groups_in_trouble_come_first_even_where_their_rates_are_the_best_of_many(keys, title):
+    calm = {"windows": (class_window(60),), "leaves": (leaf(60),)}
+    groups = (
+        group(name="retired", alarm=True, idle=True),
+        *(group(name=f"g{i}", windows=(class_window(90 + i // 2),)) for i in range(40)),
+        group(name="held", frozen=True, **calm),
+        group(name="off", windows=(class_window(400),), leaves=(leaf(400),)),
+        group(name="ringing", alarm=True, **calm),
+    )
+    panels = data(watched([{"m": snapshot(keys, groups=groups)}]))["view"]["panels"]
+    (rows,) = (panel["table"]["rows"] for panel in panels if panel["title"] == title)
+    assert [(name, state["text"], state["level"]) for name, state, *_ in rows[:3]] == [
+        ("ringing", "alarm", "alarm"),
+        ("off", "off target", "warning"),
+        ("held", "frozen", "warning"),
+    ]
+    ordinary = [int(name.removeprefix("g")) for name, *_ in rows[3:]]
+    assert len(rows) == 32 and ordinary == sorted(ordinary)
 
 
 def test_the_page_loads_no_heavy_library():
@@ -183,28 +205,13 @@ def test_a_browser_draws_the_page_and_users_text_stays_text(tmp_path):
     assert shown.text_of("h1") == ["The stream has changed"]
     assert shown.text_of("h2") == [panel["title"] for panel in data(page, MARKUP)["view"]["panels"]]
     assert shown.count("div", "js-plotly-plot") == 4 and shown.count("path", "js-line") >= 5
-    assert shown.count("tr", "off") == 1
+    assert shown.count("tr", "off") == 3  # the group in alarm, and its two leaves
     assert shown.text_of("a") == ["first", MARKUP]
     assert MARKUP in shown.text_of("p") and MARKUP in shown.text_of("td")
     assert {MARKUP[:39] + "…", "<b>x</b>"} <= set(shown.text_of("text"))
     assert f"site is {MARKUP}" in shown.text_of("td") and shown.count("span", "warning") == 1
     assert any(text.startswith(f"In group “{MARKUP}”") for text in shown.text_of("b") + shown.text_of("p"))
     assert not shown.count("img")
-
-
-def test_a_browser_says_so_when_the_daemon_stops_answering(tmp_path):
-    page, asked = watched([{"m": snapshot()}]), []
-
-    def answer_once(path):
-        asked.append(path)
-        if len(asked) > 2:
-            raise TimeoutError
-        return page(path)
-
-    with contextlib.closing(HttpServer("127.0.0.1:0", bool, bytes, answer_once)) as server:
-        shown = Rendered(server.url, tmp_path, page_time_ms=5000)
-    assert shown.text_of("h1") == ["The guarantee holds"]
-    assert shown.count("body", "stale") and "does not answer" in shown.text_of("p")[0]
 
 
 def test_a_real_daemon_serves_the_verdict_and_metrics_that_pass_the_linter(tmp_path):

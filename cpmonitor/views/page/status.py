@@ -14,7 +14,7 @@ import numpy as np
 from cpmonitor.engine.reporting.findings.flow import Surroundings
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.verdict import Verdict, judge
-from cpmonitor.views import panels, readouts
+from cpmonitor.views import panels, plots, readouts
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
 from cpmonitor.views.remarks import remarks
@@ -22,6 +22,7 @@ from cpmonitor.views.spectrum import spectrum_panel
 
 HISTORY_S = 6 * 3600
 STALE_S = 5  # without an `observe`; older figures must never pass for live ones
+TIME_AXIS = plots.axis("time, UTC", type="date", tickformat="%H:%M:%S", hoverformat="%Y-%m-%d %H:%M:%S")
 
 
 class StatusPage:
@@ -37,33 +38,38 @@ class StatusPage:
         warnings: Callable[[], Sequence[str]] = tuple,
         clock: Callable[[], float] = time.monotonic,
         surroundings: Callable[[], Mapping[str, Surroundings]] = dict,
+        wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self._read = snapshots
         self._warnings = warnings
         self._clock = clock
         self._surroundings = surroundings
+        self._wall_clock = wall_clock
         self._now = clock()
+        self._unix_now = wall_clock()
         self._snapshots: Mapping[str, Snapshot] = {}
         self._histories: dict[str, History] = {}
         self._answers: dict[str | None, bytes] = {}
 
     def observe(self) -> None:
-        self._snapshots, self._now = self._read(), self._clock()
+        self._snapshots = self._read()
+        self._now = self._clock()
+        self._unix_now = self._wall_clock()
         self._histories = {name: self._histories.get(name) or History(HISTORY_S) for name in self._snapshots}
         for name, snapshot in self._snapshots.items():
             self._histories[name].add(self._now, snapshot)
         self._answers.clear()
 
     def __call__(self, path: str) -> tuple[str, bytes] | None:
-        """`/`, or `/status/NAME.json`. Without a known name the data are those of the first monitor."""
+        """`/`, or `/status/NAME.json`. No name means the first monitor, and an unknown name gets no view."""
         if path == "/":
             return "text/html; charset=utf-8", self._html
         if not (path.startswith("/status/") and path.endswith(".json")):
             return None
         if not self._snapshots or self._clock() - self._now > STALE_S:
             self.observe()
-        asked = unquote(path.removeprefix("/status/").removesuffix(".json"))
-        name = asked if asked in self._snapshots else next(iter(self._snapshots), None)
+        asked = unquote(path.removeprefix("/status/").removesuffix(".json")) or next(iter(self._snapshots), "")
+        name = asked if asked in self._snapshots else None
         if name not in self._answers:
             self._answers[name] = html.encode(self._status(name))
         return "application/json", self._answers[name]
@@ -83,8 +89,7 @@ class StatusPage:
 
     def _view(self, name: str, verdict: Verdict) -> dict[str, Any]:
         snapshot, history = self._snapshots[name], self._histories[name]
-        unit, unit_s = _time_unit(self._now - history.points[0]["x"])
-        timeline = panels.Timeline(snapshot, history, f"{unit} from now", lambda x: (x - self._now) / unit_s)
+        timeline = panels.Timeline(snapshot, history, TIME_AXIS, self._unix_ms)
         bins = np.ceil(snapshot.diagnostics.p_values * panels.P_VALUE_BINS).clip(1, panels.P_VALUE_BINS).astype(int) - 1
         shown = [
             timeline.error_rate(),
@@ -99,11 +104,6 @@ class StatusPage:
         ]
         return html.monitor_view(name, snapshot, verdict, remarks(snapshot), shown)
 
-
-def _time_unit(span_s: float) -> tuple[str, int]:
-    """For an axis that spans so long: the unit's name, and its seconds."""
-    if span_s < 5 * 60:
-        return "seconds", 1
-    if span_s < 3 * 3600:
-        return "minutes", 60
-    return "hours", 3600
+    def _unix_ms(self, clock_times: np.ndarray) -> np.ndarray:
+        """A moment keeps its place on the axis, so a zoom goes on showing the same events."""
+        return np.round(1000 * (clock_times - self._now + self._unix_now))

@@ -3,6 +3,7 @@
 Where the monitor has a partition, a twin without one decides the same events, to show what the partition is worth.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.settings import INPUTS, Settings
 from cpmonitor.formats.files.reference import new_engine
-from cpmonitor.views import panels, readouts
+from cpmonitor.views import panels, plots, readouts
 from cpmonitor.views.course import Course
 from cpmonitor.views.history import History
 from cpmonitor.views.page import html
-from cpmonitor.views.report import studies
+from cpmonitor.views.report import gain, studies
 from cpmonitor.views.report.outcomes import Outcomes
 from cpmonitor.views.report.partition_map import partition_map
 from cpmonitor.views.spectrum import spectrum_panel
@@ -42,7 +43,7 @@ class Report:
         self._for_twin = [np.zeros((0, len(self._features)))]  # the features of the rows that it has yet to decide
         self._delay = LabelDelay(label_delay) if label_delay else None
         self._twin = new_engine(_unpartitioned(engine.snapshot())) if settings.partition else None
-        names = ("with the partition", "without") if self._twin else ("observed",)
+        names = (gain.WITH, gain.WITHOUT) if self._twin else ("observed",)
         self._variants = {name: Outcomes(settings, len(self._features)) for name in names}
         self._outcomes = self._variants[names[0]]  # of the monitor as configured
         self._position = 0
@@ -60,7 +61,7 @@ class Report:
         waiting = self._for_twin[0] if len(self._for_twin) == 1 else np.concatenate(self._for_twin)
         count = rows.stop - rows.start
         self._for_twin = [waiting[count:]]
-        self._variants["without"].add(batch, rows, waiting[:count])
+        self._variants[gain.WITHOUT].add(batch, rows, waiting[:count])
 
     def add(self, events: Any, decisions: Decisions) -> None:
         if self._twin:
@@ -77,15 +78,15 @@ class Report:
             self._twin.release(self._delay, self._observe_twin)
         snapshot, variants = self.engine.snapshot(), self._variants
         settings, outcomes = snapshot.settings, self._outcomes
-        timeline = panels.Timeline(snapshot, self._history, "events", lambda x: x)
-        categories = self.engine.categories
+        timeline = panels.Timeline(snapshot, self._history, plots.axis("events"), lambda x: x)
+        profiles = self._profiles()
         shown = [
             timeline.error_rate(),
             spectrum_panel(snapshot),
             *timeline.quality(),
             timeline.correction(),
             studies.calibration(snapshot),
-            *(studies.along(snapshot, variants, i, f, categories.get(f, [])) for i, f in enumerate(self._features)),
+            *(studies.along(snapshot, outcomes, profile) for profile in profiles),
             partition_map(self.engine, snapshot, outcomes.judged.added.rows),
             studies.efficiency(settings, variants),
             panels.sizes(snapshot),
@@ -95,14 +96,27 @@ class Report:
             panels.p_values(snapshot, snapshot.p_values.counts.reshape(panels.P_VALUE_BINS, -1).sum(axis=1), "all"),
             *readouts.details(snapshot),
         ]
-        view = html.monitor_view(name, snapshot, self.course.verdict(snapshot), self.course.remarks(snapshot), shown)
+        verdict = self.course.verdict(snapshot)
+        tiles = readouts.tiles(snapshot)
         if self._twin:
             plain = {label: value for label, value, _ in readouts.tiles(self._twin.snapshot()) if label in _COMPARED}
-            view["tiles"] = [
-                (label, value, f"{plain[label]} without the partition" if label in plain else remark)
-                for label, value, remark in view["tiles"]
-            ]
+            gains = [gain.evenness(snapshot, profiles)]
+            for i, (label, value, _) in enumerate(tiles):
+                if label in plain:
+                    tiles[i] = (label, value, f"{plain[label]} without the partition")
+                    gains.append(f"{label} is {value} with the partition, and {plain[label]} without.")
+            if told := " ".join(filter(None, gains)):
+                verdict = replace(verdict, reasons=(verdict.reasons[0], told, *verdict.reasons[1:]))
+        view = html.monitor_view(name, snapshot, verdict, self.course.remarks(snapshot), shown) | {"tiles": tiles}
         return html.document({"view": view, "source": f"report on {name}, from a replay of {source}"})
+
+    def _profiles(self) -> list[studies.Profile]:
+        categories = self.engine.categories
+        profiles = (
+            studies.profile_of(self.engine.settings, self._variants, index, feature, categories.get(feature, []))
+            for index, feature in enumerate(self._features)
+        )
+        return [profile for profile in profiles if profile]
 
 
 def _unpartitioned(snapshot: Snapshot) -> Settings:

@@ -1,5 +1,7 @@
 """The plots that only a report has, because they need single decisions or a second monitor to compare with."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from cpmonitor.conformal.partition.partition import codes_of
@@ -37,9 +39,19 @@ def calibration(snapshot: Snapshot) -> Panel:
     return plots.plot("Empirical against nominal coverage", note, traces if total else [], x, y)
 
 
-def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categories: list[str]) -> Panel | None:
+class Profile(NamedTuple):
     """The error rate in bins of one feature, or in its commonest categories."""
-    settings, first = snapshot.settings, next(iter(variants.values()))
+
+    feature: str
+    is_categorical: bool
+    axis: dict[str, Any]
+    centres: np.ndarray
+    events: np.ndarray
+    rates: dict[str, np.ndarray]  # by variant
+
+
+def profile_of(settings: Settings, variants: Variants, index: int, name: str, categories: list[str]) -> Profile | None:
+    first = next(iter(variants.values()))
     sample = first.judged.added
     values = sample.rows[:, index]
     numbers, codes = values[np.isfinite(values)], codes_of(values)
@@ -67,18 +79,24 @@ def along(snapshot: Snapshot, variants: Variants, index: int, name: str, categor
             return np.count_nonzero(codes_of(column)[:, None] == kinds, axis=0)
         return np.bincount(np.searchsorted(cuts, column[np.isfinite(column)]), minlength=len(centres))
 
-    # The band is as wide as the samples of errors and of events make it, where those were thinned.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rates = {label: each.errors.count(count) / each.judged.count(count) for label, each in variants.items()}
+    return Profile(name, bool(categorical), x, centres, np.maximum(first.judged.count(count), 1), rates)
+
+
+def along(snapshot: Snapshot, first: Outcomes, profile: Profile) -> Panel:
+    """`first` is of the monitor as configured."""
+    name, categorical, x, centres, events, rates_by_variant = profile
+    settings = snapshot.settings
     alpha = settings.alpha
-    events = np.maximum(first.judged.count(count), 1)
-    judged = events / (1 / first.errors.added.share + alpha * (1 / sample.share - 1))
+    # The band is as wide as the samples of errors and of events make it, where those were thinned.
+    judged = events / (1 / first.errors.added.share + alpha * (1 / first.judged.added.share - 1))
     scores = max(snapshot.all_groups.effective_scores, events.sum() * settings.rolling) * events / events.sum()
     edges = np.r_[centres[0], (centres[1:] + centres[:-1]) / 2, centres[-1]]
     if categorical or len(centres) == 1:
         edges[[0, -1]] += (-0.5, 0.5)
     traces = panels.expectation(settings, edges, judged, alpha, scores)
-    for (label, outcomes), color in zip(variants.items(), plots.PALETTE, strict=False):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            rates = outcomes.errors.count(count) / outcomes.judged.count(count)
+    for (label, rates), color in zip(rates_by_variant.items(), plots.PALETTE, strict=False):
         mode = "markers" if categorical else "lines+markers"
         traces.append(plots.dots(label, centres, panels.as_shown(settings, rates), color, 7, mode=mode))
     note = "Flat means that the guarantee also holds locally."
@@ -123,10 +141,13 @@ def companions(settings: Settings, outcomes: Outcomes) -> Panel | None:
     shares = together[np.ix_(chosen, chosen)] / np.maximum(holding[chosen], 1)[:, None]
     np.fill_diagonal(shares, np.nan)
     names, places = [settings.class_names[i] for i in chosen], np.arange(len(chosen))
-    heat = plots.heatmap(places, places, shares, "", ".0%") | {"zmin": 0, "xgap": 1, "ygap": 1}
+    heat = plots.heatmap(places, places, shares, "", ".0%") | {"zmin": 0, "zmax": 1, "xgap": 1, "ygap": 1}
+    quoted = [f"“{plots.literal(name)}”" for name in names]
+    heat["hovertext"] = [[f"of the sets that hold {row}<br>also hold {column}" for column in quoted] for row in quoted]
+    heat["hovertemplate"] = "%{z:.1%} %{hovertext}<extra></extra>"
     if len(chosen) <= MAX_CLASSES_WITH_NUMBERS:
         heat |= {"text": [["" if np.isnan(share) else f"{share:.0%}" for share in row] for row in shares]}
-        heat |= {"texttemplate": "%{text}", "showscale": False}
+        heat |= {"texttemplate": "%{text}"}
     small = {"tickfont": {"size": 8}} if len(chosen) > MAX_CLASSES_IN_LARGE_TYPE else {}
     x = plots.named_axis("… the share that also hold", names, **small)
     y = plots.named_axis("of the sets that hold …", names, autorange="reversed", showgrid=False, **small)
