@@ -133,8 +133,11 @@ class Browser:
     def point_at(self, place):
         self.call("Input.dispatchMouseEvent", type="mouseMoved", **place)
 
-    def click(self, place):
-        self.drag(place, place)
+    def click(self, place, times=1):
+        self.point_at(place)
+        for count in range(1, times + 1):
+            for kind in ("mousePressed", "mouseReleased"):
+                self.call("Input.dispatchMouseEvent", type=kind, **place, button="left", clickCount=count)
 
     def drag(self, start, end, midway=lambda: None):
         self.point_at(start)

@@ -95,6 +95,9 @@ def test_a_zoom_stays_on_its_moments_while_time_moves_and_panels_appear_until_it
     browser.drag(browser.place(PLOT_AREA, 0.3), browser.place(PLOT_AREA, 0.6), midway=browser.wait_for_refreshes)
     browser.wait_for("!document.querySelector('.plot').layout.xaxis.range[0].includes('22:13:20')")
     zoomed, other = time_ranges(browser)
+    browser.click(browser.place(".plot .legendtoggle"))
+    is_hidden = "document.querySelector('.plot').data[0].visible === 'legendonly'"
+    browser.wait_for(is_hidden)
     incident_shading = "document.querySelector('.plot').layout.shapes"
     stream.has_changed = True
     browser.wait_for(f"{incident_shading}.length")
@@ -103,6 +106,7 @@ def test_a_zoom_stays_on_its_moments_while_time_moves_and_panels_appear_until_it
     assert "Incidents" in browser.each("h2")
     assert time_ranges(browser)[0] == zoomed and time_ranges(browser)[1][1] > other[1]
     assert browser.value(f"{incident_shading}[0].x0") == onset
+    assert browser.value(is_hidden)
 
     browser.point_at(browser.place(PLOT_AREA))
     browser.click(browser.place(".modebar-btn[data-title=Autoscale]"))
@@ -142,6 +146,7 @@ def test_on_a_phone_long_names_push_nothing_out_of_view_and_a_swipe_scrolls(brow
     assert max(browser.each("nav a, h1, p, #tiles b, td, .main-svg", "it.getBoundingClientRect().right")) <= 390
     assert max(browser.each("td, #tiles div, .rows", "it.scrollWidth - it.clientWidth")) == 0
     assert browser.place("#tiles div", down=1)["y"] < 800
+    assert min(browser.each(PLOT_AREA, "it.getBoundingClientRect().width")) > 240
 
     browser.value("document.querySelector('.plot').scrollIntoView({block: 'center'})")
     browser.value("window.zooms = 0; void document.querySelector('.plot').on('plotly_relayout', () => zooms++)")

@@ -6,6 +6,8 @@ const REFRESH_MS = 2000;
 const PATIENCE_MS = 10000;
 const LEAST_TILE_PX = 160; // with its gap
 const TIME_TICK_PX = 110; // of a plot's width, so that times need not be slanted
+const NARROW_PLOT_PX = 420;
+const NARROW_LEGEND = { x: -0.2, y: 1.01, xanchor: "left", font: { size: 11 } }; // it also takes the left margin
 const LONG_WORD = /([^\s“”`]{60,})/;
 const AXIS = {
   gridcolor: "#edf0f4", linecolor: "#c5ccd6", showline: true, zeroline: false, automargin: true,
@@ -15,7 +17,7 @@ const TEMPLATE = {
   layout: {
     font: { family: getComputedStyle(document.documentElement).fontFamily, size: 12, color: "#3b4656" },
     margin: { l: 66, r: 12, t: 30, b: 42 },
-    legend: { orientation: "h", xref: "container", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     xaxis: { ...AXIS, showgrid: false, ticks: "outside", tickcolor: AXIS.linecolor, autotickangles: [0, -30, -90] },
     yaxis: AXIS,
   },
@@ -177,6 +179,7 @@ class Plot {
     const size = { width: this.box.clientWidth, height: this.box.clientHeight };
     if (layout.xaxis.type === "date") layout.xaxis.nticks = Math.ceil(size.width / TIME_TICK_PX);
     const legend = { uirevision: "kept" }; // a trace that the reader has hidden stays so
+    if (size.width < NARROW_PLOT_PX) Object.assign(legend, NARROW_LEGEND);
     return Plotly.react(this.box, data, { ...layout, ...size, legend, template: TEMPLATE }, CONFIG);
   }
 }
@@ -252,25 +255,33 @@ async function draw({ monitors = [], warnings = [], view }, source, asked) {
   await drawPanels(view?.name, view?.panels ?? []);
 }
 
-let timer;
-async function refresh() {
-  const asked = location.hash;
+async function statusOf(name) {
   try {
-    const name = new URLSearchParams(asked.slice(1)).get("name") ?? "";
     const reply = await fetch(`status/${encodeURIComponent(name)}.json`, { signal: AbortSignal.timeout(PATIENCE_MS) });
     if (!reply.ok) throw new Error(reply.statusText);
-    const status = await reply.json();
-    if (asked === location.hash) {
-      await draw(status, `updated ${new Date().toISOString().slice(11, 19)} UTC`, name);
-      document.body.classList.remove("stale");
-    }
+    return await reply.json();
   } catch (error) {
     document.body.classList.add("stale");
     document.title = "No answer from the daemon";
     warn([`The daemon does not answer (${error.message}). The figures below are old.`]);
+    return null;
   }
-  clearTimeout(timer);
-  timer = setTimeout(refresh, REFRESH_MS);
+}
+
+let timer;
+async function refresh() {
+  const asked = location.hash;
+  const name = new URLSearchParams(asked.slice(1)).get("name") ?? "";
+  try {
+    const status = await statusOf(name);
+    if (status && asked === location.hash) {
+      document.body.classList.remove("stale");
+      await draw(status, `updated ${new Date().toISOString().slice(11, 19)} UTC`, name);
+    }
+  } finally {
+    clearTimeout(timer);
+    timer = setTimeout(refresh, REFRESH_MS);
+  }
 }
 
 addEventListener("resize", balanceTiles);
