@@ -12,6 +12,7 @@ from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_r
 from cpmonitor.engine.calibration.references import ReferenceFile
 from cpmonitor.engine.decisions import Decisions, joined_columns, take_reasons
 from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, plain
+from cpmonitor.engine.ingest.frames import frame_of
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.pipeline import Observer, Pipeline
 from cpmonitor.engine.reporting import export
@@ -86,6 +87,8 @@ class Engine:
         """
         pipeline = self._pipeline
         reader = pipeline.reader
+        if type(events) is not dict:
+            events = frame_of(events)  # once, since a stream cannot be read again
         table = reader.table(events)
         if self._next:
             self._next.reader.table(events)  # it may raise, and must do so before anything has changed
@@ -273,6 +276,8 @@ class Engine:
             return []
         old, successor = self._pipeline, Pipeline(settings)
         successor.reader.set_vetoes(old.reader.features.vetoes)
+        if old.settings.group_by == settings.group_by:
+            successor.groups.keep_spellings(old.groups.names())
         if old.settings.partition_basis == settings.partition_basis and not rescored_by(old.settings, settings):
             successor.context.categories.update(old.context.categories)  # the same lists, so that codes agree
         if not rescored_by(old.settings, settings, reads_reference=reference is not None):
@@ -380,6 +385,7 @@ class Engine:
 
 def _calibrate(pipeline: Pipeline, events: Any, group: str | None, from_file: bool) -> int:
     reader, groups = pipeline.reader, pipeline.groups
+    events = frame_of(events)
     table = reader.table(events)
     reader.require(table, events, needs_time=False, started=False, needs_groups=False)
     name = None if group is None else groups.spelled(group)

@@ -58,7 +58,7 @@ class Pipeline:
         self._stages = stages = Stages()
         self.batch = stages.batch = self.reader.batch
         self.pending = stages.pending = Pending(settings, self.task) if settings.labels else None
-        self.groups = stages.groups = Groups(self.context, self.pending)
+        self.groups = stages.groups = Groups(self.context, self.pending, self.reader.groups.spellings)
         self.clock = stages.clock = EventClock(settings)
         self.selection_bias = stages.selection_bias = SelectionBias(
             self.task.nonconformity.summary_names, settings.seed

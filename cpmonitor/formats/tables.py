@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.outputs import INVALID, OK, OUTPUTS, STATUSES
 from cpmonitor.engine.settings.spelling import text_of
 
@@ -47,6 +48,8 @@ def as_arrow(values: Any, valid: pa.Buffer | None = None) -> pa.Array:
     """Any column that the engine accepts. Values that share no Arrow type become text."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values if isinstance(values, pa.Array) else values.combine_chunks()
+    if isinstance(values, Fields):
+        return as_arrow(values.tolist())
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(as_arrow(values.ravel()), values.shape[1])
     if isinstance(values, np.ndarray) and values.dtype == bool:

@@ -5,7 +5,7 @@ each group have passed since. Otherwise a few groups too many would push each ot
 warm up; so the new group's events are invalid.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -16,7 +16,7 @@ from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.references import Reference, References, Sample
 from cpmonitor.engine.calibration.slots import Slots
-from cpmonitor.engine.ingest.group_names import key_of, name_from, values_in
+from cpmonitor.engine.ingest.group_names import Spellings, key_of, name_from, values_in
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Settings
@@ -31,7 +31,8 @@ class Groups(Struct):
     slots: Slots
     by_slot: Structs[Group]
 
-    def __init__(self, context: Context, pending: Pending | None) -> None:
+    def __init__(self, context: Context, pending: Pending | None, spellings: list[Spellings]) -> None:
+        self._spellings = spellings
         self._context = context
         self._pending = pending
         self._columns = len(context.settings.group_by)
@@ -69,7 +70,17 @@ class Groups(Struct):
         values = values_in(text_of(name), self._columns)
         if len(values) > self._columns:
             raise InputError(f"{name!r} names no group: group_by is {list(self._context.settings.group_by)}")
-        return name_from(values)
+        return name_from([spellings.of(value) for spellings, value in zip(self._spellings, values, strict=True)])
+
+    def keep_spellings(self, names: Iterable[str]) -> None:
+        """Let events find the groups and references of these names, however those are spelled."""
+        values = [values_in(name, self._columns) for name in names]
+        for column, spellings in enumerate(self._spellings):
+            spellings.keep(each[column] for each in values)
+
+    def names(self) -> list[str]:
+        """Of the groups and of the references."""
+        return [*self._slot_of, *self.references.by_name]
 
     def named(self, name: Any) -> list[Group]:
         """One group, or all of them for None."""
@@ -201,6 +212,7 @@ class Groups(Struct):
                 group = group if old == context.settings else Group(context, name, group, old).state()
                 self.references.add(name, Reference(group, saved["from_file"]))
         self.references.fingerprint = state["reference_fingerprint"] if context.settings.reference else None
+        self.keep_spellings(self.names())
 
     def adopt(self, newer: References, position: int, replaces_windows: bool) -> None:
         """Take the references of a file that was read again. Groups that are warming begin again from them."""

@@ -5,21 +5,30 @@ Nothing here raises for a bad value: one bad row spoils only itself.
 """
 
 from collections import deque
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Mapping, ValuesView
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from cpmonitor.engine.ingest.arrow_columns import unwrapped
-from cpmonitor.engine.settings.spelling import text_of
+from cpmonitor.engine.ingest.fields import Fields
+from cpmonitor.engine.ingest.frames import frame_of, is_arrow, names_in, refuse_lazy
+from cpmonitor.engine.ingest.picks import is_arrow_list, pick, reading_among
+from cpmonitor.engine.settings.spelling import decimal_text, key_text, text_of
 from cpmonitor.errors import InputError
 
 ABSENT, GARBLED, MISSHAPEN = (np.float64(np.nan).view(np.int64) | np.array([1, 2, 3]) << 16).view(np.float64)
 
 _FLOAT = np.dtype(np.float64)
+_SECOND = np.timedelta64(1, "s")
+# The years 1990 to 2200. In ms, µs and ns they overlap neither each other, nor seconds, nor digits like 202403251405.
+_USUAL_TIMES_S = (6.3e8, 7.3e9)
+_LEAST_IN_MS = _USUAL_TIMES_S[0] * 1e3
+NESTING = (list, tuple, dict, np.ndarray)
 
-Column = Any  # a NumPy array, a list, or an Arrow array of any other type
+Column = Any  # a NumPy array, a list, `Fields`, or an Arrow array of any other type
 
 
 class Table(dict[str, Column]):
@@ -29,16 +38,22 @@ class Table(dict[str, Column]):
     size: int
 
     @classmethod
-    def of(cls, events: Any, names: Iterable[tuple[str, str]]) -> "Table":
-        """`names` holds (ours, the user's)."""
-        present, size = (events, None) if type(events) is dict else _names_and_size(events)
+    def of(cls, events: Any, names: Iterable[tuple[str, str]], may_pick: bool = True) -> "Table":
+        """`names` holds (ours, the user's). With `may_pick`, the user's may be a part of a column: see `picks`."""
+        present, size = events, None
+        if type(events) is not dict:
+            events = frame_of(events)
+            present, size = names_in(events), getattr(events, "num_rows", None)
         table = cls()
         for ours, theirs in names:
             if theirs in present:
-                table[ours] = column = _column(events[theirs], theirs)
-                size = len(column) if size is None else size
-                if len(column) != size:
-                    raise InputError(f"column {theirs!r} has {len(column)} rows, and another has {size}")
+                column = _column(events[theirs], theirs)
+            elif not may_pick or (column := _picked(events, theirs)) is None:
+                continue
+            table[ours] = column
+            size = len(column) if size is None else size
+            if len(column) != size:
+                raise InputError(f"column {theirs!r} has {len(column)} rows, and another has {size}")
         table.size = len(next((_column(events[name], name) for name in present), ())) if size is None else size
         return table
 
@@ -48,11 +63,16 @@ class Table(dict[str, Column]):
         return table
 
 
-def _names_and_size(events: Any) -> tuple[Any, int | None]:
-    present = getattr(events, "column_names", events)
-    if present is events and not hasattr(events, "keys"):
-        raise InputError(f"events are a {type(events).__name__}; give a dict of columns, a DataFrame or a table")
-    return present, getattr(events, "num_rows", None)
+def _picked(events: Any, name: str) -> Column | None:
+    if (reading := reading_among(name, names_in(events))) is None:
+        return None
+    whole, steps = reading
+    column = _column(events[whole], whole)
+    for step in steps:
+        if (part := pick(column, step)) is None:
+            return None
+        column = _column(part, name)
+    return column
 
 
 def marked(values: np.ndarray, mark: np.float64) -> np.ndarray:
@@ -69,6 +89,19 @@ def plain(column: Column) -> np.ndarray:
     return np.fromiter(_items(column), object, len(column))
 
 
+def nested_rows(column: Column) -> np.ndarray | None:
+    """The rows that hold a list or a struct, and so no single value, if there are any. One of one is its value."""
+    if isinstance(column, np.ndarray) and not column.dtype.hasobject:
+        return None if column.size == len(column) else np.ones(len(column), bool)
+    if not isinstance(column, list | np.ndarray | Fields) and not is_arrow_list(column):
+        return None
+    items = _items(column)
+    if set(map(type, items)).isdisjoint(NESTING):
+        return None
+    rows = np.array([isinstance(_lone(item), NESTING) for item in items])
+    return rows if rows.any() else None
+
+
 def numbers(column: Column) -> np.ndarray:
     """The result may be the caller's own array, so it is never written to."""
     if type(column) is np.ndarray and column.dtype is _FLOAT and column.ndim == 1:
@@ -79,6 +112,8 @@ def numbers(column: Column) -> np.ndarray:
             with np.errstate(over="ignore"):
                 return values.astype(np.float64)
         return values.astype(np.float64, copy=False)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "mM" and column.size == len(column):
+        return _seconds(column.reshape(-1))
     items = _items(column)
     if set(map(type, items)) == {float}:
         return np.array(items)
@@ -86,23 +121,50 @@ def numbers(column: Column) -> np.ndarray:
 
 
 def times(column: Column) -> np.ndarray:
-    """Unix seconds. A time without a zone is in UTC."""
-    if isinstance(column, np.ndarray) and column.dtype.kind == "M" and column.size == len(column):
-        return (plain(column) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    """Unix seconds. A time without a zone is in UTC. Each number tells by its own size if it is in ms, µs or ns."""
     seconds = numbers(column)
+    if np.count_nonzero(seconds < _LEAST_IN_MS) == len(seconds):
+        return seconds
+    seconds = seconds.copy()
+    for per_second in (1e3, 1e6, 1e9):
+        fits = (seconds >= _USUAL_TIMES_S[0] * per_second) & (seconds <= _USUAL_TIMES_S[1] * per_second)
+        seconds[fits] = _to_the_microsecond(seconds[fits], per_second)
     if len(rows := np.flatnonzero(marked(seconds, GARBLED))):
-        seconds = seconds.copy()
         seconds[rows] = [_time(item) for item in plain(column)[rows]]
     return seconds
 
 
-def matrix(column: Column, width: int) -> np.ndarray:
-    """Rows of `width` numbers. A lone number is a row of one; a row of another length is MISSHAPEN."""
+def _to_the_microsecond(counts: np.ndarray, per_second: float) -> np.ndarray:
+    """A float cannot hold today's nanoseconds, and how it rounds them must not make one instant two."""
+    return np.round(counts / 1e3) / 1e6 if per_second == 1e9 else counts / per_second
+
+
+def _seconds(values: np.ndarray) -> np.ndarray:
+    """Of durations, or of instants since 1970."""
+    if values.dtype == "datetime64[ns]":
+        seconds = _to_the_microsecond(values.view(np.int64), 1e9)
+    elif values.dtype.kind == "M":
+        seconds = (values - np.datetime64(0, "s")) / _SECOND
+    else:
+        has_no_fixed_length = np.datetime_data(values.dtype)[0] in ("Y", "M")
+        seconds = np.full(len(values), GARBLED) if has_no_fixed_length else values / _SECOND
+    return np.where(np.isnat(values), ABSENT, seconds)
+
+
+def matrix(column: Column, width: int, in_order: Callable[[Any], list[Any]] | None = None) -> np.ndarray:
+    """Rows of `width` numbers. A lone number is a row of one; a row of another length is MISSHAPEN.
+
+    `in_order` makes a list of a row whose parts have names.
+    """
     if type(column) is np.ndarray and column.dtype is _FLOAT and column.shape[1:] == (width,):
         return column
+    if isinstance(column, Fields):
+        if len(column.columns) != width:
+            return np.full((len(column), width), MISSHAPEN)
+        return np.column_stack([numbers(part) for part in column.columns.values()])
     if not isinstance(column, np.ndarray | list):
         if (
-            "list" in str(column.type).partition("<")[0]
+            is_arrow_list(column)
             and not column.null_count
             and (unwrapped(column.value_lengths(), ABSENT) == width).all()
         ):
@@ -114,11 +176,19 @@ def matrix(column: Column, width: int) -> np.ndarray:
         return numbers(column.ravel()).reshape(-1, width)
     cells: list[Any] = []
     for row in column:
-        items = row.tolist() if isinstance(row, np.ndarray) else row
-        if not isinstance(items, list | tuple):
-            items = [ABSENT] * width if _is_absent(items) else [items]
+        items = row if type(row) is list else _row_items(row, width, in_order)
         cells += items if len(items) == width else [MISSHAPEN] * width
     return numbers(cells).reshape(-1, width)
+
+
+def _row_items(row: Any, width: int, in_order: Callable[[Any], list[Any]] | None) -> Any:
+    if hasattr(row, "keys") and in_order:
+        is_bare_series = not isinstance(row, Mapping) and list(row.keys()) == list(range(len(row)))
+        return list(row) if is_bare_series else in_order(row)
+    items = row.tolist() if hasattr(row, "tolist") else row
+    if isinstance(items, list | tuple):
+        return items
+    return [ABSENT] * width if is_absent(items) else [items]
 
 
 def passed_through(column: Column) -> np.ndarray:
@@ -129,8 +199,36 @@ def passed_through(column: Column) -> np.ndarray:
     return plain(column)
 
 
-def distinct(column: Column) -> tuple[list[str], np.ndarray]:
+def name_of(value: Any) -> str:
+    """As it was sent. Absent is ""."""
+    value = _lone(value)
+    if isinstance(value, np.datetime64):
+        return "" if np.isnat(value) else key_text(str(value.astype(np.result_type(value, "datetime64[s]"))))
+    if isinstance(value, np.generic):
+        value = value.item()
+    return "" if is_absent(value) or (isinstance(value, float) and value != value) else text_of(value)
+
+
+def key_name(value: Any) -> str:
+    """The same for one value, whatever its type, and whichever tool spelled it."""
+    return decimal_text(value) if isinstance(value, Decimal) else key_text(name_of(value))
+
+
+def values_of(values: np.ndarray) -> list[Any]:
+    """Python has no type for a time in nanoseconds, and NumPy would make it an integer."""
+    return list(values) if values.dtype.kind == "M" else values.tolist()
+
+
+def distinct(column: Column, spell: Callable[[Any], str] = key_name) -> tuple[list[str], np.ndarray]:
     """A column's values as names, in order of first appearance, and each row's index among them. Absent is ""."""
+    names, which = _distinct_as_sent(column, spell)
+    if len(set(names)) == len(names):
+        return names, which
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    return list(places), np.array([places[name] for name in names])[which]
+
+
+def _distinct_as_sent(column: Column, spell: Callable[[Any], str]) -> tuple[list[str], np.ndarray]:
     if str(getattr(column, "type", "")) in ("string", "large_string"):
         encoded = column.dictionary_encode()
         items = [*encoded.dictionary.to_pylist(), None]
@@ -141,8 +239,8 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
         values, items = plain(column), None
     if values.dtype == object:
         seen: dict[str, int] = {}
-        rows = [seen.setdefault(item if type(item) is str else name_of(item), len(seen)) for item in values.tolist()]
-        return [name_of(name) for name in seen], np.array(rows, np.int64)
+        rows = [seen.setdefault(item if type(item) is str else spell(item), len(seen)) for item in values.tolist()]
+        return [spell(name) for name in seen], np.array(rows, np.int64)
     if len(values) and (values == values[0]).all():
         found = values[:1]
         order = np.zeros(1, int)
@@ -151,56 +249,117 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
         found, firsts, which = np.unique(values, return_index=True, return_inverse=True)
         order = np.argsort(firsts)
         which = np.argsort(order)[which]
-    return [name_of(item if items is None else items[item]) for item in found[order].tolist()], which
+    return [spell(item if items is None else items[item]) for item in values_of(found[order])], which
 
 
 def _column(column: Any, name: str) -> Column:
-    if type(column) is list or (type(column) is np.ndarray and column.ndim):
+    kind = type(column)
+    if kind is list or (kind is np.ndarray and column.ndim and column.dtype.names is None) or kind is Fields:
         return column
-    if hasattr(column, "null_count") and hasattr(column, "type"):
+    if hasattr(kind, "null_count") and hasattr(kind, "type"):
         return unwrapped(column, ABSENT)
-    if isinstance(column, np.ma.MaskedArray | tuple | range | deque):
+    refuse_lazy(column, f"column {name!r} is")
+    is_frame = hasattr(kind, "columns") or (isinstance(column, np.ndarray) and column.ndim and column.dtype.names)
+    if is_frame or isinstance(column, Mapping):
+        return _fields(column, name)
+    if isinstance(column, np.ma.MaskedArray) and column.dtype.kind in "mM":
+        return column.filled(column.dtype.type("NaT"))
+    if isinstance(column, np.ma.MaskedArray | tuple | range | deque | ValuesView):
         return column.tolist() if isinstance(column, np.ndarray) else list(column)
-    kind = getattr(column, "dtype", None)
-    if getattr(kind, "tz", None):
-        return np.asarray(column, "datetime64[ns]")
-    if hasattr(kind, "na_value") and column.isna().any():  # one of pandas' own types, which have nulls
-        # As floats, a null would be a NaN and a long id would be rounded.
-        return np.where(column.isna(), None, np.asarray(column.astype(object)))  # type: ignore[call-overload]
-    array = np.asarray(column)
+    if hasattr(kind, "isna"):
+        return _of_pandas(column, column.dtype)
+    if is_arrow(column):
+        return _of_arrow_stream(column)
+    try:
+        array = np.asarray(column)
+    except (TypeError, ValueError, RuntimeError) as error:  # a tensor with a gradient or on a GPU, or ragged lists
+        if not hasattr(column, "tolist"):
+            raise InputError(f"column {name!r} is a {kind.__name__} that cannot be read: {error}") from None
+        if isinstance(items := column.tolist(), list):
+            return items
+        array = np.asarray(items)
     if not array.ndim:
         raise InputError(f"column {name!r} is the single value {column!r:.40}; give a list or an array, even of one")
     return array
+
+
+def _fields(frame: Any, name: str) -> Fields:
+    """The index of a frame that is itself a column is no part of it."""
+    frame = frame_of(frame.reset_index(drop=True) if hasattr(type(frame), "reset_index") else frame)
+    columns = {text_of(part): _column(frame[part], f"{name}.{part}") for part in names_in(frame)}
+    sizes = set(map(len, columns.values()))
+    if len(sizes) > 1:
+        raise InputError(f"the parts of column {name!r} differ in length: {sorted(sizes)}")
+    return Fields(columns, max(sizes, default=0))
+
+
+def _of_pandas(column: Any, dtype: Any) -> Column:
+    if hasattr(dtype, "pyarrow_dtype"):
+        return unwrapped(getattr(column, "array", column).__arrow_array__(), ABSENT)
+    if getattr(dtype, "tz", None):
+        return np.asarray(column, f"datetime64[{dtype.unit}]")
+    if hasattr(dtype, "na_value") and column.isna().any():  # one of pandas' own types, which have nulls
+        # As floats, a null would be a NaN and a long id would be rounded.
+        values = np.full(len(column), None)
+        values[~np.asarray(column.isna())] = np.asarray(column.dropna().astype(object))
+        return values
+    return np.asarray(column)
+
+
+def _of_arrow_stream(column: Any) -> Column:
+    import pyarrow as pa
+
+    if str(getattr(column, "dtype", "")) in ("Object", "Int128", "UInt128"):  # polars' own: Arrow has no such types
+        return column.to_list()
+    is_stream = hasattr(column, "__arrow_c_stream__")
+    return unwrapped(pa.chunked_array(column) if is_stream else pa.array(column), ABSENT)
 
 
 def _items(column: Column) -> list[Any]:
     return column if isinstance(column, list) else column.tolist()
 
 
-def _is_absent(value: Any) -> bool:
-    return (
-        value is None or (isinstance(value, str) and not value.strip()) or type(value).__name__ in ("NAType", "NaTType")
-    )
+def is_absent(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def _lone(value: Any) -> Any:
+    """A list or a struct of one stands for its value, as a column of shape (n, 1) does."""
+    if not isinstance(value, NESTING):
+        return value
+    if isinstance(value, np.ndarray):
+        return value.ravel()[0] if value.size == 1 else value
+    return next(iter(value.values() if isinstance(value, dict) else value)) if len(value) == 1 else value
 
 
 def _number(value: Any) -> float:
+    if type(value) in (float, int, str):
+        try:
+            return float(value)
+        except (ValueError, OverflowError):
+            return ABSENT if is_absent(value) else GARBLED
+    value = _lone(value)
+    if is_absent(value):
+        return ABSENT
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _seconds(np.array([value]))[0]
+    if isinstance(value, datetime):
+        return _time(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if isinstance(value, np.complexfloating):  # `float` would warn, and drop the imaginary part
         return GARBLED
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return ABSENT if _is_absent(value) else GARBLED
-
-
-def name_of(value: Any) -> str:
-    if isinstance(value, np.generic):
-        value = value.item()
-    return "" if _is_absent(value) or (isinstance(value, float) and value != value) else text_of(value)
+        return GARBLED
 
 
 def _time(value: Any) -> float:
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(name_of(value).strip())
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         return GARBLED

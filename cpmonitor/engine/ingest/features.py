@@ -1,6 +1,6 @@
 """The columns that a partition is fitted on, those of segments, and those that trigger cuts and vetoes look at."""
 
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from cpmonitor.engine.ingest.calendar import calendar_feature
 from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, marked, numbers, plain
 from cpmonitor.engine.settings.sections import Cut, cut_ends
 from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
+from cpmonitor.engine.settings.spelling import key_text
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
 Categories = dict[str, list[str]]  # by feature, in the partition's order: the names of codes 1, 2, ...
+
+_TRUTHS = {"false": 0.0, "true": 1.0}
 
 
 class Features:
@@ -29,6 +32,7 @@ class Features:
         self.vetoes = vetoes
         cut_columns = [name for settings in (self._settings, *self.earlier) for name in settings.cut_columns]
         named = (*self.categories, *self.segment_categories, *cut_columns, *chain(*vetoes))
+        self.columns = list(dict.fromkeys(name for name in named if name not in self._task.columns))
         summaries = self._task.nonconformity.summary_names
         derivable = (*CALENDAR_FEATURES, "prediction") if summaries else CALENDAR_FEATURES
         self._fillable = [name for name in derivable if name in named and name not in self._task.required]
@@ -86,7 +90,7 @@ class Features:
         if np.count_nonzero(gaps := np.isnan(values)):
             out[gaps] = np.nan
             if name in table and (words := marked(values, GARBLED)).any():
-                out[words] = _coded(self.categories[name], plain(table[name])[words])
+                out[words] = _of_words(self.categories[name], plain(table[name])[words])
 
     def _segment_values(self, name: str, known: list[str], table: Table, batch: Batch) -> np.ndarray:
         """Numbers, and codes for the rest. A column that may hold text is converted once for each distinct value."""
@@ -115,6 +119,10 @@ class Features:
         for name, cut in region.items():
             low, high = cut_ends(cut)
             values = self._values(name, table, batch)
+            if name in table and values is not table[name] and (words := marked(values, GARBLED)).any():
+                names, which = distinct(plain(table[name])[words])
+                values = values.copy()
+                values[words] = np.array([_TRUTHS.get(word, np.nan) for word in names])[which]
             inside &= (values >= low) & (values <= high)
         return inside
 
@@ -124,9 +132,21 @@ def _coded(known: list[str], column: Column) -> np.ndarray:
     return from_codes(_codes(known, names)[which])
 
 
+def _of_words(known: list[str], column: Column) -> np.ndarray:
+    """A boolean is 0 or 1 also as text, unless a stored partition has that text as a category."""
+    names, which = distinct(column)
+    is_truth = [name in _TRUTHS and name not in map(key_text, known) for name in names]
+    values = from_codes(_codes(known, ["" if truth else name for name, truth in zip(names, is_truth, strict=True)]))
+    values[is_truth] = [_TRUTHS[name] for name in compress(names, is_truth)]
+    return values[which]
+
+
 def _codes(known: list[str], names: list[str]) -> np.ndarray:
     """Categories are numbered as they first appear. Once the codes run out, all new ones share the last."""
     codes = []
+    if not set(names).issubset(known):  # release 0.2 stored a category as it was spelled
+        stored = {key_text(name): name for name in known}
+        names = [name if name in known else stored.get(name, name) for name in names]
     for name in (name[:MAX_TEXT_LENGTH] for name in names):
         if name and name not in known and len(known) < CODES - 2:
             known.append(name)

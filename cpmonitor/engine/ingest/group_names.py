@@ -4,13 +4,16 @@ The name is the values of the `group_by` columns, joined by "/". A value that wa
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
-from cpmonitor.engine.ingest.coerce import Table, distinct
-from cpmonitor.engine.ingest.ids import read_ids
+from cpmonitor.engine.ingest.coerce import Table, distinct, key_name, name_of
+from cpmonitor.engine.ingest.ids import keys_of
+from cpmonitor.engine.settings.spelling import key_text
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
 
@@ -35,12 +38,34 @@ def values_in(name: str, columns: int) -> list[str]:
 
 @lru_cache(maxsize=1 << 16)
 def key_of(value: str) -> int:
-    return int(read_ids([value]).keys[0]) if value else NO_VALUE
+    return int(keys_of([value])[0][0]) if value else NO_VALUE
+
+
+class Spellings:
+    """How the values of one `group_by` column are named: by `key_name`, unless a loaded state spells them otherwise.
+
+    Release 0.2 named a group "True" or "1.0" if its events did. Such a group keeps its name, and its events.
+    """
+
+    def __init__(self) -> None:
+        self._stored: set[str] = set()
+        self.aliases: dict[str, str] = {}  # from a `key_name` to what is stored in its place
+
+    def keep(self, values: Iterable[str]) -> None:
+        self._stored = set(values)
+        self.aliases = {key_text(value): value for value in sorted(self._stored) if key_text(value) not in self._stored}
+
+    def of(self, value: Any) -> str:
+        if self._stored and (as_sent := name_of(value)) in self._stored:
+            return as_sent
+        name = key_name(value)
+        return self.aliases.get(name, name)
 
 
 class GroupReader:
     def __init__(self, columns: tuple[str, ...]) -> None:
         self._columns = columns
+        self.spellings = [Spellings() for _ in columns]
         self._texts: dict[int, str] = {}  # of the keys in the batch; an integer is its own key
 
     def read(self, table: Table, batch: Batch) -> list[tuple[int, np.ndarray]]:
@@ -49,12 +74,14 @@ class GroupReader:
         self._texts = {}
         for index, name in enumerate(self._columns):
             column, keys = table.get(name), batch.group_keys[: table.size, index]
+            spellings = self.spellings[index]
+            are_integers = isinstance(column, np.ndarray) and column.dtype.kind == "i" and column.ndim == 1
             if column is None:
                 keys[...] = NO_VALUE
-            elif isinstance(column, np.ndarray) and column.dtype.kind == "i" and column.ndim == 1:
+            elif are_integers and not spellings.aliases:
                 keys[...] = column
             else:
-                values, which = distinct(column)
+                values, which = distinct(column, spellings.of)
                 fits = [len(value) <= MAX_TEXT_LENGTH for value in values]
                 texts = [value[:MAX_TEXT_LENGTH] for value in values]
                 their_keys = [key_of(text) for text in texts]

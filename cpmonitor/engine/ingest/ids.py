@@ -1,17 +1,20 @@
 """Event ids, and the 64-bit keys by which labels are joined and prescales are drawn.
 
-An int64 is its own key, however it is spelled: 7, 7.0 and "7" are one id, and "007" is another. Any other id is hashed
-as text, so 2^64 - 1 is not -1.
+An int64 is its own key, however it is spelled: 7, 7.0, "7" and "7.0" are one id, and "007" is another. Any other id
+is hashed as its `key_name`, so 2^64 - 1 is not -1.
 Among a million pending ids, a label meets another's key with a chance of 5e-14.
 """
 
-from typing import NamedTuple
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel, signed
 from cpmonitor.conformal.draws import mix
-from cpmonitor.engine.ingest.coerce import Column, name_of, plain
+from cpmonitor.engine.ingest.coerce import Column, key_name, name_of, plain, values_of
+from cpmonitor.engine.settings.spelling import RESPELLED_MARKS
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
 _INT64_DIGITS = 19
@@ -22,10 +25,25 @@ class Ids(NamedTuple):
     shown: np.ndarray  # for the output
     keys: np.ndarray
     named: np.ndarray | None = None  # an id was sent; None if one was for every row
-    too_long: np.ndarray | None = None
+    unusable: np.ndarray | None = None  # too long for text, or for a float
 
 
-def read_ids(column: Column) -> Ids:
+class StoredKeys:
+    """Those that a loaded state waits on. Release 0.2 hashed an id such as "7.0" as it was spelled."""
+
+    def __init__(self, *keys: np.ndarray) -> None:
+        self._keys = np.concatenate([np.zeros(0, np.int64), *keys])
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        self._keys.sort()
+        return self._keys
+
+    def include(self, keys: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._sorted, keys, "right") > np.searchsorted(self._sorted, keys)
+
+
+def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
     """Where no id was sent, `shown` and `keys` hold nothing of meaning."""
     size = len(column)
     if type(column) is np.ndarray and column.dtype == np.int64 and column.ndim == 1:
@@ -40,28 +58,53 @@ def read_ids(column: Column) -> Ids:
         keys = values.astype(np.int64)
         return Ids(keys, keys)
     if values.dtype.kind == "U" and values.dtype.isnative and 0 < values.itemsize <= 4 * MAX_TEXT_LENGTH:
-        return _read_text_array(values)
-    items = values.tolist()
+        letters = values.copy().view(np.uint32)
+        if not _may_be_respelled(letters.astype(np.uint8).tobytes().decode("latin-1")):
+            return _read_text_array(values, letters)
+    items = values_of(values)
+    kinds = set(map(type, items))
     names = [item if type(item) is str else name_of(item) for item in items]
-    lengths = np.fromiter(map(len, names), np.int64, size)
-    keys = np.empty(size, np.int64)
-    letters = np.frombuffer(bytearray("".join(names).encode("utf-32-le", "surrogatepass")), np.uint32)
-    _keys(letters, lengths, 0, keys)
-    too_long = lengths > MAX_TEXT_LENGTH
-    if str not in set(map(type, items)) and all(name in ("", str(key)) for name, key in zip(names, keys, strict=True)):
-        return Ids(keys, keys, lengths > 0)
+    keys, lengths = keys_of(names)
+    unusable = lengths > MAX_TEXT_LENGTH
+    if not kinds <= {str, int, type(None)}:
+        unusable |= np.fromiter(map(is_rounded, values if values.dtype.kind == "f" else items), bool, size)
+    if Decimal in kinds or _may_be_respelled("".join(names)):
+        respelled, _ = keys_of([key_name(item) for item in items])
+        keys = np.where(stored.include(keys), keys, respelled) if stored else respelled
+    if str not in kinds and all(name in ("", str(key)) for name, key in zip(names, keys, strict=True)):
+        return Ids(keys, keys, lengths > 0, unusable)
     shown = (
         int(key) if type(item) is not str and name == str(key) else name[:MAX_TEXT_LENGTH]
         for item, name, key in zip(items, names, keys, strict=True)
     )
-    return Ids(np.fromiter(shown, object, size), keys, lengths > 0, too_long)
+    return Ids(np.fromiter(shown, object, size), keys, lengths > 0, unusable)
 
 
-def _read_text_array(values: np.ndarray) -> Ids:
+def keys_of(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Of texts just as they are spelled, and their lengths."""
+    lengths = np.fromiter(map(len, names), np.int64, len(names))
+    keys = np.empty(len(names), np.int64)
+    letters = np.frombuffer(bytearray("".join(names).encode("utf-32-le", "surrogatepass")), np.uint32)
+    _keys(letters, lengths, 0, keys)
+    return keys, lengths
+
+
+def is_rounded(value: Any) -> bool:
+    """A float this large stands for several integers, so it may be another event's id."""
+    if isinstance(value, float):
+        return abs(value) >= 2**53
+    return isinstance(value, np.floating) and abs(float(value)) >= 2 ** (np.finfo(value.dtype).nmant + 1)
+
+
+def _may_be_respelled(text: str) -> bool:
+    return any(map(text.__contains__, RESPELLED_MARKS))
+
+
+def _read_text_array(values: np.ndarray, letters: np.ndarray) -> Ids:
     """NumPy's fixed-width text already is the letters that are hashed."""
     lengths = np.char.str_len(values).astype(np.int64, copy=False)
     keys = np.empty(len(values), np.int64)
-    _keys(values.copy().view(np.uint32), lengths, values.itemsize // 4, keys)
+    _keys(letters, lengths, values.itemsize // 4, keys)
     return Ids(values.astype(object), keys, lengths > 0)
 
 

@@ -4,7 +4,7 @@ A missing column is the same as a column with nothing in it, so that batch bound
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,24 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.ingest import refusals
 from cpmonitor.engine.ingest.batch import Batch, Head
-from cpmonitor.engine.ingest.coerce import GARBLED, Column, Table, distinct, marked, numbers, plain, times
+from cpmonitor.engine.ingest.coerce import (
+    GARBLED,
+    NESTING,
+    Column,
+    Table,
+    distinct,
+    is_absent,
+    marked,
+    nested_rows,
+    numbers,
+    plain,
+    times,
+)
 from cpmonitor.engine.ingest.features import Features
+from cpmonitor.engine.ingest.frames import names_in
 from cpmonitor.engine.ingest.group_names import GroupReader
-from cpmonitor.engine.ingest.ids import Ids, read_ids
+from cpmonitor.engine.ingest.ids import Ids, StoredKeys, is_rounded, read_ids
+from cpmonitor.engine.ingest.picks import readings
 from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
 from cpmonitor.engine.settings.sections import Cut
 from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
@@ -25,6 +39,7 @@ from cpmonitor.engine.tasks.task import Task
 from cpmonitor.errors import InputError, suggestion
 
 _TRUTH = {"": 1, "true": 1, "1": 1, "1.0": 1, "yes": 1, "false": 0, "0": 0, "0.0": 0, "no": 0}
+_FIRST_FEATURE = 1 << 22  # in a fault, the number of the first of `Features.columns`; past any of `Batch.sent`
 
 
 def wanted_columns(settings: Settings) -> list[str]:
@@ -68,6 +83,7 @@ class Reader:
         self.checker.needs_labels = settings.kind.needs_labels
         self.head: Head  # the rows in hand
         self.ids: Ids | None = None  # of those, if any were sent
+        self.stored_keys: StoredKeys | None = None
         self.set_vetoes([])
         derived = (*DERIVED_FEATURES, "prediction")
         groups = () if settings.group_by == ("model_version",) else settings.group_by
@@ -92,6 +108,7 @@ class Reader:
         self._names += [(f"passed {name}", name) for name in self.settings.pass_through]
         earlier = {name: each.column(name) for each in self.features.earlier for name in each.cut_columns}
         self._names += [(name, theirs) for name, theirs in earlier.items() if name not in ours]
+        self._may_pick = any(readings(theirs) for _, theirs in self._names)
 
     def serve_earlier(self, settings: list[Settings]) -> None:
         """Also read the columns on which the paths of these settings cut."""
@@ -99,7 +116,7 @@ class Reader:
         self.set_vetoes(self.features.vetoes)
 
     def table(self, events: Any) -> Table:
-        return Table.of(events, self._names)
+        return Table.of(events, self._names, self._may_pick)
 
     def require(self, table: Table, events: Any, needs_time: bool, started: bool, needs_groups: bool = True) -> None:
         """Refuse a table that lacks a column altogether, which is a mistake rather than a few bad rows."""
@@ -110,7 +127,7 @@ class Reader:
             if not missing and name not in table:
                 missing = self._source_of(name, table, is_stamped=needs_groups and not needs_time)
         if missing:
-            present = map(str, getattr(events, "column_names", events))
+            present = map(str, names_in(events))
             theirs = self.settings.column(missing)
             raise InputError(
                 f"there is no column {theirs!r}; {suggestion(theirs, present)} "
@@ -118,11 +135,27 @@ class Reader:
             )
         if needs_time and self._timed and "time" not in table:
             raise InputError(f"{self._timed[0]} is set in hertz or as a duration, so the events need a 'time' column")
+        if self.features.needed:
+            self._require_single_values(table)
         if not started and (search := self.settings.sought) and search.feature in table:
             column = table[search.feature]
             if table.size and marked(numbers(column), GARBLED).all():
                 theirs = self.settings.column(search.feature)
                 raise InputError(f"search needs numbers, and the column {theirs!r}{_shown(column[0])} has none")
+
+    def _require_single_values(self, table: Table) -> None:
+        for name in self.features.columns:
+            if name in table and (rows := nested_rows(table[name])) is not None:
+                if all(is_absent(item) or isinstance(item, NESTING) for item in plain(table[name])):
+                    raise InputError(self._not_single(name, table[name][int(rows.argmax())]))
+
+    def _not_single(self, name: str, value: Any) -> str:
+        theirs = self.settings.column(name)
+        value = _as_python(value)
+        if isinstance(value, Mapping):
+            example = f"{theirs}.{next(iter(value), 'field')}"
+            return f"{theirs!r}{_shown(value)} holds a struct where one value is needed; pick a field, as in {example}"
+        return f"{theirs!r}{_shown(value)} holds a list where one value is needed; pick an element, as in {theirs}[0]"
 
     @staticmethod
     def _source_of(name: str, table: Table, is_stamped: bool) -> str | None:
@@ -135,7 +168,10 @@ class Reader:
         """Until the stream has `started`, a strange column beside labels is likely the outputs under another name."""
         if not {"id", "label"} <= table.keys() or not table.keys().isdisjoint(self._required_features):
             return False
-        return started or {theirs for _, theirs in self._names}.issuperset(getattr(events, "column_names", events))
+        if started:
+            return True
+        wanted = {theirs for _, theirs in self._names}
+        return wanted.union(whole for name in wanted for whole, _ in readings(name)).issuperset(names_in(events))
 
     def read(self, table: Table, position: int, stamp: float = np.nan, is_reference: bool = False) -> int:
         """Put up to `most_rows` rows in the batch, and return how many are events. `stamp` stands in for no time."""
@@ -175,12 +211,23 @@ class Reader:
         counts = np.bincount(codes, minlength=len(causes) + 1)[1:].tolist()
         row = int(np.flatnonzero(faults)[-1])
         cause, index = causes[codes[row] - 1], int(faults[row]) >> COLUMN_SHIFT
+        return +Counter(dict(zip(causes, counts, strict=True))), self._sentence(table, row, cause, index)
+
+    def _sentence(self, table: Table, row: int, cause: str, index: int) -> str:
+        if cause == "out_of_memory":
+            return f"a row {CAUSES[cause]}"
+        if index >= _FIRST_FEATURE:
+            column = self.features.columns[index - _FIRST_FEATURE]
+            return self._not_single(column, table[column][row])
         named = (*COMMON_COLUMNS, *self.settings.group_by)
         column = named[index] if index < len(named) else self.task.column_of(index - len(named), table)
-        subject = f"{self.settings.column(column)!r}{_shown(table[column][row]) if column in table else ''}"
-        if cause == "out_of_memory":
-            subject = "a row"
-        return +Counter(dict(zip(causes, counts, strict=True))), f"{subject} {CAUSES[cause]}"
+        value = table[column][row] if column in table else None
+        problem = CAUSES[cause]
+        if column == "id" and is_rounded(value):
+            problem = "is a float too large to tell one id from the next; send ids as integers or as text"
+        elif index >= len(named) and isinstance(value, Mapping):
+            problem = self.task.mismatch(value) or problem
+        return f"{self.settings.column(column)!r}{_shown(value)} {problem}"
 
     def _reserve(self, size: int, width: int) -> None:
         allowed = [(low, high, refusals.CODES[cause]) for low, high, cause in self.task.nonconformity.reads.values()]
@@ -192,13 +239,13 @@ class Reader:
         size, batch = table.size, self.batch
         written = 0
         faults: list[tuple[np.ndarray, str, int]] = []  # rows, cause and column
-        self.ids = read_ids(table["id"]) if "id" in table else None
+        self.ids = read_ids(table["id"], self.stored_keys) if "id" in table else None
         if self.ids:
             written |= refusals.IDS
             batch.keys[:size] = self.ids.keys
             batch.named[:size] = True if self.ids.named is None else self.ids.named
-            if self.ids.too_long is not None:
-                faults.append((self.ids.too_long, "too_long", COMMON_COLUMNS.index("id")))
+            if self.ids.unusable is not None:
+                faults.append((self.ids.unusable, "too_long", COMMON_COLUMNS.index("id")))
         if "time" in table:
             written |= refusals.TIMES
             batch.times[:size] = times(table["time"])
@@ -221,6 +268,10 @@ class Reader:
         if written & refusals.GROUPS:
             for column, too_long in self.groups.read(table, batch):
                 faults.append((too_long, "too_long", len(COMMON_COLUMNS) + column))
+        if self.features.needed:
+            for index, name in enumerate(self.features.columns, _FIRST_FEATURE):
+                if name in table and (rows := nested_rows(table[name])) is not None:
+                    faults.append((rows, "not_a_number", index))
         if faults:
             written |= refusals.FAULTS
             batch.faults[:size] = 0
@@ -229,8 +280,12 @@ class Reader:
         return written
 
 
+def _as_python(value: Any) -> Any:
+    return value.as_py() if hasattr(value, "as_py") else value.tolist() if hasattr(value, "tolist") else value
+
+
 def _shown(value: Any) -> str:
-    value = value.as_py() if hasattr(value, "as_py") else value.tolist() if hasattr(value, "tolist") else value
+    value = _as_python(value)
     try:
         return "" if value is None else f" ({value!r:.80})"
     except ValueError:  # Python spells no integer of over 4,300 digits

@@ -9,7 +9,7 @@ from cpmonitor.engine.reporting.findings.drift import of_drift
 from cpmonitor.engine.reporting.findings.errors import of_errors
 from cpmonitor.engine.reporting.findings.fences import of_fences
 from cpmonitor.engine.reporting.findings.flow import Surroundings, of_flow, of_surroundings
-from cpmonitor.engine.reporting.findings.groups import of_groups
+from cpmonitor.engine.reporting.findings.groups import lookalikes, of_groups
 from cpmonitor.engine.reporting.findings.labels import of_labels
 from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.findings.quality import of_quality
@@ -33,6 +33,7 @@ def findings_of(snapshot: Snapshot, surroundings: Surroundings | None = None) ->
     findings = [
         *of_surroundings(snapshot, surroundings or Surroundings()),
         *of_drift(snapshot),
+        *lookalikes(snapshot),
         *of_setup(snapshot, snapshot.lately),
         *of_labels(snapshot),
         *of_errors(snapshot),

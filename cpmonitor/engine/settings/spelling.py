@@ -1,12 +1,25 @@
 """One spelling for each name, however it was typed."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+
+import numpy as np
 
 from cpmonitor import limits
 
 UNREADABLE = "a value that Python cannot read".ljust(limits.MAX_TEXT_LENGTH + 1, ".")  # too long for an id or a group
 BINARY_PREFIX = "\\x"
 _NO_PLAIN_TEXT = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")  # control characters, and bytes that are no UTF-8
+_TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0")
+_LONG_FRACTION = re.compile(r"-?(?=[0-9.]{16,22}$)[0-9]+\.[0-9]+")  # as a float32 looks once it is a float64
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+_PADDING = re.compile(r"(?<![0-9.])0+(?=[0-9])|\.0+(?![0-9])|\s")
+_FRACTION = re.compile(r"\.[0-9]+")
+RESPELLED_MARKS = (".", ":", *_TRUTHS)  # `key_text` changes no text that has none of these
 
 
 def text_of(value: object) -> str:
@@ -29,3 +42,44 @@ def text_of(value: object) -> str:
     except ValueError:  # Python spells no integer of over 4,300 digits in decimal
         return hex(value) if isinstance(value, int) else UNREADABLE
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def key_text(text: str) -> str:
+    """One spelling for what tools write for one boolean, number or instant. All else may truly differ, and stays.
+
+    >>> [key_text(text) for text in ("True", "1.0", "0.10000000149011612", "2024-03-01T01:00:00.000+01:00")]
+    ['true', '1', '0.1', '2024-03-01']
+    >>> [key_text(text) for text in ("1.00", "01", "v1.0", "Barrel")]
+    ['1.00', '01', 'v1.0', 'Barrel']
+    """
+    if "." not in text and ":" not in text:
+        return _TRUTHS.get(text, text)
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if _LONG_FRACTION.fullmatch(text) and repr(float(single := np.float32(text))) == text:
+        return repr(float(str(single)))
+    if moment := _MOMENT.fullmatch(text):
+        with suppress(ValueError, OverflowError):
+            second = datetime.fromisoformat(moment[1] + (moment[3] or "Z")).astimezone(UTC).replace(tzinfo=None)
+            fraction = (moment[2] or "").rstrip("0").rstrip(".")
+            return f"{second}{fraction}".removesuffix(" 00:00:00")
+    return text
+
+
+def decimal_text(value: Decimal) -> str:
+    """A decimal's zeros at the end come from its column's type, and say nothing about its value."""
+    if not value.is_finite() or abs(value.adjusted()) > limits.MAX_TEXT_LENGTH:
+        return "" if value.is_nan() else str(value)
+    digits = format(value, "f")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+@lru_cache(maxsize=1 << 14)
+def look_of(name: str) -> str:
+    """It is the same for names that differ only in case, spaces, zeros that pad a number, or `true` for 1.
+
+    >>> look_of("v1.10") == look_of("V1.1 "), look_of("01") == look_of("1.00"), look_of("1.05") == look_of("1.5")
+    (True, True, False)
+    """
+    look = _FRACTION.sub(lambda digits: digits[0].rstrip("0"), _PADDING.sub("", name.casefold()))
+    return {"true": "1", "false": "0"}.get(look, look)

@@ -7,6 +7,7 @@ are tuned.
 from dataclasses import replace
 from typing import Any
 
+from cpmonitor.engine.ingest.ids import StoredKeys
 from cpmonitor.engine.labels.pending import room_for_predictions
 from cpmonitor.engine.pipeline import Pipeline
 from cpmonitor.engine.settings.convert import convert
@@ -107,3 +108,4 @@ def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings,
         if not same_features:
             pending = without_features(pending, pipeline)
         pipeline.pending.restore(pending, pipeline.groups.slots)
+        pipeline.reader.stored_keys = StoredKeys(pending["waiting"]["key"], pending["held"]["key"])

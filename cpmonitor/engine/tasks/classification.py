@@ -1,14 +1,23 @@
 """Classification: a set of classes for each prediction."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from cpmonitor.conformal.tracking.sets import MOST_CLASSES, SetTracker, set_width
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, Table, marked, matrix, numbers
+from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.engine.tasks.class_columns import ClassColumns, class_indices
 from cpmonitor.engine.tasks.task import Columns, LabelIndices, Task
+from cpmonitor.errors import InputError
 
-_SAME_CLASS = {"0": "false", "1": "true", "false": "0", "true": "1"}
+
+def _no_lone_probability(row: Any) -> list[Any]:
+    """One that has a name is of that class, and not of the second."""
+    return []
 
 
 class Classification(Task):
@@ -21,9 +30,8 @@ class Classification(Task):
         self._by_class = [f"probs_{name}" for name in settings.class_names] if self._matrix == "probs" else []
         self._names_by_class = frozenset(self._by_class)
         self._binary = len(self._by_class) == 2
-        indices = {name: index for index, name in enumerate(settings.class_names)}
-        aliases = {_SAME_CLASS[name]: index for name, index in indices.items() if name in _SAME_CLASS}
-        self._labels = LabelIndices(aliases | indices)
+        self._labels = LabelIndices(class_indices(settings.class_names))
+        self._probabilities = ClassColumns(settings.class_names) if self._by_class else None
         # Tracked thresholds are one for each class, so they would undo what a partition evens out.
         can_track = settings.adapt and not settings.partition and len(settings.classes) <= MOST_CLASSES
         self._scoring = self.nonconformity.tracked_scoring() if can_track else None
@@ -40,6 +48,9 @@ class Classification(Task):
 
     def missing(self, table: Table) -> str | None:
         if self._matrix in table:
+            column = table[self._matrix]
+            if type(column) is Fields and (problem := self.mismatch(column.columns)):
+                raise InputError(f"{self.settings.column(self._matrix)!r} {problem}")
             return None
         absent = [name for name in self._by_class if name not in table]
         if len(absent) == len(self._by_class):
@@ -47,12 +58,21 @@ class Classification(Task):
         one_is_enough = self._binary
         return absent[0] if absent and not one_is_enough else None
 
+    def mismatch(self, names: Iterable[Any]) -> str | None:
+        return self._probabilities.mismatch(names) if self._probabilities else None
+
     def read(self, table: Table, sent: np.ndarray) -> None:
         """A row may use `probs` or the columns for each class. With two classes, one probability is enough."""
-        sent[...] = matrix(table[self._matrix], sent.shape[1]) if self._matrix in table else ABSENT
-        if self._binary and np.count_nonzero(lone := marked(sent[:, 0], MISSHAPEN)):
-            sent[lone, 0] = ABSENT
-            sent[lone, 1] = matrix(table[self._matrix], 1)[lone, 0]
+        column = table.get(self._matrix)
+        if column is None:
+            sent[...] = ABSENT
+        elif type(column) is np.ndarray and column.shape == sent.shape and column.dtype.kind == "f":
+            sent[...] = column if column.itemsize <= sent.itemsize else matrix(column, sent.shape[1])
+        else:
+            sent[...] = self._probabilities.read(column) if self._probabilities else matrix(column, sent.shape[1])
+            if self._binary and type(column) is not Fields and np.count_nonzero(lone := marked(sent[:, 0], MISSHAPEN)):
+                sent[lone, 0] = ABSENT
+                sent[lone, 1] = matrix(column, 1, _no_lone_probability)[lone, 0]
         if not self._names_by_class.isdisjoint(table):
             for values, name in zip(sent.T, self._by_class, strict=True):
                 if name in table:

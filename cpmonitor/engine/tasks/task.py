@@ -1,6 +1,6 @@
 """What the engine asks of a task: to read the model's outputs and the labels, and to name its results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from cpmonitor.conformal.tracking.intervals import IntervalTracker
 from cpmonitor.conformal.tracking.sets import SetTracker
 from cpmonitor.engine.ingest.batch import Batch
-from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, name_of, numbers
+from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, key_name, name_of, numbers
 from cpmonitor.engine.settings.settings import Settings
 
 Columns = dict[str, np.ndarray]
@@ -33,9 +33,14 @@ class Task:
         return self.required
 
     def missing(self, table: Table) -> str | None:
+        """The first column that a table lacks. Raises `InputError` if one that it has can be of no use."""
         for name in self.required:
             if name not in table:
                 return name
+        return None
+
+    def mismatch(self, names: Iterable[Any]) -> str | None:
+        """The end of a sentence, if the parts of an output must have other names than these."""
         return None
 
     def read(self, table: Table, sent: np.ndarray) -> None:
@@ -82,15 +87,20 @@ class LabelIndices(dict[Any, float]):
                 return np.fromiter(map(self.__getitem__, items), np.float64, len(items))
             except TypeError:  # some value is a list or the like
                 pass
-        names, which = distinct(column)
+        names, which = distinct(column, self._spelled)
         return np.array([self[name] for name in names], float)[which]
+
+    @staticmethod
+    def _spelled(value: Any) -> str:
+        """Text stays as it is, since "1" and "1.0" may both be classes."""
+        return name_of(value) if isinstance(value, str) else key_name(value)
 
     def __missing__(self, value: Any) -> float:
         if value is None or (isinstance(value, float) and value != value):
             return np.nan
         name = name_of(value)
         truth = name.lower() if name.lower() in ("true", "false") else name
-        for spelling in (name, name.strip(), name.removesuffix(".0"), truth):
+        for spelling in (name, name.strip(), name.removesuffix(".0"), truth, key_name(value)):
             if spelling in self._indices:
                 if len(self) < self._MOST_SPELLINGS:
                     self[value] = self._indices[spelling]

@@ -34,6 +34,7 @@ from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.decisions import Decisions
 from cpmonitor.engine.ingest.coerce import Column, Table, numbers, times
+from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats.files.writers import open_writer, replacing
@@ -276,7 +277,7 @@ def _serialised(rows: pa.RecordBatch) -> bytes:
 
 
 def _taken(column: Column, rows: np.ndarray) -> Column:
-    if isinstance(column, list):
+    if isinstance(column, list | Fields):
         return [column[row] for row in rows]
     return column[rows] if isinstance(column, np.ndarray) else column.take(as_arrow(rows))
 

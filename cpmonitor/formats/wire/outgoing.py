@@ -1,28 +1,64 @@
 """A producer's events as payloads small enough for any daemon, and for a retry to be cheap."""
 
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.ingest.coerce import Table
-from cpmonitor.formats.wire.base import Codec
+from cpmonitor.engine.ingest.coerce import ABSENT, Column, Table, is_absent, key_name, marked, matrix, numbers
+from cpmonitor.engine.ingest.fields import Fields
+from cpmonitor.engine.ingest.frames import frame_of, names_in
+from cpmonitor.formats.wire.base import Codec, as_list
 
 PAYLOAD_ROWS = 8192
 PAYLOAD_BYTES = 1 << 20
 
+_PLAIN_TYPES = frozenset((float, int, str, bool, type(None), list, dict))
+
 
 def plain_columns(events: Any) -> tuple[dict[str, Any], int]:
-    """Dicts, a dict of columns, a DataFrame or an Arrow table as lists, NumPy or Arrow arrays, and their length."""
-    if isinstance(events, list | tuple) and all(isinstance(row, Mapping) for row in events):
-        names = dict.fromkeys(name for row in events for name in row) or ["id"]  # an empty event is still an event
-        return {name: [row.get(name) for row in events] for name in names}, len(events)
-    present = getattr(events, "column_names", events if hasattr(events, "keys") else ())
-    table = Table.of(events, [(str(name), name) for name in present])
-    for name, values in table.items():
-        if isinstance(values, np.ndarray) and values.dtype == object and hasattr(events, "isna"):
-            table[name] = events[name].to_numpy(object, na_value=None)  # pandas has several nulls, and the wire has one
+    """Whatever `Monitor` takes, as lists, NumPy or Arrow arrays, and their length."""
+    frame = frame_of(events)
+    table = Table.of(frame, [(str(name), name) for name in names_in(frame)])
+    if not table and isinstance(events, list | tuple):
+        return {"id": [None] * table.size}, table.size  # an empty event is still an event
+    is_pandas = hasattr(type(events), "isna")
+    for name in names_in(frame):
+        values = table[str(name)]
+        if is_pandas and isinstance(values, np.ndarray) and values.dtype == object:
+            values = frame[name].to_numpy(object, na_value=None)  # pandas has several nulls, and the wire has one
+        table[str(name)] = _for_the_wire(values, str(name))
     return table, table.size
+
+
+def _for_the_wire(values: Column, name: str) -> Column:
+    """In types that every format carries, and that mean to the engine what the given ones do."""
+    if isinstance(values, Fields):
+        if name == "embedding":  # its parts count by their order, which an object need not keep
+            return matrix(values, len(values.columns))
+        parts = {part: as_list(_for_the_wire(column, part)) for part, column in values.columns.items()}
+        return Fields(parts, len(values)).tolist()
+    if isinstance(values, np.ndarray) and values.dtype.kind == "m":
+        return numbers(values)
+    is_untyped = isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)
+    if is_untyped or str(getattr(values, "type", "")).startswith("decimal"):
+        items = as_list(values)
+        return values if _PLAIN_TYPES.issuperset(map(type, items)) else list(map(_plain_value, items))
+    if isinstance(values, np.ndarray) and values.dtype == float and (absent := marked(values, ABSENT)).any():
+        return np.ma.masked_array(values, absent).tolist()  # JSON would make NaN of a null
+    return values
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, timedelta | np.timedelta64):
+        return numbers([value]).item()
+    if isinstance(value, Decimal | np.datetime64):
+        return key_name(value) or None
+    if isinstance(value, np.generic):
+        return value.item()
+    return None if is_absent(value) and not isinstance(value, str) else value
 
 
 def payloads(codec: Codec, columns: Mapping[str, Any], rows: np.ndarray) -> Iterator[tuple[np.ndarray, bytes]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cpmonitor.engine.ingest.coerce import distinct, name_of, plain
+from cpmonitor.engine.ingest.coerce import distinct, key_name, plain, values_of
 from cpmonitor.formats.wire.base import as_list
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
@@ -34,7 +34,7 @@ def by_id(ids: Any, shards: int) -> np.ndarray:
     if ids.dtype.kind in "iu":
         keys = ids.astype(np.uint64)
     else:
-        texts = map(name_of, ids.tolist())
+        texts = map(key_name, values_of(ids))
         keys = np.array([int(text) % 2**64 if _INTEGER.fullmatch(text) else _hash(text) for text in texts], np.uint64)
     for multiplier in (0xFF51_AFD7_ED55_8CCD, 0xC4CE_B9FE_1A85_EC53):  # the finaliser of MurmurHash3
         keys = (keys ^ keys >> np.uint64(33)) * np.uint64(multiplier)

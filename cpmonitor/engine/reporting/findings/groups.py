@@ -1,12 +1,31 @@
-"""Findings on groups that are held back: frozen, or short of scores."""
+"""Findings on groups that are held back: frozen, short of scores, or split in two by a spelling."""
 
 from collections.abc import Iterator
 
 from cpmonitor.engine.reporting.findings.labels import usual_delay
 from cpmonitor.engine.reporting.findings.wording import HOLDS, Finding, and_others, command, of_group
 from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.settings.spelling import look_of
 
 PATIENCE = 100  # times the events that would warm every group, if they took turns and each event calibrated
+
+
+def lookalikes(snapshot: Snapshot) -> Iterator[Finding]:
+    """Names such as "1.0" and "1.00" may truly differ, so it is a warning only where one of them misses a reference."""
+    first_by_look: dict[str, str] = {}
+    names = dict.fromkeys([*(group.name for group in snapshot.groups), *snapshot.without_reference])
+    pairs = [(first, name) for name in names if (first := first_by_look.setdefault(look_of(name), name)) != name]
+    remedy = "If they are one, spell them alike."
+    for pair in pairs:
+        lacking = [name for name in pair if name in snapshot.without_reference]
+        if len(lacking) == 1:
+            (served,) = set(pair).difference(lacking)
+            reason = f"The group “{lacking[0]}” has no reference, and “{served}”, which looks alike, has one. {remedy}"
+            yield "warning", "A group has no reference", reason
+            return
+    if pairs:
+        first, second = pairs[0]
+        yield "ok", HOLDS, f"“{first}” and “{second}” look alike, and are two groups.{and_others(len(pairs))} {remedy}"
 
 
 def of_groups(snapshot: Snapshot) -> Iterator[Finding]:
