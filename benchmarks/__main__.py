@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.measure import Options, run_part
 
 TIMINGS: dict[str, tuple[str, ...]] = {
-    "library": ("features", "calls", "groups", "windows", "switches", "refit"),
+    "library": ("features", "calls", "frames", "groups", "windows", "switches", "refit"),
     "memory": ("footprint", "flat"),
     "limits": ("most_groups", "pending"),
     "sockets": ("formats", "served", "client", "latency"),

@@ -14,6 +14,8 @@ from sortedcontainers import SortedList
 from benchmarks import streams
 from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, INPUT_HZ, Run, rows
+from cpmonitor import Monitor
+from cpmonitor.formats.tables import as_arrow
 
 
 def sorted_list_rate(options: Options, window: int = 100_000, groups: int = 1) -> float:
@@ -79,6 +81,30 @@ def calls(options: Options) -> None:
     for name in streams.MAIN_CASES:
         calls_a_second = run_rate(options, Run(CASES[name], options.rng()).filled(), batch=1)
         row(name, 1e6 / calls_a_second, baseline / calls_a_second)
+
+
+def frames(options: Options) -> None:
+    import polars as pl
+    import pyarrow as pa
+
+    note = "Events a second through `Monitor.process`, in batches of 10,000. The two take turns, and the best counts."
+    table("Frames", note, "Case", "An Arrow table", "A polars frame", "Time of polars over Arrow's")
+    rng = options.rng()
+    size = options.size(50, 2) * BATCH
+    scores = {"id": np.arange(size), "score": rng.normal(size=size)}
+    sites = {"site": rng.choice(["north", "south", "east", "west"], size)}
+    labelled = {"probs": rng.dirichlet(np.ones(3), size), "label": rng.choice(["a", "b", "c"], size)}
+    cases: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+        "anomaly": ({"task": "anomaly"}, scores),
+        "anomaly, groups named by text": ({"task": "anomaly", "group_by": ["site"]}, scores | sites),
+        "classification, labels as text": ({"task": "classification", "classes": ["a", "b", "c"]}, labelled),
+    }
+    for name, (settings, columns) in cases.items():
+        wholes = pa.table({key: as_arrow(values) for key, values in columns.items()}), pl.DataFrame(columns)
+        batches = [[whole.slice(start, BATCH) for start in range(0, size, BATCH)] for whole in wholes]
+        turns = [[rate(Monitor(**settings).process, each, BATCH, np.inf) for each in batches] for _ in range(9)]
+        arrow, polars = np.max(turns, axis=0).tolist()
+        row(name, arrow, polars, arrow / polars)
 
 
 def groups(options: Options) -> None:

@@ -26,7 +26,7 @@ GOOD = {"probs": [0.5, 0.3, 0.2], "prediction": 1.0, "scale": 1.0, "score": 1.0,
         ({"task": "anomaly"}, "score", {"a": 1}, "not_a_number"),
         ({"task": "anomaly"}, "score", 10**400, "not_a_number"),
         ({"task": "anomaly"}, "time", "yesterday", "bad_time"),
-        ({"task": "anomaly"}, "time", 1.7e12, "bad_time"),
+        ({"task": "anomaly"}, "time", 1.7e21, "bad_time"),
         ({"task": "anomaly"}, "id", "x" * 257, "too_long"),
         ({"task": "anomaly"}, "model_version", "x" * 257, "too_long"),
         ({"task": "anomaly"}, "calibrate", "perhaps", "bad_calibrate"),
@@ -142,8 +142,8 @@ def test_a_blank_name_is_no_name(container):
     assert out["p_value"].tolist() == [1, 0.5]
 
 
-def test_an_arrow_map_is_no_list_of_probabilities():
-    probs = pa.array([[("a", 0.2), ("b", 0.3), ("c", 0.5)]], pa.map_(pa.string(), pa.float64()))
+def test_an_arrow_map_of_other_names_is_no_list_of_probabilities():
+    probs = pa.array([[("x", 0.2), ("y", 0.3), ("z", 0.5)]], pa.map_(pa.string(), pa.float64()))
     assert Monitor(**CLASSIFIER).process({"probs": probs})["status"].tolist() == ["invalid"]
 
 

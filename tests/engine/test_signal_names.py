@@ -37,7 +37,7 @@ def test_late_and_early_names_outlive_a_restart():
     assert monitor.snapshot().all_groups.judged == 0
 
 
-@pytest.mark.parametrize("label", ["bkg", "Normal", " Background ", "0.0", "FALSE", "nan", "N/A", "-1", 2, "?", [1]])
+@pytest.mark.parametrize("label", ["bkg", "Normal", " Background ", "0.0", "FALSE", "nan", "N/A", "-1", 2, "?", [1, 1]])
 def test_what_is_surely_no_signal_calibrates(label):
     monitor = calibrated()
     monitor.process({"score": [0.5], "label": [label]})

@@ -90,7 +90,7 @@ def plain(column: Column) -> np.ndarray:
 
 
 def nested_rows(column: Column) -> np.ndarray | None:
-    """The rows that hold a list or a struct, and so no single value, if there are any. One of one is its value."""
+    """The rows that hold a list or a struct, and so no single value, if there are any. A list of one is a value."""
     if isinstance(column, np.ndarray) and not column.dtype.hasobject:
         return None if column.size == len(column) else np.ones(len(column), bool)
     if not isinstance(column, list | np.ndarray | Fields) and not is_arrow_list(column):
@@ -290,7 +290,7 @@ def _fields(frame: Any, name: str) -> Fields:
     sizes = set(map(len, columns.values()))
     if len(sizes) > 1:
         raise InputError(f"the parts of column {name!r} differ in length: {sorted(sizes)}")
-    return Fields(columns, max(sizes, default=0))
+    return Fields(columns, max(sizes, default=0), is_frame=True)
 
 
 def _of_pandas(column: Any, dtype: Any) -> Column:
@@ -316,6 +316,8 @@ def _of_arrow_stream(column: Any) -> Column:
 
 
 def _items(column: Column) -> list[Any]:
+    if type(column) is Fields and column.lone is not None:
+        column = column.lone
     return column if isinstance(column, list) else column.tolist()
 
 
@@ -326,12 +328,10 @@ def is_absent(value: Any) -> bool:
 
 
 def _lone(value: Any) -> Any:
-    """A list or a struct of one stands for its value, as a column of shape (n, 1) does."""
-    if not isinstance(value, NESTING):
-        return value
+    """A list of one stands for its value, as a column of shape (n, 1) does."""
     if isinstance(value, np.ndarray):
         return value.ravel()[0] if value.size == 1 else value
-    return next(iter(value.values() if isinstance(value, dict) else value)) if len(value) == 1 else value
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
 def _number(value: Any) -> float:

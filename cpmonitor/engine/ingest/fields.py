@@ -4,8 +4,9 @@ from typing import Any
 
 
 class Fields:
-    def __init__(self, columns: dict[str, Any], size: int) -> None:
+    def __init__(self, columns: dict[str, Any], size: int, is_frame: bool = False) -> None:
         self.columns = columns
+        self._is_frame = is_frame
         self._size = size
 
     def __len__(self) -> int:
@@ -14,7 +15,13 @@ class Fields:
     def __getitem__(self, rows: int | slice) -> Any:
         if not isinstance(rows, slice):
             return self[rows : rows + 1].tolist()[0]
-        return Fields({name: column[rows] for name, column in self.columns.items()}, len(range(self._size)[rows]))
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Fields(columns, len(range(self._size)[rows]), self._is_frame)
+
+    @property
+    def lone(self) -> Any:
+        """A frame of one column stands for that column, as an array of shape (n, 1) does. Otherwise None."""
+        return next(iter(self.columns.values())) if self._is_frame and len(self.columns) == 1 else None
 
     def tolist(self) -> list[dict[str, Any] | None]:
         """A row that has no part is None."""

@@ -69,8 +69,11 @@ def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
     if not kinds <= {str, int, type(None)}:
         unusable |= np.fromiter(map(is_rounded, values if values.dtype.kind == "f" else items), bool, size)
     if Decimal in kinds or _may_be_respelled("".join(names)):
-        respelled, _ = keys_of([key_name(item) for item in items])
+        key_names = list(map(key_name, items))
+        respelled, _ = keys_of(key_names)
         keys = np.where(stored.include(keys), keys, respelled) if stored else respelled
+        if Decimal in kinds:  # a label may give an id as it is shown
+            names = key_names
     if str not in kinds and all(name in ("", str(key)) for name, key in zip(names, keys, strict=True)):
         return Ids(keys, keys, lengths > 0, unusable)
     shown = (

@@ -10,6 +10,7 @@ import numpy as np
 from cpmonitor.engine.ingest.coerce import ABSENT, Column, Table, is_absent, key_name, marked, matrix, numbers
 from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.ingest.frames import frame_of, names_in
+from cpmonitor.engine.settings.settings import INPUTS
 from cpmonitor.formats.wire.base import Codec, as_list
 
 PAYLOAD_ROWS = 8192
@@ -36,6 +37,9 @@ def plain_columns(events: Any) -> tuple[dict[str, Any], int]:
 def _for_the_wire(values: Column, name: str) -> Column:
     """In types that every format carries, and that mean to the engine what the given ones do."""
     if isinstance(values, Fields):
+        is_no_probability = name != "probs" and (name in INPUTS or values.columns.keys() <= {name, "0"})
+        if values.lone is not None and is_no_probability:
+            return _for_the_wire(values.lone, name)
         if name == "embedding":  # its parts count by their order, which an object need not keep
             return matrix(values, len(values.columns))
         parts = {part: as_list(_for_the_wire(column, part)) for part, column in values.columns.items()}
