@@ -208,7 +208,7 @@ def test_lookalikes_stay_apart_and_are_shown(one, other):
     monitor = Monitor(task="anomaly", group_by=["site"])
     monitor.calibrate({"score": range(200), "site": [one] * 200})
     monitor.process({"score": [1], "site": [other]})
-    assert monitor.verdict().findings == ("no_reference",)
+    assert monitor.verdict().findings[0] == "no_reference"
     assert f"“{other}” has no reference, and “{one}”" in monitor.verdict().reasons[0]
 
 

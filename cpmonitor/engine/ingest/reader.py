@@ -145,9 +145,9 @@ class Reader:
 
     def _require_single_values(self, table: Table) -> None:
         for name in self.features.columns:
-            if name in table and (rows := nested_rows(table[name])) is not None:
-                if all(is_absent(item) or isinstance(item, NESTING) for item in plain(table[name])):
-                    raise InputError(self._not_single(name, table[name][int(rows.argmax())]))
+            rows = nested_rows(table[name]) if name in table else None
+            if rows is not None and all(is_absent(item) or isinstance(item, NESTING) for item in plain(table[name])):
+                raise InputError(self._not_single(name, table[name][int(rows.argmax())]))
 
     def _not_single(self, name: str, value: Any) -> str:
         theirs = self.settings.column(name)
