@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cpmonitor.errors import ConfigError, InputError, StateError
     from cpmonitor.monitor import Monitor
+    from cpmonitor.service.client.async_client import AsyncClient
     from cpmonitor.service.client.client import Client
 
-__all__ = ["Client", "ConfigError", "InputError", "Monitor", "StateError"]
+__all__ = ["AsyncClient", "Client", "ConfigError", "InputError", "Monitor", "StateError"]
 
-_HOMES = {"Client": "service.client.client", "Monitor": "monitor"}
+_HOMES = {"AsyncClient": "service.client.async_client", "Client": "service.client.client", "Monitor": "monitor"}
 
 
 def __getattr__(name: str) -> Any:

@@ -40,7 +40,8 @@ def send(
     from cpmonitor.formats.config.sections import Input
     from cpmonitor.formats.files.events import read_events
     from cpmonitor.formats.wire.outgoing import PAYLOAD_ROWS
-    from cpmonitor.service.client.client import DEFAULT_ADDRESS, Client
+    from cpmonitor.service.client.base import DEFAULT_ADDRESS
+    from cpmonitor.service.client.client import Client
     from cpmonitor.service.network.peers import Producer
 
     settings = None

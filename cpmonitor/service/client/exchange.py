@@ -1,4 +1,4 @@
-"""A client's blocking I/O in one process: a socket and a link for each shard, shared by any number of threads.
+"""A client's blocking I/O in one process: its lines, shared by any number of threads.
 
 - One waiting thread at a time works the sockets, for all. The others add their requests, wake it, and sleep until it
   has news. So each returns as soon as its own answer is there, and a thread costs no socket.
@@ -12,25 +12,19 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
 
 import zmq
 
-from cpmonitor.service.client.link import Link, Request
-from cpmonitor.service.network.connections import TEND_S, Connections
-from cpmonitor.service.network.dial import Keys, dial
-
-# Arithmetic on pyzmq's enums is slow.
-_IN = int(zmq.POLLIN)
-_OUT = int(zmq.POLLOUT)
+from cpmonitor.service.client.lines import IN, Lines, Watched
+from cpmonitor.service.client.link import Request
+from cpmonitor.service.network.connections import TEND_S
+from cpmonitor.service.network.dial import Keys
 
 
 class Exchange:
     def __init__(self, addresses: Sequence[str], curve: Keys | None, monitor: str, timeout_s: float) -> None:
         self._pid = os.getpid()
-        self._context = zmq.Context()
-        self._lines: list[tuple[Link, Connections]] = []
+        self._lines = Lines(addresses, curve, monitor, timeout_s)
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
         self._lock = threading.RLock()  # a signal handler may close the client in the middle of a call
@@ -39,13 +33,6 @@ class Exchange:
         self._poller: int | None = None  # the thread that has let go of the lock, but not of the sockets
         self._clock = 0.0
         self._working_since = 0.0
-        self._tend_at = 0.0
-        try:
-            for address in addresses:
-                self._lines.append((Link(monitor, timeout_s), dial(self._context, zmq.DEALER, address, curve)))
-        except BaseException:
-            self.close()
-            raise
 
     def add(self, requests: Iterable[Request]) -> None:
         self._refuse_a_forked_child()
@@ -54,9 +41,7 @@ class Exchange:
             if self._another_polls():
                 now += time.monotonic() - self._working_since
                 self._ring()
-            for request in requests:
-                link, _ = self._lines[request.shard]
-                link.add(request, now)
+            self._lines.add(requests, now)
 
     def advance(self) -> None:
         """Send what can be sent and take what has come, without waiting."""
@@ -83,9 +68,7 @@ class Exchange:
             while self._another_polls():
                 self._ring()
                 self._news.wait()
-            for _, connections in self._lines:
-                connections.close()
-            self._context.term()
+            self._lines.close()
             self._alarm.close()
             self._bell.close()
 
@@ -104,44 +87,28 @@ class Exchange:
         if self._closed:
             raise ValueError("the client is closed")
         self._working_since = time.monotonic()
-        if self._working_since >= self._tend_at:
-            self._tend_at = self._working_since + TEND_S
-            for _, connections in self._lines:
-                connections.tend()
-        busy = [(link, connections.socket) for link, connections in self._lines if link.open]
+        self._lines.tend()
+        busy = self._lines.busy()
         try:
-            watched: list[tuple[Any, int]] = []
-            for link, line in busy:
-                had_room = link.transmit(partial(_send, line), self._clock)
-                watched.append((line, _IN if had_room else _IN | _OUT))
+            watched = [line.transmit(self._clock) for line in busy]
             if wait and busy and not is_over():
-                self._poll(watched, min(link.due for link, _ in busy) - self._clock)
+                self._poll(watched, min(line.link.due for line in busy) - self._clock)
         finally:
             self._clock += time.monotonic() - self._working_since
             self._news.notify_all()  # they wake once the lock is free, and then one of them takes over
-        for link, line in busy:
-            while int(line.getsockopt(zmq.EVENTS)) & _IN:
-                link.receive(line.recv_multipart(), self._clock)
-            link.settle(self._clock)
+        for line in busy:
+            line.receive(self._clock)
 
-    def _poll(self, watched: list[tuple[Any, int]], wait_s: float) -> None:
+    def _poll(self, watched: list[Watched], wait_s: float) -> None:
         alarm = self._alarm.fileno()
         wait_ms = max(math.ceil(min(wait_s, TEND_S) * 1000), 0)
         interrupted = self._poller
         self._poller = threading.get_ident()
         self._lock.release()
         try:
-            ready = zmq.zmq_poll([*watched, (alarm, _IN)], wait_ms)
+            ready = zmq.zmq_poll([*watched, (alarm, IN)], wait_ms)
         finally:
             self._lock.acquire()
             self._poller = interrupted
         if any(found == alarm for found, _ in ready):
             self._alarm.recv(4096)
-
-
-def _send(line: zmq.Socket, frames: list[bytes]) -> bool:
-    try:
-        line.send_multipart(frames, zmq.NOBLOCK)
-    except zmq.Again:
-        return False
-    return True

@@ -23,7 +23,7 @@ _LAST_RETRY_S = 2.0
 _LEAST_RETRY_S = 0.01
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Request:
     shard: int
     payload: bytes
@@ -34,10 +34,20 @@ class Request:
     reply: bytes | None = None
     refusal: str | None = None
 
+    def is_sent(self) -> bool:
+        """Or never will be."""
+        return self.sent or self.done
+
+    def is_done(self) -> bool:
+        return self.done
+
 
 class Link:
-    def __init__(self, monitor: str, timeout_s: float) -> None:
+    """`on_progress` is told of each request that has just been sent, or is done."""
+
+    def __init__(self, monitor: str, timeout_s: float, on_progress: Callable[[Request], None]) -> None:
         self.open: deque[Request] = deque()  # numbered from `_settled`; the first is never done
+        self._on_progress = on_progress
         self._monitor = monitor
         self._timeout_s = timeout_s
         self._sender = secrets.randbits(64)
@@ -58,6 +68,11 @@ class Link:
         request.deadline = now + self._timeout_s
         self.open.append(request)
 
+    def withdraw(self, request: Request) -> None:
+        """Give up a request that was never sent. Nor was any after it, so those can take over its number."""
+        self.open.remove(request)
+        self._finish(request)
+
     def receive(self, frames: list[bytes], now: float) -> None:
         if len(frames) < 3:
             return  # no daemon answers a tagged request so
@@ -68,13 +83,13 @@ class Link:
             request = self.open[place]
             request.refusal = refusal
             request.reply = payload if refusal is None else None
-            request.done = True
+            self._finish(request)
             self._retry_after(_FIRST_RETRY_S, now)
 
     def settle(self, now: float) -> None:
         """Close what is answered, and give up what is past its deadline. Call it after taking every waiting reply."""
         while self.open and (self.open[0].done or self.open[0].deadline <= now):
-            self.open.popleft().done = True
+            self._finish(self.open.popleft())
             self._settled += 1
 
     def transmit(self, send: Callable[[list[bytes]], bool], now: float) -> bool:
@@ -94,8 +109,14 @@ class Link:
                 if not send([b"", *envelope.request(self._monitor, tag, request.payload)]):
                     return False
                 request.sent = True
+                self._on_progress(request)
             self._unsent = max(self._unsent, number + 1)
         return True
+
+    def _finish(self, request: Request) -> None:
+        if not request.done:
+            request.done = True
+            self._on_progress(request)
 
     def _retry_after(self, wait_s: float, now: float) -> None:
         self._wait_s = min(wait_s, self._longest_wait_s)

@@ -1,0 +1,230 @@
+"""What `Client` and `AsyncClient` share: their options, the making of requests, and the reading of replies.
+
+- Each event gets exactly one answer. A request is repeated until the daemon replies, and the daemon decides it once,
+  also across its restarts. An event that timed out was decided once or not at all, and is never sent again.
+- A forked child opens its own sockets, and leaves the parent's sockets and requests alone.
+- Nothing here waits.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+import numpy as np
+
+from cpmonitor import limits
+from cpmonitor.engine.outputs import OUTPUTS
+from cpmonitor.errors import ConfigError, InputError, suggestion
+from cpmonitor.formats.wire import codecs
+from cpmonitor.formats.wire.base import as_rows
+from cpmonitor.formats.wire.outgoing import payloads, plain_columns, take
+from cpmonitor.service.client import answers, routing
+from cpmonitor.service.client.link import Request
+from cpmonitor.service.network.dial import read_keys
+
+DEFAULT_ADDRESS = "tcp://127.0.0.1:5556"
+
+_CHOICES = {"format": ("json", "msgpack", "arrow"), "on_timeout": ("raise", "open", "closed"), "route": ("group", "id")}
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+E = TypeVar("E", bound=_Closable)  # the exchange, which does the I/O
+
+Part = tuple[Request, np.ndarray]  # a request, and those of its rows that expect a decision
+
+
+@dataclass(slots=True)
+class Process(Generic[E]):
+    """What a client holds in one process."""
+
+    exchange: E
+    unclaimed: deque["Call[E]"] = field(default_factory=deque)  # what `send` was given
+    lock: threading.RLock = field(default_factory=threading.RLock)  # for `unclaimed` and the count of timeouts
+
+
+@dataclass(slots=True, eq=False)
+class Call(Generic[E]):
+    """One batch of the user's."""
+
+    process: Process[E]
+    requests: list[Request]
+    rows: list[np.ndarray]  # for each request, the rows that expect a decision
+    ids: Any
+    as_rows: bool
+
+    def add(self, part: Part) -> None:
+        request, rows = part
+        self.requests.append(request)
+        self.rows.append(rows)
+
+    def is_sent(self) -> bool:
+        return all(map(Request.is_sent, self.requests))
+
+    def is_done(self) -> bool:
+        return all(map(Request.is_done, self.requests))
+
+
+class BaseClient(Generic[E]):
+    _exchange_type: Callable[..., E]
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str] = DEFAULT_ADDRESS,
+        monitor: str = "",
+        *,
+        format: Literal["json", "msgpack", "arrow"] = "json",
+        timeout_s: float = 30.0,
+        on_timeout: Literal["raise", "open", "closed"] = "raise",
+        route: Literal["group", "id"] = "group",
+        group_by: Sequence[str] = ("model_version",),
+        columns: Mapping[str, str] | None = None,
+        secret_key: str | Path | None = None,
+        server_key: str | Path | None = None,
+    ) -> None:
+        for key, value in {"format": format, "on_timeout": on_timeout, "route": route}.items():
+            if value not in _CHOICES[key]:
+                raise ConfigError(f"{key}: {value!r} is not valid for a Client; {suggestion(value, _CHOICES[key])}")
+        if not timeout_s > 0:
+            raise ConfigError(f"timeout_s is {timeout_s!r}; give a positive number of seconds, or math.inf")
+        self.addresses = [addresses] if isinstance(addresses, str) else list(addresses)
+        if not self.addresses:
+            raise ConfigError("addresses is empty; give a daemon's router input, such as " + DEFAULT_ADDRESS)
+        if len(self.addresses) > 1 and route == "group" and not monitor:
+            raise ConfigError("shards are chosen by the monitor's name and the group; give `monitor` as well")
+        self.timeouts = 0
+        names = dict(columns or {})
+        self._names = names
+        self._id = names.get("id", "id")
+        self._label = names.get("label", "label")
+        self._beside_label = [names.get(name, name) for name in ("id", "time", "calibrate")]
+        self._group_by = [names.get(name, name) for name in ([group_by] if isinstance(group_by, str) else group_by)]
+        self._monitor = monitor
+        self._route = route
+        self._timeout_s = timeout_s
+        self._on_timeout = on_timeout
+        self._codec = codecs.codec(format)
+        self._max_bytes = limits.MAX_MESSAGE_BYTES if format == "arrow" else limits.MAX_OBJECT_MESSAGE_BYTES
+        self._outputs: Iterable[str] = OUTPUTS  # until a reply tells which this monitor has
+        self._connect = partial(
+            self._exchange_type, self.addresses, read_keys(secret_key, server_key), monitor, timeout_s
+        )
+        self._processes = {os.getpid(): Process(self._connect())}
+        self._closed = False
+
+    def _process(self) -> Process[E]:
+        """A fork is told by the process id, since servers that fork in C run none of Python's hooks."""
+        if self._closed:
+            raise ValueError("the client is closed")
+        pid = os.getpid()
+        if pid not in self._processes:
+            fresh = Process(self._connect())
+            if self._processes.setdefault(pid, fresh) is not fresh:  # another thread was quicker
+                fresh.exchange.close()
+            self._processes = {pid: self._processes[pid]}
+        return self._processes[pid]
+
+    def _unclaimed(self) -> list[Call[E]]:
+        """What `send` was given in this process, and has not been checked."""
+        process = self._processes.get(os.getpid())
+        if process is None:
+            return []
+        with process.lock:
+            return list(process.unclaimed)
+
+    def _forget_unclaimed(self) -> None:
+        if process := self._processes.get(os.getpid()):
+            with process.lock:
+                process.unclaimed.clear()
+
+    def _label_events(self, ids: Any, labels: Any, group: Mapping[str, Any] | None) -> dict[str, Any]:
+        if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
+            ids = [ids]
+            labels = [labels]
+        events = {self._id: ids, self._label: labels}
+        for name, value in (group or {}).items():
+            events[self._names.get(name, name)] = value if np.ndim(value) else [value] * len(ids)
+        return events
+
+    def _begin(self, events: Any) -> tuple[Call[E], Iterator[Part]]:
+        """An empty call, and the parts to add to it. Each is encoded as it is asked for."""
+        process = self._process()
+        columns, count = plain_columns(events)
+        return Call(process, [], [], columns.get(self._id), isinstance(events, Sequence)), self._parts(columns, count)
+
+    def _parts(self, columns: Mapping[str, Any], count: int) -> Iterator[Part]:
+        if len(self.addresses) == 1:
+            shares = [np.arange(count)]
+            is_label = None
+        else:
+            is_label = routing.late_labels(columns, count, self._label, [*self._beside_label, *self._group_by])
+            shares = self._shares(columns, count, is_label)
+        for shard, share in enumerate(shares):
+            for rows, payload in payloads(self._codec, columns, share):
+                if len(payload) > self._max_bytes:  # a daemon may hang up on it, and so hold up all that follows
+                    raise InputError(
+                        f"one event takes {len(payload):,} bytes, and no daemon reads over {self._max_bytes:,}; "
+                        "leave out the columns that the monitor does not use"
+                    )
+                yield Request(shard, payload, len(rows)), rows if is_label is None else rows[~is_label[rows]]
+
+    def _shares(self, columns: Mapping[str, Any], count: int, is_label: np.ndarray) -> list[np.ndarray]:
+        """Each shard's rows. A late label that does not name its whole group goes to every shard."""
+        shards = len(self.addresses)
+        everywhere = np.zeros(count, bool)
+        if self._route == "group":
+            groups = [columns.get(name) for name in self._group_by]
+            owners = routing.by_group(self._monitor, groups, count, shards)
+            if is_label.any():
+                for values in groups:
+                    everywhere |= is_label & routing.missing(values, count)
+        elif self._id in columns:
+            owners = routing.by_id(columns[self._id], shards)
+        else:
+            raise InputError(f"route='id' needs the column {self._id!r}; give each event an id")
+        return [np.flatnonzero((owners == shard) | everywhere) for shard in range(shards)]
+
+    def _claim(self, process: Process[E]) -> None:
+        """Check the oldest of what `send` was given, as far as it is done."""
+        with process.lock:
+            while process.unclaimed and process.unclaimed[0].is_done():
+                self._check(process.unclaimed.popleft())
+
+    def _check(self, call: Call[E]) -> None:
+        late = [request for request in call.requests if request.reply is None and request.refusal is None]
+        self.timeouts += sum(request.rows for request in late)
+        for request in call.requests:
+            if request.refusal is not None:
+                raise InputError(f"{self.addresses[request.shard]} refused the request: {request.refusal}")
+        if late and self._on_timeout == "raise":
+            raise TimeoutError(
+                f"no answer from {self.addresses[late[0].shard]} in {self._timeout_s:g} s; "
+                "check that a daemon has a router input there, and the keys if it uses CURVE"
+            )
+
+    def _read(self, request: Request) -> answers.Columns | None:
+        return None if request.reply is None else answers.read(self._codec, request.reply)
+
+    def _answer(self, call: Call[E], replies: list[answers.Columns | None]) -> Any:
+        self._outputs = next((tuple(reply) for reply in replies if reply), self._outputs)
+        parts = [
+            self._stand_in(call, rows) if reply is None else reply
+            for reply, rows in zip(replies, call.rows, strict=True)
+        ]
+        columns = answers.join(parts, call.rows)
+        if call.as_rows:
+            return as_rows(columns)
+        return columns or answers.stand_in(self._outputs, 0, None, False)
+
+    def _stand_in(self, call: Call[E], rows: np.ndarray) -> answers.Columns:
+        if not len(rows):
+            return {}
+        ids = None if call.ids is None else take(call.ids, rows)
+        return answers.stand_in(self._outputs, len(rows), ids, accept=self._on_timeout == "open")

@@ -1,0 +1,5 @@
+monitors:
+  payments:
+    task: classification
+    classes: [ok, fraud]
+    alpha: 0.05
