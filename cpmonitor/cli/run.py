@@ -6,9 +6,12 @@ from typing import Annotated
 
 import typer
 
+from cpmonitor.cli.terminal import refuse_windows
+
 
 def run(config: Annotated[Path, typer.Argument(help="The YAML config.")]) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. SIGHUP reloads the config."""
+    refuse_windows()
     from cpmonitor.cli.ctl_status import describe
     from cpmonitor.service.daemon import Daemon
     from cpmonitor.views.page.status import StatusPage

@@ -32,6 +32,15 @@ def exit_on_user_error() -> Iterator[None]:
         sys.exit(f"error: {error}")
 
 
+def refuse_windows() -> None:
+    """For a command that starts a daemon, which needs Unix's file locks, sockets and signals."""
+    if sys.platform == "win32":
+        raise UserError(
+            "the daemon does not run on Windows; start it in WSL or a container. "
+            "Monitor, the clients, scan, replay and report work here"
+        )
+
+
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], object]]:
     """Yields a function that takes the share done."""

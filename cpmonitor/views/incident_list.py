@@ -7,7 +7,7 @@ from cpmonitor.engine.reporting.snapshot import Incident, Snapshot
 from cpmonitor.views import plots
 from cpmonitor.views.plots import Panel
 
-UNIX_TIMES = (1e8, 1e11)  # 1973 to 5138. Other clocks count from the start of a run, or in other units
+UNIX_TIMES = (1e8, 3e10)  # 1973 to 2920. Other clocks count from the start of a run, or in other units
 
 
 def incident_table(snapshot: Snapshot) -> Panel | None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cpmonitor.cli.terminal import refuse_windows
 from cpmonitor.errors import InputError
 
 
@@ -26,6 +27,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Of the simulation and the monitors.")] = 0,
 ) -> None:
     """Watch a real daemon keep its error rate while a stream drifts and breaks."""
+    refuse_windows()
     if not 0 <= seconds <= 86_400:
         raise InputError(f"--seconds is {seconds:g}; give 0 to 86400")
     from cpmonitor.cli.demo.play import play

@@ -55,5 +55,5 @@ def _read(path: str | Path) -> tuple[bytes, bytes | None]:
 
 
 def _create(path: Path, mode: int, text: str) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
         file.write(text)

@@ -120,7 +120,7 @@ class _Encoder:
             self._sink.write_table(table.combine_chunks() if len(batches) > _MOST_CHUNKS else table)
 
     def _rewrite(self, schema: pa.Schema) -> None:
-        self._sink.close()
+        self.close()
         narrow = self._path.replace(self._path.with_suffix(".narrow.part"))
         try:
             self._sink, self._schema = self._open(schema), schema
@@ -161,7 +161,14 @@ class _Parquet(_Encoder):
 
 class _Arrow(_Encoder):
     def _open(self, schema: pa.Schema) -> Any:
-        return pa.ipc.new_file(str(self._path), schema)
+        self._file = pa.OSFile(str(self._path), "wb")
+        return pa.ipc.new_file(self._file, schema)
+
+    def close(self) -> None:
+        """Arrow's writer leaves its file open, and Windows cannot move an open file."""
+        if self._sink is not None:
+            with self._file:
+                self._sink.close()
 
     def _read(self, file: pa.NativeFile) -> Iterator[pa.RecordBatch]:
         reader = pa.ipc.open_file(file)

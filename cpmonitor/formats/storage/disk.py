@@ -4,6 +4,7 @@ Any of them may raise `OSError`, and a write that raises may have left a part of
 """
 
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -98,7 +99,7 @@ class Folder:
 
     def sync(self, names: Iterable[str]) -> None:
         paths = [self._path / name for name in names]
-        if os.name != "nt":  # Windows cannot open a folder
+        if sys.platform != "win32":  # Windows cannot open a folder
             paths.append(self._path)
         for path in paths:
             with suppress(FileNotFoundError):

@@ -54,6 +54,6 @@ def _told(snapshot: Snapshot, groups: list[GroupFigures]) -> str:
 
 
 def _when(incident: Incident) -> str:
-    if incident.time is None or not 0 <= incident.time < 1e11:
+    if incident.time is None or not 0 <= incident.time < 3e10:  # Windows has no date past the year 3000
         return ""
     return f" (raised {datetime.fromtimestamp(incident.time, UTC):%Y-%m-%d %H:%M:%S} UTC)"
