@@ -8,7 +8,8 @@ const LEAST_TILE_PX = 160; // with its gap
 const TIME_TICK_PX = 110; // of a plot's width, so that times need not be slanted
 const NARROW_PLOT_PX = 420;
 const NARROW_LEGEND = { x: -0.2, y: 1.01, xanchor: "left", font: { size: 11 } }; // it also takes the left margin
-const LONG_WORD = /([^\s“”`]{60,})/;
+const NARROW_TICK_LETTERS = 10;
+const LONG_WORD = /(“?[^\s“”`]{60,})/;
 const AXIS = {
   gridcolor: "#edf0f4", linecolor: "#c5ccd6", showline: true, zeroline: false, automargin: true,
   title: { standoff: 8, font: { size: 12.5 } },
@@ -17,7 +18,7 @@ const TEMPLATE = {
   layout: {
     font: { family: getComputedStyle(document.documentElement).fontFamily, size: 12, color: "#3b4656" },
     margin: { l: 66, r: 12, t: 30, b: 42 },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", bgcolor: "rgba(0,0,0,0)" },
     xaxis: { ...AXIS, showgrid: false, ticks: "outside", tickcolor: AXIS.linecolor, autotickangles: [0, -30, -90] },
     yaxis: AXIS,
   },
@@ -127,6 +128,12 @@ function writeTimesInUtc({ data, layout }) {
   layout.xaxis.range = layout.xaxis.range.map(utc);
 }
 
+// The text is escaped for Plotly, so an entity counts as one letter and is never cut.
+function shortTick(text) {
+  const letters = text.match(/&\w+;|./gsu) ?? [];
+  return letters.length > NARROW_TICK_LETTERS ? `${letters.slice(0, NARROW_TICK_LETTERS - 1).join("")}…` : text;
+}
+
 // Plotly forgets a zoom when the range that it is given moves, as a time axis does. So each plot keeps its own.
 class Plot {
   #zoom = {}; // ranges, by axis
@@ -179,7 +186,10 @@ class Plot {
     const size = { width: this.box.clientWidth, height: this.box.clientHeight };
     if (layout.xaxis.type === "date") layout.xaxis.nticks = Math.ceil(size.width / TIME_TICK_PX);
     const legend = { uirevision: "kept" }; // a trace that the reader has hidden stays so
-    if (size.width < NARROW_PLOT_PX) Object.assign(legend, NARROW_LEGEND);
+    if (size.width < NARROW_PLOT_PX) {
+      Object.assign(legend, NARROW_LEGEND);
+      for (const axis of [layout.xaxis, layout.yaxis]) axis.ticktext &&= axis.ticktext.map(shortTick);
+    }
     return Plotly.react(this.box, data, { ...layout, ...size, legend, template: TEMPLATE }, CONFIG);
   }
 }
