@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cpmonitor.engine.settings.sections import ClassName
 
-Events = Any  # a dict of columns, a DataFrame or an Arrow table
+Events = Any  # a dict of columns, a list of dicts, or a frame of pandas, polars or Arrow
 Range = Sequence[float | None]  # [low, high], where None is an open end
 
 

@@ -125,8 +125,8 @@ class Monitor:
     def process(self, events: Events) -> Results:
         """Decide events, in order. The result has a row for each, and none for a late label.
 
-        `events` is a dict of columns, a DataFrame or an Arrow table. A row with an unusable value gets the status
-        "invalid". A table that cannot be used at all raises `InputError`, and changes nothing.
+        `events` is a dict of columns, a list of dicts, or a frame of pandas, polars or Arrow. A row with an unusable
+        value gets the status "invalid". A table that cannot be used at all raises `InputError`, and changes nothing.
         """
         return self._engine.decide(events).to_dict()  # type: ignore[return-value]
 

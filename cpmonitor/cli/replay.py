@@ -119,6 +119,8 @@ def decide_file(
     if not decided:
         causes = _missing(settings, settings.score_type.reads, seen, path) if seen else []
         raise InputError(": ".join([f"{path} holds no events", *causes[:1]]))
+    if (snapshot := engine.snapshot(most_groups=1)).events["invalid"] == decided:
+        raise InputError(f"no row of {path} could be decided. The last: {snapshot.last_refusal}")
     if delay:
         engine.release(delay, observer)
     engine.close_block()
@@ -156,11 +158,13 @@ def say_remarks(remarks: list[Remark]) -> None:
 
 def say_problems(snapshot: Snapshot, course: Course | None, most_incidents: int = SHOWN_INCIDENTS) -> None:
     """What was refused, the newest incidents, and the segments that are off."""
+    from cpmonitor.engine.reporting.findings.groups import lookalikes
     from cpmonitor.views.incident_list import incident_lines
     from cpmonitor.views.readouts import segment_lines
 
     if causes := [f"{count:,} {cause.replace('_', ' ')}" for cause, count in snapshot.refused.items() if count]:
         say(f"Refused: {', '.join(causes)}. The last: {snapshot.last_refusal}")
+    say(*(reason for _, _, reason in lookalikes(snapshot)))
     say(*incident_lines(snapshot, most_incidents), *segment_lines(snapshot, bool(course and course.is_seasonal)))
 
 

@@ -71,8 +71,6 @@ def scan(
     summary = ScanSummary(top, smaller, calibrated if fdr else 0, by_p_value=bool(engine.settings.features))
     _run(engine, file, summary, None if untouched else output)
     snapshot = engine.snapshot()
-    if snapshot.events["invalid"] == summary.rows:
-        raise InputError(f"no row of {file} has a usable score. {snapshot.last_refusal}")
     cutoff, discoveries = summary.discoveries(fdr) if fdr else (0.0, 0)
     if untouched:  # the cutoff is known only at the end
         _run(engine.from_state(untouched), file, None, output, cutoff)

@@ -123,3 +123,19 @@ def test_the_output_says_why_a_trigger_kept_each_event(replayed, tmp_path):
     assert "500 passed, switched off" in said
     succeeds("replay", next(tmp_path.glob("*.yaml")), tmp_path / "in.parquet", "-o", tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().count("half") == sum(got["accept"])
+
+
+@pytest.mark.parametrize("command", ["replay", "report"])
+def test_a_run_in_which_nothing_is_decided_fails_with_the_cause(tmp_path, command):
+    (source := tmp_path / "in.csv").write_text("score,time\n1,1e30\n2,1e30\n")
+    output = tmp_path / ("out.csv" if command == "replay" else "out.html")
+    said = fails(command, config_with(tmp_path, **ANOMALY), source, "-o", output)
+    assert "could be decided" in said
+    assert "'time' (1e+30) is not a time" in said
+    assert not output.exists()
+
+
+def test_milliseconds_are_read_and_groups_that_look_alike_are_shown(replayed):
+    said, got = replayed("score,time,model_version\n1,1709251200000,01\n2,1709251200001,1\n3,,1.0\n", ANOMALY)
+    assert got["p_value"] == [1, 1, 0.5]
+    assert "“01” and “1” look alike" in said

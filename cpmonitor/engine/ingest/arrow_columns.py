@@ -19,7 +19,8 @@ def unwrapped(column: Any, absent: np.float64) -> Any:
     A struct comes as `Fields`, and a dictionary as its values.
     Values that Python may be unable to hold come as a list, where each spoils only its row. Others stay as they are.
     """
-    column = column.combine_chunks() if hasattr(column, "chunks") else column
+    if hasattr(column, "num_chunks"):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if getattr(column.type, "extension_name", None) == "arrow.fixed_shape_tensor":
         column = column.storage
     name = str(column.type)

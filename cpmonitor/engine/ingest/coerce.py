@@ -256,6 +256,8 @@ def _column(column: Any, name: str) -> Column:
     kind = type(column)
     if kind is list or (kind is np.ndarray and column.ndim and column.dtype.names is None) or kind is Fields:
         return column
+    if hasattr(kind, "chunk_lengths"):  # early, since polars is slow to say that it lacks an attribute
+        return _of_polars(column)
     if hasattr(kind, "null_count") and hasattr(kind, "type"):
         return unwrapped(column, ABSENT)
     refuse_lazy(column, f"column {name!r} is")
@@ -306,11 +308,14 @@ def _of_pandas(column: Any, dtype: Any) -> Column:
     return np.asarray(column)
 
 
+def _of_polars(column: Any) -> Column:
+    has_no_arrow_type = type(column.dtype).__name__ in ("Object", "Int128", "UInt128")
+    return column.to_list() if has_no_arrow_type else unwrapped(column.to_arrow(), ABSENT)
+
+
 def _of_arrow_stream(column: Any) -> Column:
     import pyarrow as pa
 
-    if str(getattr(column, "dtype", "")) in ("Object", "Int128", "UInt128"):  # polars' own: Arrow has no such types
-        return column.to_list()
     is_stream = hasattr(column, "__arrow_c_stream__")
     return unwrapped(pa.chunked_array(column) if is_stream else pa.array(column), ABSENT)
 
