@@ -34,7 +34,7 @@ class Frame(Mapping[Any, Any]):
 def frame_of(events: Any) -> Any:
     """A dict of columns, or else something with `column_names` and `num_rows`. A stream is read to its end."""
     kind = type(events)  # pandas would take the name of an attribute for that of a column
-    if kind is dict or hasattr(kind, "column_names"):
+    if kind in (dict, Frame) or hasattr(kind, "column_names"):
         return events
     refuse_lazy(events, "events are")
     if isinstance(events, list | tuple) and all(isinstance(row, Mapping) for row in events):

@@ -49,7 +49,10 @@ def _for_the_wire(values: Column, name: str) -> Column:
     is_untyped = isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)
     if is_untyped or str(getattr(values, "type", "")).startswith("decimal"):
         items = as_list(values)
-        return values if _PLAIN_TYPES.issuperset(map(type, items)) else list(map(_plain_value, items))
+        kinds = set(map(type, items))
+        if {str, float} <= kinds:  # among text, NaN is pandas' null, and Arrow would spell it "nan"
+            values = items = [None if isinstance(item, float) and item != item else item for item in items]
+        return values if kinds <= _PLAIN_TYPES else list(map(_plain_value, items))
     if isinstance(values, np.ndarray) and values.dtype == float and (absent := marked(values, ABSENT)).any():
         return np.ma.masked_array(values, absent).tolist()  # JSON would make NaN of a null
     return values
