@@ -21,7 +21,7 @@ TIMINGS: dict[str, tuple[str, ...]] = {
     "memory": ("footprint", "flat"),
     "limits": ("most_groups", "pending"),
     "sockets": ("formats", "served", "client", "latency"),
-    "commands": ("files", "startup"),
+    "commands": ("files", "folders", "startup"),
     "field": ("throughput",),
     "search": ("search_cost",),
     "export": ("exported",),

@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 
 from benchmarks import streams
@@ -76,6 +77,34 @@ def file_seconds(verb: str, case: Case, events: pa.RecordBatch, extension: str) 
                 writer.write(events[start : start + 2**20])
         output = Path(name, "out.parquet" if verb == "replay" else "out.html")
         return seconds_of(command, verb, config, source, "-o", output)
+
+
+def folders(options: Options) -> None:
+    size = options.size(10_000_000, BATCH)
+    repeats = range(options.size(3, 1))
+    note = f"Seconds for `replay` of {size:,} anomaly scores in Parquet, as the least of {len(repeats)} turns."
+    table("A folder of files", note, "Input", "Seconds", "x one file")
+    events = pa.table(as_arrow(ANOMALY.events(options.rng(), size)))
+    layouts = {
+        "one file": (1, "one/all.parquet"),
+        "10 files": (10, "ten/part-{}.parquet"),
+        "100 files": (100, "hundred/part-{}.parquet"),
+        "100 hive folders": (100, "hive/hour={}/part.parquet"),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.yaml")
+        config.write_text(yaml.safe_dump({"monitors": {"m": ANOMALY.settings}}))
+        for count, pattern in layouts.values():
+            for number in range(count):
+                path = Path(folder, pattern.format(number))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                pq.write_table(events[number * size // count : (number + 1) * size // count], path)
+        sources = {name: Path(folder, pattern.partition("/")[0]) for name, (_, pattern) in layouts.items()}
+        sources["one file"] /= "all.parquet"
+        turns = [{name: seconds_of(command, "replay", config, sources[name]) for name in sources} for _ in repeats]
+    least = {name: min(turn[name] for turn in turns) for name in sources}
+    for name, seconds in least.items():
+        row(name, seconds, seconds / least["one file"])
 
 
 def startup(options: Options) -> None:

@@ -66,6 +66,7 @@ class Keywords(TypedDict, total=False):
     alpha: float | None
     window: int | None
     reference: str | Path | None
+    reference_encoding: str | None
     rolling: bool
     ties: Literal["conservative", "random"]
     assurance: float | None

@@ -44,7 +44,8 @@ class Monitor:
         alpha: The error level. By default 0.01 for anomalies, and otherwise 0.1.
         window: The scores kept for each group, and for each class that is calibrated apart. By default 100 over the
             tightest alpha, within 10,000 to 10,000,000.
-        reference: A file of ordinary events, which fills the windows and fits the partition.
+        reference: A file, folder or glob of ordinary events, which fills the windows and fits the partition.
+        reference_encoding: That of a reference whose text is not UTF-8, such as "cp1252".
         rolling: If false, a window stops changing once it holds a reference, or else once it is full.
         ties: "random" makes the error rate exact, and not merely at most alpha, where scores tie.
         assurance: The probability with which this very window errs at most alpha. It excludes `adapt`.
@@ -83,6 +84,7 @@ class Monitor:
         alpha: float | None = None,
         window: int | None = None,
         reference: str | Path | None = None,
+        reference_encoding: str | None = None,
         rolling: bool = True,
         ties: Literal["conservative", "random"] = "conservative",
         assurance: float | None = None,

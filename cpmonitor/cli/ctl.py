@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from cpmonitor.cli.export import DEFAULT_HEADER, HeaderPath, deliver
+from cpmonitor.cli.inputs import EncodingOption, EventsArgument
 from cpmonitor.cli.terminal import say
 from cpmonitor.errors import InputError
 
@@ -115,16 +116,20 @@ def unveto(context: typer.Context, monitor: MonitorName = None) -> None:
 @ctl.command()
 def calibrate(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="Events, as for `reference`.")],
+    sources: EventsArgument,
     monitor: MonitorName = None,
     group: Annotated[str | None, typer.Option("--group", "-g", help="By default, the file's columns say.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Fill a group's window from a file, such as a new model version's before it goes live."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.files.file_set import given_files
     from cpmonitor.service.orders import read_sample
 
     name, settings = pick_monitor(load_config(context.obj.config), monitor)
-    say(*context.obj.ask("calibrate", monitor=name, group=group, events=read_sample(file, settings)))
+    with given_files(sources, encoding) as files:
+        events = read_sample(files, settings)
+    say(*context.obj.ask("calibrate", monitor=name, group=group, events=events))
 
 
 @ctl.command()

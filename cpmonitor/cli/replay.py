@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cpmonitor.cli.inputs import EncodingOption, EventsArgument
 from cpmonitor.cli.terminal import duration_text, progress_bar, say, say_table
 from cpmonitor.errors import InputError
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from cpmonitor.engine.pipeline import Observer
     from cpmonitor.engine.reporting.snapshot import Snapshot
     from cpmonitor.engine.settings.settings import Settings
+    from cpmonitor.formats.files.file_set import FileSet
     from cpmonitor.views.course import Course
     from cpmonitor.views.remarks import Remark
 
@@ -35,41 +37,44 @@ SegmentOption = Annotated[
 
 def replay(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")],
-    source: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A CSV, JSON Lines, Parquet, Arrow or ROOT file, or a state_dir.")
-    ],
+    sources: EventsArgument,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The decisions: .csv, .jsonl, .parquet or .arrow.")
     ] = None,
     label_delay: Annotated[int, typer.Option(min=0, metavar="N", help="Hold each label back for N events.")] = 0,
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the config has several.")] = None,
     notices: Annotated[Path | None, typer.Option(help="Incidents and block summaries, as JSON Lines.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
-    """Decide a file of events, or repeat the decisions in a journal."""
+    """Decide files of events, or repeat the decisions in the journal of a state_dir."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.files.file_set import given_files
     from cpmonitor.formats.files.reference import new_engine
     from cpmonitor.formats.files.writers import open_writer, refuse_overwrite
     from cpmonitor.formats.reasons import with_reasons
 
     name, settings = pick_monitor(load_config(config), monitor)
-    refuse_overwrite(output, source, config, settings.reference)
-    refuse_overwrite(notices, source, config, settings.reference, output)
+    refuse_overwrite(output, *sources, config, settings.reference)
+    refuse_overwrite(notices, *sources, config, settings.reference, output)
+    source = sources[0]
+    is_journal = len(sources) == 1 and _is_state_directory(source)
     began = time.perf_counter()
     count = 0
     engine = None
     with ExitStack() as stack:
         writer = stack.enter_context(open_writer(output)) if output else None
         note = _notebook(notices, stack)
-        if source.is_dir():
+        if is_journal:
             from cpmonitor.service.recovery import replay_journal
 
             if label_delay:
                 raise InputError("a journal repeats labels as they came; leave out --label-delay")
             steps = replay_journal(source, name, note)
         else:
+            files = stack.enter_context(given_files(sources, encoding))
             fresh = new_engine(settings)
             steps = (
-                (fresh, decisions) for _, decisions in decide_file(fresh, source, label_delay, explain=bool(output))
+                (fresh, decisions) for _, decisions in decide_file(fresh, files, label_delay, explain=bool(output))
             )
         for engine, decisions in steps:
             count += len(decisions)
@@ -81,14 +86,20 @@ def replay(
         note(engine.take_notices())
     written = f", written to {output}" if output else ""
     say(f"{name}: {count:,} decisions in {duration_text(time.perf_counter() - began)}{written}")
-    if source.is_dir():
+    if is_journal:
         say("The figures below count from the monitor's start, which may lie before the journal's.")
     summarise(engine.snapshot())
 
 
+def _is_state_directory(path: Path) -> bool:
+    from cpmonitor.formats.storage.names import CHECKPOINT, JOURNAL
+
+    return any(any(path.glob(f"{kind}-{'[0-9]' * 16}")) for kind in (CHECKPOINT, JOURNAL))
+
+
 def decide_file(
     engine: Engine,
-    path: Path,
+    path: FileSet,
     label_delay: int = 0,
     columns: Collection[str] | None = None,
     cut: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]] = iter,
@@ -106,7 +117,7 @@ def decide_file(
     delay = LabelDelay(label_delay) if label_delay else None
     seen: set[str] = set()
     decided = 0
-    with progress_bar(path.name) as progress:
+    with progress_bar(Path(path.name).name) as progress:
         for events in cut(read_ahead(read_events(path, settings, columns, progress=progress))):
             try:
                 sent = events if seen else with_unread(events, path)
@@ -179,10 +190,11 @@ def _notebook(path: Path | None, stack: ExitStack) -> Callable[[list[dict[str, A
     return lambda notices: file.write(msgspec.json.Encoder().encode_lines(notices))
 
 
-def _missing(settings: Settings, ours: Iterable[str], seen: set[str], path: Path) -> list[str]:
+def _missing(settings: Settings, ours: Iterable[str], seen: set[str], path: FileSet) -> list[str]:
     """A sentence for each of these columns that the file lacks."""
-    from cpmonitor.formats.files.column_names import missing_column
+    from cpmonitor.formats.files.column_names import match_with_bases, missing_column
     from cpmonitor.formats.files.events import column_names
 
     names = sorted({*map(settings.column, ours), *settings.pass_through} - seen)
-    return [missing_column(name, column_names(path, seen), path) for name in names]
+    missing = [name for name in names if not match_with_bases(sorted(seen), [name], path)]
+    return [missing_column(name, column_names(path, seen), path) for name in missing]

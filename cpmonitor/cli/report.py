@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cpmonitor.cli.inputs import EncodingOption, EventsArgument
 from cpmonitor.cli.replay import SegmentOption, decide_file, summarise
 from cpmonitor.cli.terminal import say
 from cpmonitor.errors import InputError
@@ -12,16 +13,18 @@ from cpmonitor.errors import InputError
 
 def report(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")],
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A CSV, JSON Lines, Parquet, Arrow or ROOT file.")],
+    sources: EventsArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
     label_delay: Annotated[int, typer.Option(min=0, metavar="N", help="Hold each label back for N events.")] = 0,
     segment: SegmentOption = None,
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the config has several.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Replay a file of events and draw how the guarantee held, as one HTML file that works offline."""
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.config.loader import load_config, pick_monitor
+    from cpmonitor.formats.files.file_set import given_files
     from cpmonitor.formats.files.reference import new_engine
     from cpmonitor.formats.files.writers import refuse_overwrite, replacing
     from cpmonitor.views.course import in_pieces
@@ -31,13 +34,13 @@ def report(
     if segment:
         segments = list(dict.fromkeys([*settings.segments, *segment]))
         settings = convert(settings.to_dict() | {"segments": segments}, Settings)
-    refuse_overwrite(output, source, config, settings.reference)
+    refuse_overwrite(output, *sources, config, settings.reference)
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report {output} will be HTML; end its name in .html")
-    with replacing(output) as draft:
+    with replacing(output) as draft, given_files(sources, encoding) as files:
         made = Report(new_engine(settings), label_delay)
-        for events, decisions in decide_file(made.engine, source, label_delay, cut=in_pieces, observer=made.observe):
+        for events, decisions in decide_file(made.engine, files, label_delay, cut=in_pieces, observer=made.observe):
             made.add(events, decisions)
-        draft.write_bytes(made.html(name, source.name))
+        draft.write_bytes(made.html(name, Path(files.name).name or files.name))
     say(f"{name}: report written to {output}")
     summarise(made.engine.snapshot(), made.course)

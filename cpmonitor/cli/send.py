@@ -3,12 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cpmonitor.cli import reach
+from cpmonitor.cli.inputs import EncodingOption, EventsArgument
 from cpmonitor.engine.outputs import STATUSES
 from cpmonitor.errors import ConfigError, UserError
 
@@ -20,7 +20,8 @@ BATCHES_IN_FLIGHT = 8  # at full speed, so that the daemon never waits for the f
 
 
 def send(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Events: CSV, JSON Lines, Parquet, Arrow or ROOT.")],
+    context: typer.Context,
+    sources: EventsArgument,
     config_path: reach.ConfigOption = None,
     address: Annotated[
         str | None, typer.Option("--to", metavar="ADDRESS", help="The input; by default tcp://127.0.0.1:5556.")
@@ -34,11 +35,13 @@ def send(
     ] = 30,
     key: reach.KeyOption = None,
     server_key: reach.ServerKeyOption = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Feed a file of events or late labels to a running daemon. Over a router, each arrives exactly once."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.config.sections import Input
     from cpmonitor.formats.files.events import read_events
+    from cpmonitor.formats.files.file_set import given_files
     from cpmonitor.formats.wire.outgoing import PAYLOAD_ROWS
     from cpmonitor.service.client.base import DEFAULT_ADDRESS
     from cpmonitor.service.client.client import Client
@@ -57,7 +60,8 @@ def send(
     keys = reach.key_files(end, key, server_key)
     batch_rows = int(min(max(rate_hz / PACED_BATCHES_A_SECOND, 1), PAYLOAD_ROWS)) if rate_hz else PAYLOAD_ROWS
     counts: Counter[str] = Counter()
-    batches = _paced(read_events(file, settings, end.fields or None, batch_rows), rate_hz, counts)
+    files = context.with_resource(given_files(sources, encoding))
+    batches = _paced(read_events(files, settings, end.fields or None, batch_rows), rate_hz, counts)
     try:
         if end.socket == "router":
             options: Any = {"format": end.format, "timeout_s": timeout_s, "secret_key": keys[0], "server_key": keys[1]}
@@ -76,7 +80,7 @@ def send(
     unheard = "" if end.socket == "router" else f"a {end.socket} input does not answer"
     print(f"sent {rows:,} rows to {end.address}: {results or unheard or 'no decisions'}")
     if rows and counts["invalid"] == rows:
-        raise ConfigError(f"every row of {file} was invalid; check its column names against the daemon's config")
+        raise ConfigError(f"every row of {files} was invalid; check its column names against the daemon's config")
 
 
 def _can_feed(end: "Input") -> bool:

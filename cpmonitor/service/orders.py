@@ -11,6 +11,7 @@ from cpmonitor.engine.settings.sections import Cut
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import ConfigError, InputError, UserError
 from cpmonitor.formats.config.sections import Config
+from cpmonitor.formats.files.file_set import FileSet
 from cpmonitor.formats.wire import codecs
 from cpmonitor.service.network.connections import short_address
 from cpmonitor.service.network.dial import dial, read_keys, wait_for
@@ -47,7 +48,7 @@ class Answer(msgspec.Struct):
     error: str | None = None
 
 
-def read_sample(path: Path, settings: Settings) -> list[bytes]:
+def read_sample(path: Path | FileSet, settings: Settings) -> list[bytes]:
     """A file as the `events` of an order. They travel with it, so the journal does not depend on the file."""
     from cpmonitor.formats.files.events import read_events
 

@@ -192,7 +192,7 @@ def test_a_date_far_down_the_file_tells_the_order(read):
         ('id,score\n1,1\n0,0\n"2,2\n3,3\n', "never closed"),
         ("scor,mass\n1,2\n", "has no column 'score'; did you mean 'scor'"),
         ("", "is empty"),
-        (TIDY.encode("utf-16"), "not UTF-8 text"),
+        (TIDY.encode("utf-16-le"), "not UTF-8 text.*--encoding"),
     ],
 )
 def test_what_cannot_be_known_is_named(read, content, message):

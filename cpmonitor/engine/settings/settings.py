@@ -51,6 +51,7 @@ class Settings(Section, frozen=True):
     alpha: Level = 0.0
     window: Annotated[int, Meta(ge=1, le=limits.MAX_WINDOW)] = 0
     reference: str | None = None
+    reference_encoding: str | None = None
     rolling: bool = True
     ties: Literal["conservative", "random"] = "conservative"
     assurance: Level | None = None
@@ -305,9 +306,10 @@ class Settings(Section, frozen=True):
 
     def digest(self) -> str:
         """The config hash. It leaves out keys at their defaults, so that a new key changes no hash, and where the
-        reference file lies, so that it is the same on every machine.
+        reference file lies and how it is encoded, so that it is the same on every machine.
         """
-        keywords = {name: value for name, value in _without_defaults(self).items() if name != "reference"}
+        of_the_file = ("reference", "reference_encoding")
+        keywords = {name: value for name, value in _without_defaults(self).items() if name not in of_the_file}
         return hashlib.sha256(msgspec.json.encode(keywords)).hexdigest()[:12]
 
 

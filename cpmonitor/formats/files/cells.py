@@ -22,6 +22,13 @@ def is_text(column: pa.Array) -> bool:
     return column.type in (pa.string(), pa.large_string())
 
 
+def plain_text(column: pa.Array) -> pa.Array:
+    """Text that is stored as categories or views, as pandas and polars do, in the type that `is_text` knows."""
+    if pa.types.is_dictionary(column.type):
+        return plain_text(column.dictionary).take(column.indices)
+    return column.cast(pa.string()) if column.type == pa.string_view() else column
+
+
 def whole_or_text(cells: pa.Array) -> pa.Array:
     """Integers only if each would be written back as it was, so `007` stays text."""
     return cells.cast(pa.int64()) if _all(pc.match_substring_regex(cells, _WHOLE)) else cells

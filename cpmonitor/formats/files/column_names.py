@@ -1,5 +1,6 @@
 """Which of a file's columns is the one that the settings name. Letter case and stray spaces do not matter."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -33,6 +34,21 @@ def match_columns(names: Sequence[str], wanted: Iterable[str], where: object) ->
             raise InputError(f"{where}: columns {twins} could both be {name!r}; rename or remove one")
         if places:
             chosen[name] = places[0]
+    return chosen
+
+
+def match_with_bases(names: Sequence[str], wanted: Iterable[str], where: object) -> dict[str, int]:
+    """For a field or an element that is no column itself, the column from which the engine picks it.
+
+    >>> match_with_bases(["jet", "Jet_pt", "a.b"], ["jet.eta", "Jet_pt[0]", "a.b"], "events.parquet")
+    {'a.b': 2, 'jet': 0, 'Jet_pt': 1}
+    """
+    wanted = list(wanted)
+    chosen = match_columns(names, wanted, where)
+    for name in [name for name in wanted if name not in chosen]:
+        if bases := [name[: step.start()] for step in re.finditer(r"(?<=.)[.\[]", name)]:
+            found = match_columns(names, bases, where)
+            chosen.update(list(found.items())[-1:])  # the longest
     return chosen
 
 

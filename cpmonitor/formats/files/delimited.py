@@ -20,7 +20,7 @@ import pyarrow.csv
 from cpmonitor.errors import InputError
 from cpmonitor.formats.files.cells import uses_decimal_commas
 from cpmonitor.formats.files.column_names import folded
-from cpmonitor.formats.files.sources import BLOCK_BYTES, Choose, Source
+from cpmonitor.formats.files.sources import BLOCK_BYTES, ENCODING_ADVICE, Choose, Source
 from cpmonitor.formats.tables import as_arrow
 
 _SEPARATORS = ",;\t|"
@@ -60,7 +60,7 @@ class Delimited(Source):
         if layout is None:
             raise InputError(f"{self.path} is empty; it needs a header row, then a row for each event")
         if re.search("[\udc80-\udcff]", "".join(layout.header)):
-            raise InputError(f"{self.path}, line {layout.header_line} is not UTF-8; save the file as UTF-8")
+            raise InputError(f"{self.path}, line {layout.header_line} is not UTF-8; {ENCODING_ADVICE}")
         most_rows_misfit = len(layout.misfits) > max(len(layout.rows) / 2, 1)
         if most_rows_misfit:
             raise InputError(
@@ -113,7 +113,7 @@ class Delimited(Source):
             if len(rest := block[end:]) > 2 * BLOCK_BYTES:
                 raise InputError(f"{self.path} has a row of over {2 * BLOCK_BYTES:,} bytes; is it CSV?")
             if end:
-                yield block[:end].decode(errors="replace").encode()
+                yield self._valid(block[:end])
 
     def _parsed(self, block: bytes, rows_before: int) -> pa.RecordBatch:
         """Every column, because a row is blank only if all its cells are."""
@@ -159,9 +159,6 @@ class Delimited(Source):
         return not line.replace(self._layout.separator, "").strip() or line.startswith(("# ", "```"))
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
-        if b"\xef\xbf\xbd" in column.buffers()[2].to_pybytes():
-            example = column.filter(pc.match_substring(column, "\ufffd"))[0].as_py()
-            self.warn_once("%.60r has bytes that are not UTF-8; save the file as UTF-8", example)
         cells = pc.utf8_trim_whitespace(column)
         filled = _filled(cells)
         return pc.if_else(filled, cells, None) if filled.false_count else cells

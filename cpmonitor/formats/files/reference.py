@@ -1,4 +1,4 @@
-"""A monitor's `reference` file: read at the start, and again whenever it has been replaced."""
+"""A monitor's `reference`: read at the start, and again whenever one of its files is replaced, added or removed."""
 
 import hashlib
 import logging
@@ -6,6 +6,7 @@ import logging
 from cpmonitor.engine.calibration.references import ReferenceFile
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.settings.settings import Settings
+from cpmonitor.errors import InputError
 
 log = logging.getLogger("cpmonitor")
 
@@ -18,7 +19,7 @@ def needs_reading(engine: Engine, settings: Settings) -> bool:
     """Whether an engine must read the reference of these settings to take them. They may be its own."""
     if not settings.reference:
         return False
-    fingerprint = _fingerprint(settings.reference)
+    fingerprint = _fingerprint(settings)
     needed = engine.needs_reference(settings, fingerprint)
     if fingerprint is None and not needed:
         log.warning("cannot read the reference %s, so it serves as it was last read", settings.reference)
@@ -32,19 +33,25 @@ def reconfigure(engine: Engine, settings: Settings) -> list[str]:
 
 def _read(settings: Settings) -> ReferenceFile:
     from cpmonitor.formats.files.events import read_table
+    from cpmonitor.formats.files.file_set import find_files
 
     assert settings.reference is not None
-    fingerprint = _fingerprint(settings.reference)  # first, so that a file which changes meanwhile is read once more
-    return ReferenceFile(read_table(settings.reference, settings), fingerprint or "")
+    fingerprint = _fingerprint(settings)  # first, so that a file which changes meanwhile is read once more
+    files = find_files(settings.reference, settings.reference_encoding)
+    return ReferenceFile(read_table(files, settings), fingerprint or "")
 
 
-def _fingerprint(reference: str) -> str | None:
-    """Of its bytes and of the tree that is named in it, so that a copy elsewhere is the same reference."""
-    from cpmonitor.formats.files.sources import file_and_tree
+def _fingerprint(settings: Settings) -> str | None:
+    """Of all that decides its events, but not of where it lies, so that a copy elsewhere is the same reference."""
+    from cpmonitor.formats.files.file_set import find_files
 
-    path, tree = file_and_tree(reference)
+    assert settings.reference is not None
+    prints = []
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() + tree
-    except OSError:
+        for part in find_files(settings.reference, settings.reference_encoding).parts:
+            with part.path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            prints.append(digest + part.tree + "/".join(part.keys) + (part.encoding or ""))
+    except (OSError, InputError):
         return None
+    return prints[0] if len(prints) == 1 else hashlib.sha256(ascii(prints).encode()).hexdigest()

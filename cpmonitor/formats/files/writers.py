@@ -17,7 +17,9 @@ import pyarrow.compute as pc
 
 from cpmonitor.errors import InputError
 from cpmonitor.formats.files.cells import NUMBER
-from cpmonitor.formats.files.sources import BATCH_ROWS, COMPRESSIONS, file_and_tree, format_of
+from cpmonitor.formats.files.file_set import takes_in
+from cpmonitor.formats.files.kinds import COMPRESSIONS, format_of
+from cpmonitor.formats.files.sources import BATCH_ROWS
 from cpmonitor.formats.tables import as_arrow, as_text, common_schema, joined, records_of
 
 _LOT_ROWS = 2**18
@@ -47,8 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def refuse_overwrite(output: Path | None, *inputs: str | Path | None) -> None:
     for source in filter(None, inputs):
-        file, _ = file_and_tree(source)
-        if output and output.resolve().is_relative_to(file.resolve()):
+        if output and takes_in(source, output):
             raise InputError(f"the output {output} would overwrite {source} or lie within it; choose another name")
 
 

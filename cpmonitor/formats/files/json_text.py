@@ -1,0 +1,150 @@
+"""JSON as events: an object on each line, which streams, or one document, which is read whole.
+
+A line or an item that is no object becomes a row of nulls, which the engine finds invalid.
+"""
+
+import codecs
+import json
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from cpmonitor import limits
+from cpmonitor.errors import InputError
+from cpmonitor.formats.files.column_names import folded
+from cpmonitor.formats.files.sources import BATCH_ROWS, BLOCK_BYTES, Choose, Source
+from cpmonitor.formats.tables import as_arrow
+
+MAX_DOCUMENT_BYTES = 2**28  # as Python's objects it takes about ten times as much
+_SAMPLE_LINES = 1000  # for the names that an error may suggest
+_AN_EVENT = '{"score": 1.5}'
+
+
+class Json(Source):
+    def _open(self, hints: Collection[str]) -> None:
+        lines = self._head().removeprefix(codecs.BOM_UTF8).strip().splitlines()
+        self._items: list[Any] | None = None
+        if lines and self._is_document(lines):
+            self._items = _items(self._document(), hints)
+            self.expected_rows = len(self._items)
+            sample = self._items[:_SAMPLE_LINES]
+        else:
+            sample = [_record(self._valid(line)) for line in lines[:_SAMPLE_LINES]]
+        self.names = list(dict.fromkeys(key for record in sample if isinstance(record, dict) for key in record))
+        if sample and not self.names:
+            raise InputError(f"{self.path} holds no objects; write one on each line or in an array, as in {_AN_EVENT}")
+
+    def batches(self, choose: Choose) -> Iterator[pa.RecordBatch]:
+        keys: dict[str, str] = {}  # a column stays once seen, because a block of late labels has no model outputs
+        for records in self._lines() if self._items is None else self._lots(self._items):
+            fresh = set().union(*records).difference(self.names)
+            self.names += sorted(fresh)[: limits.MAX_FILE_COLUMNS - len(self.names)]
+            if fresh or not keys:
+                keys = {name: self.names[place] for name, place in choose(self.names).items()}
+            columns = [_column([record.get(key) for record in records]) for key in keys.values()]
+            yield pa.RecordBatch.from_arrays(columns, names=list(keys))
+
+    def _is_document(self, lines: list[bytes]) -> bool:
+        is_indented = lines[0].strip() == b"{"
+        is_one_value = len(lines) == 1 and ".json" in map(str.lower, self._part.path.suffixes)
+        return lines[0].startswith(b"[") or is_indented or is_one_value
+
+    def _document(self) -> Any:
+        stream = self._text()
+        text = bytearray()
+        while block := stream.read(BLOCK_BYTES):
+            text += block
+            if len(text) > MAX_DOCUMENT_BYTES:
+                raise InputError(
+                    f"{self.path} is one JSON value of over {MAX_DOCUMENT_BYTES:,} bytes, and would be read whole; "
+                    "write one object on each line"
+                )
+        try:
+            return json.loads(self._valid(bytes(text)))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{self.path} is not one JSON value, nor one object on each line: {error}") from None
+
+    def _lots(self, items: list[Any]) -> Iterator[list[dict[str, Any]]]:
+        if odd := next((number for number, item in enumerate(items, 1) if not isinstance(item, dict)), None):
+            self.warn_once("item %d is not a JSON object; such items are invalid", odd)
+        for start in range(0, len(items), BATCH_ROWS):
+            yield [item if isinstance(item, dict) else {} for item in items[start : start + BATCH_ROWS]]
+
+    def _lines(self) -> Iterator[list[dict[str, Any]]]:
+        stream = self._text()
+        rest = b""
+        first_line = 1
+        while (block := stream.read(BLOCK_BYTES)) or rest:
+            lines = (rest + block).splitlines(keepends=True)
+            rest = lines.pop() if len(block) == BLOCK_BYTES else b""
+            if len(rest) > BLOCK_BYTES:
+                raise InputError(f"{self.path}, line {first_line + len(lines)} is over {BLOCK_BYTES:,} bytes long")
+            records = [_record(line) for line in lines if not line.isspace()]
+            if None in records:
+                lines = list(map(self._valid, lines))
+                records = [_record(line) for line in lines if not line.isspace()]
+            if None in records:
+                bad = next(i for i, line in enumerate(lines) if line.strip() and _record(line) is None)
+                self.warn_once("line %d is not a JSON object; such lines are invalid", first_line + bad)
+            first_line += len(lines)
+            if records:
+                yield [record or {} for record in records]
+
+
+def _items(document: Any, hints: Collection[str]) -> list[Any]:
+    """The events of a document: an array, an array under some key, or columns as pandas and `json.dump` write them."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    values = list(document.values())
+    names_an_input = not set(map(folded, hints)).isdisjoint(map(folded, document))
+    if not names_an_input:
+        if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+        arrays = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
+        if len(arrays) == 1:
+            return arrays[0]
+    if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+        return [{name: column[index] for name, column in document.items()} for index in values[0]]
+    if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    return [document]
+
+
+_decode_record = msgspec.json.Decoder(dict).decode
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
+    try:
+        return _decode_record(line)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        record = json.loads(line)  # takes the NaN and Infinity that Python writes, and a byte-order mark
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _column(values: list[Any]) -> pa.Array:
+    """One odd value among lists or objects must not turn all of them into text."""
+    column = as_arrow(values)
+    if not pa.types.is_string(column.type):
+        return column
+    objects = [value for value in values if isinstance(value, dict)]
+    if 2 * len(objects) > len(column.drop_null()) and any(objects):
+        keys = list(dict.fromkeys(key for value in objects for key in value))
+        fields = [_column([value.get(key) if isinstance(value, dict) else None for value in values]) for key in keys]
+        return pa.StructArray.from_arrays(fields, keys)
+    mostly_lists = 2 * sum(isinstance(value, list) for value in values) > len(column.drop_null())
+    if mostly_lists:
+        return pa.array([value if value is None else _floats(value) for value in values], pa.list_(pa.float64()))
+    return column
+
+
+def _floats(value: Any) -> list[float]:
+    try:
+        return [float(item) for item in (value if isinstance(value, list) else [value])]
+    except (TypeError, ValueError, OverflowError):
+        return [float("nan")]
