@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cpmonitor.cli.inputs import EncodingOption, EventsArgument
 from cpmonitor.cli.replay import SegmentOption, decide_file, say_problems, say_remarks
 from cpmonitor.cli.terminal import say, say_table
 from cpmonitor.errors import InputError, UserError
@@ -21,6 +22,7 @@ from cpmonitor.errors import InputError, UserError
 if TYPE_CHECKING:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.reporting.snapshot import Snapshot
+    from cpmonitor.formats.files.file_set import FileSet
     from cpmonitor.views.scan_summary import ScanSummary
 
 FALSE_ALARM_EVERY = 10**9  # rows, however many years they span
@@ -29,7 +31,8 @@ SHOWN_INCIDENTS = 100
 
 
 def scan(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, JSON Lines, Parquet, Arrow or ROOT file.")],
+    context: typer.Context,
+    sources: EventsArgument,
     score: Annotated[str, typer.Option(metavar="COLUMN", help="The column of scores.")] = "score",
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of times; by default `time`, if any.")] = None,
     segment: SegmentOption = None,
@@ -37,32 +40,40 @@ def scan(
         list[str] | None, typer.Option(metavar="COLUMNS", help="Flag at the same rate along these; separate by commas.")
     ] = None,
     search: Annotated[str | None, typer.Option(metavar="COLUMN", help="Look for a local excess along this.")] = None,
-    reference: Annotated[Path | None, typer.Option(metavar="CLEAN", help="A file of ordinary events.")] = None,
+    clean: Annotated[
+        Path | None, typer.Option("--reference", metavar="CLEAN", help="Ordinary events, as for INPUT.")
+    ] = None,
     weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of the reference's weights.")] = None,
     alpha: Annotated[float, typer.Option(help="The share of ordinary rows that may be flagged.")] = 0.01,
     fdr: Annotated[float | None, typer.Option(help="Find discoveries at this false discovery rate.")] = None,
     smaller: Annotated[bool, typer.Option("--smaller", help="A smaller score is the stranger one.")] = False,
     top: Annotated[int, typer.Option(min=0, max=10**5, metavar="N", help="How many rows to list.")] = 10,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file for every row's result.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """List a file's strangest rows and its incidents, with no config."""
+    from cpmonitor.formats.files.file_set import STANDARD_INPUT, given_files
     from cpmonitor.formats.files.writers import refuse_overwrite
     from cpmonitor.views.scan_summary import ScanSummary
 
     for option, level in (("--alpha", alpha), ("--fdr", fdr)):
         if level is not None and not 0 < level < 1:
             raise UserError(f"{option} is {level:g}; give a share between 0 and 1, such as 0.05")
-    if fdr and not reference:
+    if fdr and not clean:
         raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
-    if weight and not reference:
+    if weight and not clean:
         raise UserError("--weight needs --reference: only a reference may have weights")
-    refuse_overwrite(output, file, reference)
+    if str(clean) == str(sources[0]) == STANDARD_INPUT:
+        raise UserError("standard input can be the events or the reference, but not both")
+    refuse_overwrite(output, *sources, clean)
     keys: dict[str, Any] = {"alpha": alpha, "segments": segment or [], "search": search}
     keys["stranger"] = "smaller" if smaller else "larger"
     if features:
         keys["partition"] = {"features": [name.strip() for names in features for name in names.split(",")]}
     if fdr and (features or search):
         raise UserError("--fdr needs one ranking of all rows, so it excludes --features and --search")
+    file = context.with_resource(given_files(sources, encoding))
+    reference = context.with_resource(given_files([clean], encoding)) if clean else None
     if weight is None:
         weight = _weight_column(file, reference)
     engine = _new_engine(score, time or _readable_time(file, score), weight, keys, reference)
@@ -89,7 +100,7 @@ def scan(
         say("No incident: nothing shows that the scores change beyond what they ordinarily do.")
 
 
-def _readable_time(file: Path, score: str) -> str | None:
+def _readable_time(file: FileSet, score: str) -> str | None:
     """The column `time`, if the file has one and all of it can be read."""
     import numpy as np
 
@@ -108,11 +119,11 @@ def _readable_time(file: Path, score: str) -> str | None:
     return "time"
 
 
-def _weight_column(file: Path, reference: Path | None) -> str | None:
+def _weight_column(file: FileSet, reference: FileSet | None) -> str | None:
     """Simulation has weights and data has none. A column that both files have may mean anything."""
     from cpmonitor.formats.files.events import column_names
 
-    def has_it(path: Path) -> bool:
+    def has_it(path: FileSet) -> bool:
         return "weight" in map(str.lower, column_names(path))
 
     if not (reference and has_it(reference)):
@@ -126,7 +137,7 @@ def _weight_column(file: Path, reference: Path | None) -> str | None:
 
 
 def _new_engine(
-    score: str, time: str | None, weight: str | None, keys: dict[str, Any], reference: Path | None
+    score: str, time: str | None, weight: str | None, keys: dict[str, Any], reference: FileSet | None
 ) -> Engine:
     from cpmonitor.engine.engine import Engine
     from cpmonitor.engine.settings.convert import convert
@@ -151,10 +162,10 @@ def _new_engine(
 
 
 def _run(
-    engine: Engine, file: Path, summary: ScanSummary | None, output: Path | None, cutoff: float | None = None
+    engine: Engine, file: FileSet, summary: ScanSummary | None, output: Path | None, cutoff: float | None = None
 ) -> None:
     """It reads only the id and the columns that were named, so that no other of an unknown file can get in the way."""
-    from cpmonitor.engine.ingest.coerce import numbers
+    from cpmonitor.engine.ingest.coerce import Table, numbers
     from cpmonitor.formats.files.writers import open_writer
     from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
     from cpmonitor.views.course import in_pieces
@@ -166,7 +177,7 @@ def _run(
     with open_writer(output) if output else nullcontext() as writer:
         for events, decisions in decide_file(engine, file, columns=columns, cut=partial(in_pieces, pieces=PIECES)):
             engine.take_notices()
-            scores = numbers(events[score])
+            scores = numbers(Table.of(events, [("score", score)], True)["score"])
             if summary:
                 summary.add(scores, decisions, has_ids=ids in events.schema.names)
                 summary.course.add(engine.snapshot())

@@ -1,11 +1,11 @@
 """Which of a file's columns is the one that the settings name. Letter case and stray spaces do not matter."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+from cpmonitor.engine.ingest.picks import readings
 from cpmonitor.errors import InputError
 
 _MOST_LISTED = 30
@@ -46,9 +46,8 @@ def match_with_bases(names: Sequence[str], wanted: Iterable[str], where: object)
     wanted = list(wanted)
     chosen = match_columns(names, wanted, where)
     for name in [name for name in wanted if name not in chosen]:
-        if bases := [name[: step.start()] for step in re.finditer(r"(?<=.)[.\[]", name)]:
-            found = match_columns(names, bases, where)
-            chosen.update(list(found.items())[-1:])  # the longest
+        if bases := [whole for whole, _ in readings(name)]:
+            chosen.update(list(match_columns(names, bases, where).items())[:1])
     return chosen
 
 

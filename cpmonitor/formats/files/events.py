@@ -64,9 +64,12 @@ def read_events(
             rows = 0
             for stored in source.batches(partial(_choose_or_refuse, wanted=wanted, insist=bool(columns), part=part)):
                 arrays = {name: pa.nulls(len(stored)) for name in in_any_file}
-                arrays |= {name: pa.repeat(values[number], len(stored)) for name, values in in_folders.items()}
-                arrays |= zip(stored.schema.names, stored.columns, strict=True)
-                batch = pa.record_batch({name: converter.convert(name, array) for name, array in arrays.items()})
+                for name, values in in_folders.items():
+                    if name not in stored.schema.names:
+                        arrays[name] = converter.of_folder(name, pa.repeat(values[number], len(stored)))
+                for name, cells in zip(stored.schema.names, stored.columns, strict=True):
+                    arrays[name] = converter.convert(name, cells)
+                batch = pa.record_batch(arrays)
                 for start in range(0, len(batch), batch_rows):
                     yield batch.slice(start, batch_rows)
                     if progress:
@@ -184,8 +187,11 @@ class _Converter:
             self._conversions[name] = self._conversion(name)
         return self._conversions[name](cells)
 
+    def of_folder(self, name: str, cells: pa.Array) -> pa.Array:
+        return self.convert(name, cells) if name == self._time else cells
+
     def _check_bytes(self, name: str, cells: pa.Array) -> None:
-        """Names that lose letters could become one. A model's output that does is no number, and spoils only its row."""
+        """Names that lose letters could become one. A model's output that does is no number, and spoils one row."""
         spoilt = cells.filter(pc.match_substring(cells, "\ufffd"))
         if not len(spoilt):
             return
@@ -199,7 +205,7 @@ class _Converter:
         settings = self._settings
         if name == self._time:
             return Times(self._source, name, partial(_whole_column, self._files, name))
-        if not isinstance(self._source, Delimited) or not match_columns(self._source.names, [name], self._files):
+        if not isinstance(self._source, Delimited):
             return lambda cells: cells
         if settings and name in text_columns(settings):
             return whole_or_text
