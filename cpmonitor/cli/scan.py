@@ -177,7 +177,7 @@ def _run(
     with open_writer(output) if output else nullcontext() as writer:
         for events, decisions in decide_file(engine, file, columns=columns, cut=partial(in_pieces, pieces=PIECES)):
             engine.take_notices()
-            scores = numbers(Table.of(events, [("score", score)], True)["score"])
+            scores = numbers(Table.of(events, [("score", score)])["score"])
             if summary:
                 summary.add(scores, decisions, has_ids=ids in events.schema.names)
                 summary.course.add(engine.snapshot())

@@ -33,3 +33,12 @@ def test_events_and_a_reference_from_windows(tmp_path):
     assert "--encoding" in fails("replay", config, source)
     succeeds("replay", config, source, "--encoding", "cp1252", "-o", tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet")["p_value"].to_pylist() == [0.1, 1]
+
+
+def test_scan_takes_a_field_and_an_element(tmp_path):
+    events = {"model": [{"loss": 1.0}, {"loss": 2.0}], "Jet_pt": [[30.0, 20.0], [45.0]]}
+    pq.write_table(pa.table(events), source := tmp_path / "in.parquet")
+    for score, expected in {"model.loss": [1, 2], "Jet_pt[0]": [30, 45]}.items():
+        succeeds("scan", source, "--score", score, "-o", tmp_path / "out.parquet")
+        assert pq.read_table(tmp_path / "out.parquet")["score"].to_pylist() == expected
+    assert "model.los" in fails("scan", source, "--score", "model.los")

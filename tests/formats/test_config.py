@@ -102,3 +102,12 @@ def test_picking_a_monitor(load):
         pick_monitor(several, None)
     with pytest.raises(ConfigError, match="did you mean 'muons'"):
         pick_monitor(several, "muon")
+
+
+def test_a_config_that_was_copied_from_a_web_page(tmp_path):
+    text = "monitors:\n  m:\n    task: classification\n    classes: [a, b]\n"
+    (tmp_path / "a.yaml").write_text(text.replace(" ", "\u00a0"), "utf-8")
+    assert load_config(tmp_path / "a.yaml").monitors["m"].classes == ("a", "b")
+    (tmp_path / "a.yaml").write_text(f"```yaml\n{text}```\n")
+    with pytest.raises(ConfigError, match="remove the ``` lines"):
+        load_config(tmp_path / "a.yaml")

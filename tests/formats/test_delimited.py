@@ -47,6 +47,9 @@ SAVED = {
     "thousands spaces": TIDY.replace(",", ";").replace(".", ",").replace("1234", "1\u00a0234"),
     "thousands commas": TIDY.replace("1234.5", '"1,234.5"'),
     "quoted decimal commas": TIDY.replace("1234.5", '"1234,5"').replace("-0.25", '"-0,25"'),
+    "minus as brackets": TIDY.replace("-0.25", "(0.25)"),
+    "minus at the end": TIDY.replace("-0.25", "0.25-"),
+    "full-width digits": TIDY.replace("1234.5", "\uff11\uff12\uff13\uff14\uff0e\uff15"),
     "typographic minus": TIDY.replace("-", "\u2212"),
     "tabs": TIDY.replace(",", "\t"),
     "byte-order mark": "\ufeff" + TIDY,
@@ -210,7 +213,7 @@ def test_a_row_of_totals_is_no_event(read):
     ("content", "warning"),
     [
         (TIDY + "Total,1237.25,\n", "the last row seems to hold totals"),
-        (TIDY.replace("-0.25", "(0.25)"), "column 'score' holds numbers, but also '(0.25)'"),
+        (TIDY.replace("-0.25", "~0.25"), "column 'score' holds numbers, but also '~0.25'"),
         ("time,score\n45356.5,1\n", "the time 45356.5 is read as seconds"),
     ],
 )

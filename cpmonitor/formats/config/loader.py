@@ -74,6 +74,8 @@ def _parse(path: Path) -> yaml.Node | None:
             content = file.read(limits.MAX_CONFIG_BYTES + 1)
         if len(content) > limits.MAX_CONFIG_BYTES:
             raise ConfigError(f"{path} is over {limits.MAX_CONFIG_BYTES:,} bytes long; is it the config?")
+        # Text that is copied from a web page has no-break spaces, which YAML takes for letters.
+        content = re.sub(rb"(?m)(?:^|(?<=[:,-]))(?: *\xc2\xa0)+", _with_plain_spaces, content)
         return yaml.compose(content, yaml.BaseLoader)
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
@@ -83,8 +85,13 @@ def _parse(path: Path) -> yaml.Node | None:
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hints = {"'\\t'": "; indent with spaces, not tabs", "double-quoted": "; put a Windows path in single quotes"}
+        hints["'`'"] = "; remove the ``` lines around it"
         hint = next((hint for sign, hint in hints.items() if sign in problem), "")
         raise ConfigError(f"{path}{place} is not valid YAML: {problem}{hint}") from None
+
+
+def _with_plain_spaces(gap: re.Match[bytes]) -> bytes:
+    return gap[0].replace("\u00a0".encode(), b" ")
 
 
 class _Reader:

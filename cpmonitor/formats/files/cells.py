@@ -70,8 +70,9 @@ class Numbers:
             return _lists(present)
         if _all(pc.is_in(lowered := pc.utf8_lower(present), pa.array(["true", "false", None]))):
             return lowered.cast(pa.bool_())
-        self._mark = self._mark or self._find_mark(present)
-        plain = _plain(present, self._mark or ".")
+        usual = present if self._verbatim else _in_usual_signs(present)
+        self._mark = self._mark or self._find_mark(usual)
+        plain = _plain(usual, self._mark or ".")
         is_number = pc.match_substring_regex(plain, NUMBER)
         if _all(is_number):
             return plain.cast(pa.float64())
@@ -119,6 +120,15 @@ def _votes(cells: pa.Array, mark: str) -> int:
     cells = cells.filter(pc.or_(pc.match_substring(cells, mark), pc.match_substring(cells, other)))
     fits = pc.match_substring_regex(cells, rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$|{_grouped(mark)}")
     return pc.and_not(fits, pc.match_substring_regex(cells, _doubtful(".,"))).true_count
+
+
+def _in_usual_signs(cells: pa.Array) -> pa.Array:
+    """Full-width digits as plain ones, and an accountant's `(0.25)` or `0.25-` as `-0.25`."""
+    is_full_width = pc.match_substring_regex(cells, "^[-\uff0b-\uff19]+$")
+    if is_full_width.true_count:
+        cells = pc.if_else(is_full_width, pc.utf8_normalize(cells, "NFKC"), cells)
+    digits = rf"(\d[\d.,{_SPACES}]*)"
+    return pc.replace_substring_regex(cells, rf"^\({digits}\)$|^{digits}-$", r"-\1\2")
 
 
 def _plain(cells: pa.Array, mark: str) -> pa.Array:
