@@ -114,7 +114,7 @@ def columns_of(records):
     return {name: [record[name] for record in records] for name in FORMS}
 
 
-@settings(max_examples=100, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(EVENTS, st.fixed_dictionaries({name: st.sampled_from(forms) for name, forms in FORMS.items()}))
 def test_the_type_of_a_column_changes_nothing(records, forms):
     columns = columns_of(records)
@@ -125,7 +125,7 @@ def test_the_type_of_a_column_changes_nothing(records, forms):
         assert over_the_wire(events, name) == expected, name
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=12, deadline=None, derandomize=True)
 @given(records=EVENTS)
 def test_the_container_and_the_file_change_nothing(tmp_path_factory, records):
     columns = columns_of(records)

@@ -34,8 +34,9 @@ Column = Any  # a NumPy array, a list, `Fields`, or an Arrow array of any other 
 class Table(dict[str, Column]):
     """The wanted columns that a batch has, under our names."""
 
-    __slots__ = ("size",)
+    __slots__ = ("is_flat", "size")
     size: int
+    is_flat: bool  # each column came as an array of single values, so none needs a search for lists
 
     @classmethod
     def of(cls, events: Any, names: Iterable[tuple[str, str]], may_pick: bool = True) -> "Table":
@@ -45,11 +46,15 @@ class Table(dict[str, Column]):
             events = frame_of(events)
             present, size = names_in(events), getattr(events, "num_rows", None)
         table = cls()
+        table.is_flat = True
         for ours, theirs in names:
             if theirs in present:
-                column = _column(events[theirs], theirs)
+                column = events[theirs]
             elif not may_pick or (column := _picked(events, theirs)) is None:
                 continue
+            if type(column) is not np.ndarray or column.ndim != 1 or column.dtype.kind in "OV":
+                column = _column(column, theirs)
+                table.is_flat = False
             table[ours] = column
             size = len(column) if size is None else size
             if len(column) != size:
@@ -60,6 +65,7 @@ class Table(dict[str, Column]):
     def part(self, start: int, stop: int) -> "Table":
         table = Table({name: column[start:stop] for name, column in self.items()})
         table.size = stop - start
+        table.is_flat = self.is_flat
         return table
 
 

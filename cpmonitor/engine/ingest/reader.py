@@ -135,7 +135,7 @@ class Reader:
             )
         if needs_time and self._timed and "time" not in table:
             raise InputError(f"{self._timed[0]} is set in hertz or as a duration, so the events need a 'time' column")
-        if self.features.needed:
+        if self.features.needed and not table.is_flat:
             self._require_single_values(table)
         if not started and (search := self.settings.sought) and search.feature in table:
             column = table[search.feature]
@@ -268,7 +268,7 @@ class Reader:
         if written & refusals.GROUPS:
             for column, too_long in self.groups.read(table, batch):
                 faults.append((too_long, "too_long", len(COMMON_COLUMNS) + column))
-        if self.features.needed:
+        if self.features.needed and not table.is_flat:
             for index, name in enumerate(self.features.columns, _FIRST_FEATURE):
                 if name in table and (rows := nested_rows(table[name])) is not None:
                     faults.append((rows, "not_a_number", index))

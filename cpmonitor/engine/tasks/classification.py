@@ -66,8 +66,8 @@ class Classification(Task):
         column = table.get(self._matrix)
         if column is None:
             sent[...] = ABSENT
-        elif type(column) is np.ndarray and column.shape == sent.shape and column.dtype.kind == "f":
-            sent[...] = column if column.itemsize <= sent.itemsize else matrix(column, sent.shape[1])
+        elif type(column) is np.ndarray and column.dtype is sent.dtype and column.shape == sent.shape:
+            sent[...] = column
         else:
             sent[...] = self._probabilities.read(column) if self._probabilities else matrix(column, sent.shape[1])
             if self._binary and type(column) is not Fields and np.count_nonzero(lone := marked(sent[:, 0], MISSHAPEN)):
