@@ -52,8 +52,10 @@ class Table(dict[str, Column]):
                 column = events[theirs]
             elif not may_pick or (column := _picked(events, theirs)) is None:
                 continue
-            if type(column) is not np.ndarray or column.ndim != 1 or column.dtype.kind in "OV":
+            if type(column) is not np.ndarray or not column.ndim or column.dtype.kind in "OV":
                 column = _column(column, theirs)
+                table.is_flat = False
+            elif column.ndim > 1:
                 table.is_flat = False
             table[ours] = column
             size = len(column) if size is None else size

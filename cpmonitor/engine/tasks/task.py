@@ -81,8 +81,8 @@ class LabelIndices(dict[Any, float]):
         self._indices = indices
 
     def of(self, column: Column) -> np.ndarray:
-        if isinstance(column, list) or (isinstance(column, np.ndarray) and column.ndim == 1):
-            items = column if isinstance(column, list) else column.tolist()
+        items = column.tolist() if type(column) is np.ndarray and column.ndim == 1 else column
+        if type(items) is list:
             try:
                 return np.fromiter(map(self.__getitem__, items), np.float64, len(items))
             except TypeError:  # some value is a list or the like
