@@ -97,6 +97,7 @@ class Rows(NamedTuple):
     warming: np.ndarray
     missed: np.ndarray
     sent: np.ndarray  # the model's outputs
+    features: np.ndarray
     times: np.ndarray
     tracked: np.ndarray  # see `tracking`
 
@@ -195,7 +196,15 @@ def issue_intervals(
         if rows.learns[row]:
             if rule.interval_tracker and rule.steers:
                 band, delay = rows.outputs[row], rule.steering[0].delay
-                learn_interval(rule.interval_tracker, band, rows.labels[row], rule.alpha, delay, rows.tracked[row])
+                learn_interval(
+                    rule.interval_tracker,
+                    band,
+                    rows.features[row],
+                    rows.labels[row],
+                    rule.alpha,
+                    delay,
+                    rows.tracked[row],
+                )
             _learn(window, rule, rows, entries, row)
     return stop
 
@@ -220,7 +229,9 @@ def _offer_interval(tracker: IntervalTracker, rule: Rule, rows: Rows, ends: np.n
         rows.tracked[row] = 0
         return
     band, level = rows.outputs[row], rule.steering[0].level
-    track_interval(tracker, band, rows.times[row], ends, rule.label_range, rule.alpha, level, rows.tracked[row])
+    track_interval(
+        tracker, band, rows.features[row], rows.times[row], ends, rule.label_range, rule.alpha, level, rows.tracked[row]
+    )
 
 
 @routine

@@ -260,3 +260,22 @@ def test_better_probabilities_are_not_worth_larger_sets(alpha, sharpness):
     settings = {"task": "classification", "classes": list(range(10)), "alpha": alpha}
     out, plain = decide(events, **settings), decide(events, **settings, adapt=False)
     assert out["set_size"][5000:].mean() < 1.05 * plain["set_size"][5000:].mean()
+
+
+@pytest.mark.parametrize("feature", ["site", "load"])
+def test_a_partition_stays_even_under_a_bias_that_hides_its_differences(feature):
+    rng, n = np.random.default_rng(12), 12_000
+    is_noisy = rng.random(n) < 0.3
+    events = forecasts(8 * np.sin(np.arange(n) / 800) + rng.normal(size=n) * np.where(is_noisy, 5, 1))
+    events |= {"site": np.where(is_noisy, "port", "inland"), "load": is_noisy + rng.random(n)}
+    inside = covered(decide(events, partition={"features": [feature]}), events["label"])[3000:]
+    assert abs(inside[is_noisy[3000:]].mean() - 0.9) < spread(0.1, 0.3 * 9000)
+
+
+def test_a_tracker_outlives_a_change_of_features():
+    events = {**daily_bias(2000), "x": np.arange(2000) % 7}
+    monitor = Monitor(task="regression")
+    for partition in ({"features": ["x"]}, None):
+        monitor.process(events)
+        monitor.reconfigure(partition=partition)
+        assert copy.deepcopy(monitor).snapshot().groups[0].correction.active

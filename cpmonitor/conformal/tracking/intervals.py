@@ -8,6 +8,15 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine
 from cpmonitor.conformal.compiled.structs import Struct
+from cpmonitor.conformal.tracking.by_features import (
+    BINS,
+    FeatureEffects,
+    bin_of,
+    effect_of,
+    followed,
+    learn_effects,
+    standing_of,
+)
 from cpmonitor.conformal.tracking.learning import (
     CELL_SLOW,
     DAY,
@@ -27,7 +36,6 @@ from cpmonitor.conformal.tracking.learning import (
     widening,
 )
 
-_BINS = 16  # of the prediction
 _CENTRE_INPUTS = 12
 _SCALE_INPUTS = 9
 _FURTHEST_INPUT = 10.0  # this and the next: in mean errors
@@ -46,10 +54,10 @@ _FRESH_FOR = 16  # predictions, after which the last label counts half
 _HEAD_START = 8  # labels that the window's first width counts for
 
 # A row of `tracked`. All lengths are in the model's own scale, and from the middle of its band.
-_USUAL_ERROR, _MIDDLE, _CENTRE, _SCALE, _BIN, _HALF_HOUR_OF_WEEK = range(6)
-_WINDOW_ENDS = 6  # this and the next: two numbers each
-_OWN_ENDS = 8
-_FOR_CENTRE = 10
+_USUAL_ERROR, _MIDDLE, _CENTRE, _BIN, _HALF_HOUR_OF_WEEK = range(5)
+_WINDOW_ENDS = 5  # this and the next: two numbers each
+_OWN_ENDS = 7
+_FOR_CENTRE = 9
 _FOR_SCALE = _FOR_CENTRE + _CENTRE_INPUTS
 INTERVAL_WIDTH = _FOR_SCALE + _SCALE_INPUTS
 
@@ -69,6 +77,7 @@ class IntervalTracker(Struct):
     correction: Correction
 
     cells: Annotated[np.ndarray, np.float32, 2]
+    by_features: FeatureEffects
     labels: int  # since the means began
     strays: int
     slow_rate: float
@@ -90,7 +99,7 @@ class IntervalTracker(Struct):
     prediction_spread: float
     log_half_width: float  # of the window's intervals, lately
 
-    def __init__(self, alpha: float, window: int) -> None:
+    def __init__(self, alpha: float, window: int, features: int) -> None:
         self.slow_rate = min(max(4 / window, SLOW), 1 / 16)  # a short window asks for a short memory
         self.centre = Regression(_CENTRE_INPUTS, prior_variance=0.1)
         self.scale = Regression(_SCALE_INPUTS, prior_variance=0.02)
@@ -100,13 +109,15 @@ class IntervalTracker(Struct):
         self.scale_helps = Gate()
         self.helps = Gate()
         self.correction = Correction(1)
-        self.cells = np.zeros((_BINS + DAY + WEEK, 4), np.float32)
+        self.by_features = FeatureEffects(features)
+        self.cells = np.zeros((BINS + DAY + WEEK, 4), np.float32)
 
 
 @routine
 def track_interval(
     tracker: IntervalTracker,
     band: np.ndarray,
+    features: np.ndarray,
     time: float,
     ends: np.ndarray,
     label_range: np.ndarray,
@@ -128,9 +139,9 @@ def track_interval(
         centre = tracker.usual_error * forecast(tracker.centre, tracked[_FOR_CENTRE:_FOR_SCALE])
     if tracker.scale_helps.gain > 0:
         scale *= _scale_factor(tracker, tracked)
+    scale *= math.exp(effect_of(tracker.by_features, features))
     tracked[_MIDDLE] = middle
     tracked[_CENTRE] = centre
-    tracked[_SCALE] = scale
 
     window_size = clip(ends[1], label_range[0], label_range[1]) - clip(ends[0], label_range[0], label_range[1])
     for end in range(2):
@@ -150,20 +161,21 @@ def track_interval(
 
 @inline
 def _gather_inputs(
-    tracker: IntervalTracker, prediction: float, unit: float, half_width: float, time: float, tracked: np.ndarray
+    tracker: IntervalTracker,
+    prediction: float,
+    unit: float,
+    half_width: float,
+    time: float,
+    tracked: np.ndarray,
 ) -> None:
     tracker.predictions += 1
-    rate = max(1 / tracker.predictions, SLOW)
-    deviation = prediction - tracker.mean_prediction
-    if tracker.predictions > _HEAD_START and tracker.prediction_spread > 0:  # one wild prediction must not last
-        deviation = clip(deviation, -30 * tracker.prediction_spread, 30 * tracker.prediction_spread)
-    tracker.mean_prediction += rate * deviation
-    tracker.prediction_spread += rate * (abs(deviation) * (1 - rate) - tracker.prediction_spread)
-    standing = clip(deviation / tracker.prediction_spread, -5, 5) if tracker.prediction_spread > 0 else 0.0
-
+    standing = standing_of(tracker.mean_prediction, tracker.prediction_spread, prediction)
+    tracker.mean_prediction, tracker.prediction_spread = followed(
+        tracker.mean_prediction, tracker.prediction_spread, tracker.predictions, prediction
+    )
     log_spread = _heed_window(tracker, half_width)
     tracked[_USUAL_ERROR] = usual = tracker.usual_error
-    tracked[_BIN] = int(clip(3 * standing + _BINS / 2, 0, _BINS - 1))
+    tracked[_BIN] = bin_of(standing)
     tracked[_HALF_HOUR_OF_WEEK] = half_hour_of_week(time)
     of_bin, of_day, of_week = _cells_of(tracked)
     cells = tracker.cells
@@ -224,7 +236,7 @@ def _heed_window(tracker: IntervalTracker, half_width: float) -> float:
 def _cells_of(tracked: np.ndarray) -> tuple[int, int, int]:
     """The rows of `cells` for the bin, the half-hour of the day and that of the week."""
     half_hour = int(tracked[_HALF_HOUR_OF_WEEK]) % WEEK
-    return int(tracked[_BIN]) % _BINS, _BINS + half_hour % DAY, _BINS + DAY + half_hour
+    return int(tracked[_BIN]) % BINS, BINS + half_hour % DAY, BINS + DAY + half_hour
 
 
 @inline
@@ -234,7 +246,13 @@ def _scale_factor(tracker: IntervalTracker, tracked: np.ndarray) -> float:
 
 @routine
 def learn_interval(
-    tracker: IntervalTracker, band: np.ndarray, label: float, alpha: float, delay: float, tracked: np.ndarray
+    tracker: IntervalTracker,
+    band: np.ndarray,
+    features: np.ndarray,
+    label: float,
+    alpha: float,
+    delay: float,
+    tracked: np.ndarray,
 ) -> None:
     usual = np.float64(tracked[_USUAL_ERROR])
     if usual == 0 or tracker.predictions == 0:
@@ -246,7 +264,9 @@ def learn_interval(
     near = clip(offset, -1e9 * usual, 1e9 * usual)  # further out, rounding would decide which loss is less
     weigh(tracker.helps, _winkler(windows, near, alpha) / usual, _winkler(ours, near, alpha) / usual, delay)
     step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), _LOOP_GAIN / max(delay - _SHORT_DELAY, 1.0))
-    tracker.reach = max(tracker.reach + step * ((not ours[0] <= offset <= ours[1]) - alpha), _LEAST_REACH)
+    extra_miss = (not ours[0] <= offset <= ours[1]) - alpha
+    tracker.reach = max(tracker.reach + step * extra_miss, _LEAST_REACH)
+    learn_effects(tracker.by_features, features, extra_miss, 1 / (1 + delay / 2))
 
     for_centre = tracked[_FOR_CENTRE:_FOR_SCALE]
     centre = usual * forecast(tracker.centre, for_centre)

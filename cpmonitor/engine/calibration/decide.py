@@ -158,6 +158,7 @@ def _issue(group: Group, batch: Batch, start: int, stop: int) -> int:
         batch.warming,
         batch.missed,
         batch.sent,
+        batch.features,
         batch.times,
         batch.tracked,
     )

@@ -384,6 +384,8 @@ class Group(Struct):
                 self.rule.steering[name] = values
         saved_tracker = state["interval_tracker"] or state["set_tracker"]
         if self.rule.tracker and saved_tracker and same_level:
+            if old.listed_features != new.listed_features or not same_features:
+                saved_tracker = {name: part for name, part in saved_tracker.items() if name != "by_features"}
             learning.restore(self.rule.tracker, saved_tracker)
         self.rule.uncounted = self.rule.labels - self.rule.steering["labels"].sum()
         contents = [Content(each["leaves"], each["scores"], each["raw_rows"]) for each in state["windows"]]

@@ -210,6 +210,10 @@ INTERVAL_TRACKER = {
     **dict.fromkeys(("centre_helps", "scale_helps", "helps"), GATE),
     "correction": _correction(1),
     "cells": Array("f4", 400, 4),
+    "by_features": {
+        **dict.fromkeys(("effects", "counts"), Array("f4", "listed features", 80)),
+        **columns("f8", "means spreads numbers", "listed features"),
+    },
     **numbers(int, "labels strays predictions unlabelled"),
     **numbers(float, "reach usual_error centred_error last_error error_before fast_error medium_error"),
     **numbers(float, "fast_log_size medium_log_size last_cells_error last_labelled"),

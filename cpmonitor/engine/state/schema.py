@@ -262,6 +262,7 @@ def _sizes(pipeline: dict[str, Any]) -> Sizes:
         "issued": task.issued_bytes,
         "time and segments": 1 + len(settings.segment_columns),
         "features": features,
+        "listed features": len(settings.listed_features),
         "features and position": features + 1,
         "outputs and features": task.output_width + features,
         "raw row": task.raw_width + features if features else 0,

@@ -19,7 +19,10 @@ class Regression(Task):
         self.tracked_width = INTERVAL_WIDTH if settings.adapt else 0
 
     def new_tracker(self) -> IntervalTracker | None:
-        return IntervalTracker(self.settings.alpha, self.settings.window) if self.tracked_width else None
+        settings = self.settings
+        if not self.tracked_width:
+            return None
+        return IntervalTracker(settings.alpha, settings.window, len(settings.listed_features))
 
     def read_labels(self, column: Column) -> np.ndarray:
         return numbers(column)
