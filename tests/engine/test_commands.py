@@ -194,7 +194,7 @@ def test_a_late_label_that_names_its_block_ends_none(cuts):
     events = {"id": [1, 2, 1, 3, 4], "prediction": [0, 0, None, 0, 0], "label": [None, None, 1, None, None]}
     in_pieces(monitor, events | {"block": [0, 1, 0, 1, 2]}, cuts)
     blocks = [(notice["block"], sum(notice["events"].values()), notice["judged"]) for notice in monitor.take_notices()]
-    assert blocks == [("0", 1, 0), ("1", 2, 1)]
+    assert blocks == [("0", 1, 1), ("1", 2, 0)]  # block 0 is still open when its label comes
 
 
 @pytest.mark.parametrize(
