@@ -47,6 +47,7 @@ def replay(
     encoding: EncodingOption = None,
 ) -> None:
     """Decide files of events, or repeat the decisions in the journal of a state_dir."""
+    from cpmonitor.engine.outputs import STATUSES
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.file_set import given_files
     from cpmonitor.formats.files.reference import new_engine
@@ -60,6 +61,7 @@ def replay(
     is_journal = len(sources) == 1 and _is_state_directory(source)
     began = time.perf_counter()
     count = 0
+    is_any_valid = False
     engine = None
     with ExitStack() as stack:
         writer = stack.enter_context(open_writer(output)) if output else None
@@ -78,11 +80,15 @@ def replay(
             )
         for engine, decisions in steps:
             count += len(decisions)
+            is_any_valid = is_any_valid or bool((decisions.columns["status"] != STATUSES.index("invalid")).any())
             note(engine.take_notices())
             if writer and len(decisions):
                 writer.write(with_reasons(decisions))
         if engine is None:
             raise InputError(f"the journal in {source} holds no events of {name!r}")
+        if count and not is_any_valid:
+            cause = engine.snapshot(most_groups=1).last_refusal
+            raise InputError(f"no event of the journal in {source} could be decided. The last: {cause}")
         note(engine.take_notices())
     written = f", written to {output}" if output else ""
     say(f"{name}: {count:,} decisions in {duration_text(time.perf_counter() - began)}{written}")

@@ -211,6 +211,15 @@ def test_replay_of_a_journal_writes_its_notices_and_names_a_gap(tmp_path, caplog
     assert f"{journal} is damaged" in caplog.text and "lacks 3 events after the first 0" in caplog.text
 
 
+def test_replay_of_a_journal_of_invalid_events_fails_with_the_cause(tmp_path):
+    with Daemon(tmp_path, {"m": SMALL}) as daemon, Client(daemon.inputs[0]) as client:
+        client.decide([{"score": "high"}, {"score": "low"}])
+        assert daemon.stop() == 0
+    said = fails("replay", daemon.path, tmp_path / "state", "-o", tmp_path / "out.csv")
+    assert "could be decided. The last:" in said and "score" in said
+    assert not (tmp_path / "out.csv").exists()
+
+
 def test_ctl_refuses_what_would_silently_lose_a_range_or_a_reference(tmp_path):
     config = config_with(tmp_path, task="anomaly", reference="clean.csv")
     (tmp_path / "clean.csv").write_text("score\n1\n")

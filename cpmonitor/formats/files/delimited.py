@@ -20,6 +20,7 @@ import pyarrow.csv
 from cpmonitor.errors import InputError
 from cpmonitor.formats.files.cells import uses_decimal_commas
 from cpmonitor.formats.files.column_names import folded
+from cpmonitor.formats.files.from_pandas import are_iso_times, lacks
 from cpmonitor.formats.files.sources import BLOCK_BYTES, ENCODING_ADVICE, Choose, Source
 from cpmonitor.formats.tables import as_arrow
 
@@ -69,7 +70,11 @@ class Delimited(Source):
                 f"each cell that holds {layout.separator!r}"
             )
         self._layout = layout
-        self.names = layout.header
+        self.names = list(layout.header)
+        has_unnamed_index = self.names[:1] == [""]
+        first_cells = (row[0] for row in layout.rows if len(row) == len(self.names))
+        if has_unnamed_index and lacks("time", self.names) and are_iso_times(first_cells):
+            self.names[0] = "time"
         self.semicolons = layout.separator == ";"
         cells = [cell for row in layout.rows for cell in row]
         self.decimal_commas = uses_decimal_commas(as_arrow(cells or [""]))

@@ -21,6 +21,7 @@ from cpmonitor.formats.files.column_names import folded, match_columns, match_wi
 from cpmonitor.formats.files.dates import Times
 from cpmonitor.formats.files.delimited import Delimited
 from cpmonitor.formats.files.file_set import FileSet, Part, find_files
+from cpmonitor.formats.files.from_pandas import numbers_by_name
 from cpmonitor.formats.files.hive import folder_columns
 from cpmonitor.formats.files.json_text import Json
 from cpmonitor.formats.files.sources import BATCH_ROWS, ENCODING_ADVICE, ArrowIpc, Npz, Parquet, Root, Source
@@ -30,6 +31,7 @@ Conversion = Callable[[pa.Array], pa.Array]
 
 Files = str | Path | FileSet
 
+_ROW_COUNTER = ""  # a column that is read only for its length, from a file with no wanted one
 _SOURCES: dict[str, type[Source]] = {
     "csv": Delimited,
     "jsonl": Json,
@@ -49,12 +51,14 @@ def read_events(
 ) -> Iterator[pa.RecordBatch]:
     """Those of `columns` that the files have: by default what `settings` can read, or else all of them.
 
-    The first of `columns` must be there. `progress` is told the share of the files that has been read.
+    The first of `columns` must be in some file. `progress` is told the share of the files that has been read.
     """
     files = _found(path)
     wanted = list(columns or ()) or (wanted_columns(settings) if settings else None)
     in_folders = _in_folders(files, wanted)
     in_any_file = _in_any_file(files, wanted)
+    is_in_some_file = bool(wanted and _choose(in_any_file, wanted[:1], files))
+    choose = partial(_choose_or_refuse, wanted=wanted, insist=bool(columns), is_in_some_file=is_in_some_file)
     for number, part in enumerate(files.parts):
         with _opened(part, wanted or INPUTS) as source:
             files.headers[part] = source.names
@@ -62,13 +66,14 @@ def read_events(
                 continue
             converter = _Converter(source, files, settings)
             rows = 0
-            for stored in source.batches(partial(_choose_or_refuse, wanted=wanted, insist=bool(columns), part=part)):
+            for stored in source.batches(partial(choose, part=part)):
                 arrays = {name: pa.nulls(len(stored)) for name in in_any_file}
                 for name, values in in_folders.items():
                     if name not in stored.schema.names:
                         arrays[name] = converter.of_folder(name, pa.repeat(values[number], len(stored)))
                 for name, cells in zip(stored.schema.names, stored.columns, strict=True):
-                    arrays[name] = converter.convert(name, cells)
+                    if name != _ROW_COUNTER:
+                        arrays[name] = converter.convert(name, cells)
                 batch = pa.record_batch(arrays)
                 for start in range(0, len(batch), batch_rows):
                     yield batch.slice(start, batch_rows)
@@ -142,9 +147,13 @@ def _choose(names: Sequence[str], wanted: list[str] | None, where: object) -> di
     return match_with_bases(names, wanted, where)
 
 
-def _choose_or_refuse(names: Sequence[str], wanted: list[str] | None, insist: bool, part: Part) -> dict[str, int]:
+def _choose_or_refuse(
+    names: Sequence[str], wanted: list[str] | None, insist: bool, is_in_some_file: bool, part: Part
+) -> dict[str, int]:
     chosen = _choose(names, wanted, part.name)
-    if wanted and not (_choose(names, wanted[:1], part.name) if insist else chosen):
+    if is_in_some_file and not chosen and (inputs := match_columns(names, INPUTS, part.name)):
+        return {_ROW_COUNTER: min(inputs.values())}
+    if wanted and not (_choose(names, wanted[:1], part.name) if insist and not is_in_some_file else chosen):
         raise InputError(missing_column(wanted[0], names, part.name))
     return chosen
 
@@ -211,7 +220,15 @@ class _Converter:
             return whole_or_text
         may_name_a_signal = settings is not None and bool(settings.label_names) and name == settings.column("label")
         verbatim = not settings or may_name_a_signal or name in settings.pass_through
-        return Numbers(self._source, name, verbatim)
+        numbers = Numbers(self._source, name, verbatim)
+        is_probs = name == (settings.column("probs") if settings else "probs")
+        return partial(_dicts_or, numbers) if is_probs else numbers
+
+
+def _dicts_or(otherwise: Conversion, cells: pa.Array) -> pa.Array:
+    is_dict = pc.starts_with(cells, "{")
+    by_name = numbers_by_name(cells) if is_dict.true_count > is_dict.false_count else None
+    return otherwise(cells) if by_name is None else by_name
 
 
 def _whole_column(files: FileSet, name: str) -> Iterator[pa.Array]:

@@ -5,6 +5,7 @@ A line or an item that is no object becomes a row of nulls, which the engine fin
 
 import codecs
 import json
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -12,13 +13,17 @@ import msgspec
 import pyarrow as pa
 
 from cpmonitor import limits
+from cpmonitor.engine.settings.settings import INPUTS
 from cpmonitor.errors import InputError
+from cpmonitor.formats.files.cells import whole_or_text
 from cpmonitor.formats.files.column_names import folded
+from cpmonitor.formats.files.from_pandas import are_iso_times, lacks
 from cpmonitor.formats.files.sources import BATCH_ROWS, BLOCK_BYTES, Choose, Source
 from cpmonitor.formats.tables import as_arrow
 
 MAX_DOCUMENT_BYTES = 2**28  # as Python's objects it takes about ten times as much
 _SAMPLE_LINES = 1000  # for the names that an error may suggest
+_WHOLE_SECONDS_IN_MS = re.compile(r"[12]\d{9}000")  # from 2001 to 2065, as pandas writes times by default
 _AN_EVENT = '{"score": 1.5}'
 
 
@@ -26,8 +31,10 @@ class Json(Source):
     def _open(self, hints: Collection[str]) -> None:
         lines = self._head().removeprefix(codecs.BOM_UTF8).strip().splitlines()
         self._items: list[Any] | None = None
+        self._index_name: str | None = None
         if lines and self._is_document(lines):
-            self._items = _items(self._document(), hints)
+            self._items, index = _items(self._document(), hints)
+            self._index_name = _add_index(self._items, index)
             self.expected_rows = len(self._items)
             sample = self._items[:_SAMPLE_LINES]
         else:
@@ -43,6 +50,12 @@ class Json(Source):
             self.names += sorted(fresh)[: limits.MAX_FILE_COLUMNS - len(self.names)]
             if fresh or not keys:
                 keys = {name: self.names[place] for name, place in choose(self.names).items()}
+            is_index_unread = self._index_name == "index" and "index" not in keys.values()
+            if is_index_unread and (lacks("id", self.names) or lacks("time", self.names)):
+                self.warn_once(
+                    "JSON keeps no name for pandas' index, so it is the column 'index', which is not used; "
+                    "if it holds ids, set `columns: {id: index}`, or save the frame after .reset_index()"
+                )
             columns = [_column([record.get(key) for record in records]) for key in keys.values()]
             yield pa.RecordBatch.from_arrays(columns, names=list(keys))
 
@@ -93,23 +106,50 @@ class Json(Source):
                 yield [record or {} for record in records]
 
 
-def _items(document: Any, hints: Collection[str]) -> list[Any]:
-    """The events of a document: an array, an array under some key, or columns as pandas and `json.dump` write them."""
+def _items(document: Any, hints: Collection[str]) -> tuple[list[Any], list[Any]]:
+    """The events of a document, and pandas' index of them if it has one.
+
+    They are an array, an array under some key, or columns or rows as pandas and `json.dump` write them.
+    """
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        return document if isinstance(document, list) else [document], []
     values = list(document.values())
-    names_an_input = not set(map(folded, hints)).isdisjoint(map(folded, document))
-    if not names_an_input:
+    is_split = document.keys() == {"columns", "index", "data"}
+    if is_split or not _names_any(document, hints):
         if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
-            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+            rows = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+            return rows, document.get("index") or []
         arrays = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
         if len(arrays) == 1:
-            return arrays[0]
+            schema = document.get("schema")
+            has_unnamed_index = isinstance(schema, dict) and schema.get("primaryKey") == ["index"]
+            return arrays[0], [row["index"] for row in arrays[0]] if has_unnamed_index else []
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
-        return [{name: column[index] for name, column in document.items()} for index in values[0]]
+        expected = [*hints, *INPUTS]
+        if _names_any(values[0], expected) and not _names_any(document, expected):
+            return values, list(document)
+        return [{name: column[index] for name, column in document.items()} for index in values[0]], list(values[0])
     if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    return [document]
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)], []
+    return [document], []
+
+
+def _names_any(keys: Collection[str], names: Collection[str]) -> bool:
+    return not set(map(folded, names)).isdisjoint(map(folded, keys))
+
+
+def _add_index(items: list[Any], index: list[Any]) -> str | None:
+    """JSON keeps no name for an index, so it becomes the column `time` or `index`, unless it only counts the rows."""
+    texts = list(map(str, index))
+    if len(index) != len(items) or texts == list(map(str, range(len(index)))):
+        return None
+    holds_times = are_iso_times(index) or all(map(_WHOLE_SECONDS_IN_MS.fullmatch, texts))
+    name = "time" if holds_times and lacks("time", items[0]) else "index"
+    if not lacks(name, items[0]):
+        return None
+    for item, value in zip(items, whole_or_text(as_arrow(texts)).to_pylist(), strict=True):
+        item[name] = value
+    return name
 
 
 _decode_record = msgspec.json.Decoder(dict).decode

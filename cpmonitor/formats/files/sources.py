@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from cpmonitor.errors import InputError, suggestion
 from cpmonitor.formats.files.file_set import Part
+from cpmonitor.formats.files.from_pandas import lacks, period_frequency, period_starts
 from cpmonitor.formats.files.kinds import COMPRESSIONS
 from cpmonitor.formats.tables import as_arrow
 
@@ -25,6 +26,7 @@ BLOCK_BYTES = 2**20
 ENCODING_ADVICE = (
     "save the file as UTF-8, or name its encoding, as in --encoding cp1252 (for a reference, reference_encoding)"
 )
+_UNNAMED_INDEX = "__index_level_0__"
 _BINARY_SIGNATURES = (b"PK\3\4", b"PAR1", b"\x1f\x8b")  # of xlsx, Parquet and gzip
 _BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
@@ -88,13 +90,22 @@ class Source:
 
 
 class _Columnar(Source):
-    """Parquet and Arrow. pandas stores an index of evenly spaced integers not as a column, but as a note."""
+    """Parquet and Arrow. pandas stores an index of evenly spaced integers not as a column, but as a note.
+
+    An unnamed index of times is `time`, as it is in a frame.
+    """
 
     def _learn_names(self, schema: pa.Schema) -> None:
         indexes = (schema.pandas_metadata or {}).get("index_columns", ())
         ranges = [index for index in indexes if isinstance(index, dict) and isinstance(index["name"], str)]
         self._ranges = {index["name"]: index for index in ranges if index["name"] not in schema.names}
-        self.names = [*schema.names, *self._ranges]
+        self._frequencies = {field.name: period_frequency(field) for field in schema}
+        self._stored_names = [*schema.names, *self._ranges]
+        self.names = list(self._stored_names)
+        if indexes == [_UNNAMED_INDEX] and _UNNAMED_INDEX in schema.names and lacks("time", self.names):
+            kind = schema.field(_UNNAMED_INDEX).type
+            if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or self._frequencies[_UNNAMED_INDEX]:
+                self.names[self.names.index(_UNNAMED_INDEX)] = "time"
         self._rows_read = 0
 
     def _chosen(self, batch: pa.RecordBatch, chosen: dict[str, int]) -> pa.RecordBatch:
@@ -102,12 +113,14 @@ class _Columnar(Source):
         self._rows_read += len(batch)
 
         def column(name: str) -> pa.Array:
+            if frequency := self._frequencies.get(name):
+                return period_starts(batch.column(name), frequency, f"{self.path}, column {name!r}")
             if name not in self._ranges:
                 return batch.column(name)
             index = self._ranges[name]
             return as_arrow(index["start"] + index["step"] * np.arange(first, self._rows_read))
 
-        return pa.record_batch({ours: column(self.names[place]) for ours, place in chosen.items()})
+        return pa.record_batch({ours: column(self._stored_names[place]) for ours, place in chosen.items()})
 
 
 class Parquet(_Columnar):
@@ -120,7 +133,7 @@ class Parquet(_Columnar):
 
     def batches(self, choose: Choose) -> Iterator[pa.RecordBatch]:
         chosen = choose(self.names)
-        theirs = [name for place in chosen.values() if (name := self.names[place]) not in self._ranges]
+        theirs = [name for place in chosen.values() if (name := self._stored_names[place]) not in self._ranges]
         for batch in self._file.iter_batches(BATCH_ROWS, columns=theirs, use_threads=False):
             yield self._chosen(batch, chosen)
 
@@ -183,12 +196,20 @@ class Root(Source):
 
 
 class Npz(Source):
-    """NumPy's archive, with an array for each column. Nothing is unpickled, since that could run any code."""
+    """NumPy's archive, with an array for each column, or one structured array.
+
+    Nothing is unpickled, since that could run any code.
+    """
 
     def _open(self, hints: Collection[str]) -> None:
         raw = self._stack.enter_context(self._part.path.open("rb"))
         self._arrays = self._stack.enter_context(np.lib.npyio.NpzFile(raw, allow_pickle=False))
         self.names = list(self._arrays.files)
+        self._loaded: dict[str, np.ndarray] = {}
+        if len(self.names) == 1:
+            only = self._array(self.names[0])
+            self._loaded = {self.names[0]: only} | {field: only[field] for field in only.dtype.names or ()}
+            self.names = list(self._loaded)
 
     def batches(self, choose: Choose) -> Iterator[pa.RecordBatch]:
         arrays = {name: self._array(self.names[place]) for name, place in choose(self.names).items()}
@@ -201,7 +222,7 @@ class Npz(Source):
 
     def _array(self, name: str) -> np.ndarray:
         try:
-            array = self._arrays[name]
+            array = self._loaded[name] if name in self._loaded else self._arrays[name]
         except ValueError as error:
             if "pickle" not in str(error):
                 raise
