@@ -148,7 +148,7 @@ def test_probabilities_are_read_by_name(probs):
 
 
 def test_numbers_that_are_the_classes_are_names_and_no_places():
-    assert classifier([1, 0]).process({"probs": pd.DataFrame([[0.99, 0.01]])})["set"][0] == (0,)
+    assert classifier([1, 0]).process({"probs": pd.DataFrame([[0.99, 0.01]], columns=[0, 1])})["set"][0] == (0,)
 
 
 def test_names_that_are_not_the_classes_are_shown_beside_them():

@@ -26,6 +26,7 @@ _SECOND = np.timedelta64(1, "s")
 # The years 1990 to 2200. In ms, µs and ns they overlap neither each other, nor seconds, nor digits like 202403251405.
 _USUAL_TIMES_S = (6.3e8, 7.3e9)
 _LEAST_IN_MS = _USUAL_TIMES_S[0] * 1e3
+_FLOAT32_NAMES = ("Float32", "float32", "float", "float[pyarrow]")  # in pandas, polars, NumPy and Arrow
 NESTING = (list, tuple, dict, np.ndarray)
 
 Column = Any  # a NumPy array, a list, `Fields`, or an Arrow array of any other type
@@ -53,7 +54,7 @@ class Table(dict[str, Column]):
             elif not may_pick or (column := _picked(events, theirs)) is None:
                 continue
             if type(column) is not np.ndarray or not column.ndim or column.dtype.kind in "OV":
-                column = _column(column, theirs)
+                column = id_column(column, theirs) if ours == "id" else _column(column, theirs)
                 table.is_flat = False
             elif column.ndim > 1:
                 table.is_flat = False
@@ -81,6 +82,16 @@ def _picked(events: Any, name: str) -> Column | None:
             return None
         column = _column(part, name)
     return column
+
+
+def id_column(given: Any, name: str) -> Column:
+    """A null widens a float32, which would hide that it has rounded its ids."""
+    column = _column(given, name)
+    if isinstance(column, Fields) or given is column:
+        return column
+    kind = given.dtype if hasattr(type(given), "dtype") else getattr(given, "type", None)
+    is_narrow = str(kind) in _FLOAT32_NAMES and getattr(given, "ndim", 1) == 1
+    return numbers(column).astype(np.float32) if is_narrow else column
 
 
 def marked(values: np.ndarray, mark: np.float64) -> np.ndarray:
@@ -219,12 +230,14 @@ def name_of(value: Any) -> str:
 
 def key_name(value: Any) -> str:
     """The same for one value, whatever its type, and whichever tool spelled it."""
-    return decimal_text(value) if isinstance(value, Decimal) else key_text(name_of(value))
+    if isinstance(value, timedelta | np.timedelta64):
+        value = _number(value)
+    return key_text(decimal_text(value) if isinstance(value, Decimal) else name_of(value))
 
 
 def values_of(values: np.ndarray) -> list[Any]:
     """Python has no type for a time in nanoseconds, and NumPy would make it an integer."""
-    return list(values) if values.dtype.kind == "M" else values.tolist()
+    return list(values) if values.dtype.kind in "mM" else values.tolist()
 
 
 def distinct(column: Column, spell: Callable[[Any], str] = key_name) -> tuple[list[str], np.ndarray]:
@@ -293,8 +306,15 @@ def _column(column: Any, name: str) -> Column:
     return array
 
 
-def _fields(frame: Any, name: str) -> Fields:
-    """The index of a frame that is itself a column is no part of it."""
+def _fields(frame: Any, name: str) -> Column:
+    """The index of a frame that is itself a column is no part of it. With pandas' default columns, it is an array."""
+    labels = getattr(frame, "columns", None)
+    is_unnamed = type(labels).__name__ == "RangeIndex" and list(frame.columns) == list(range(len(frame.columns)))
+    if is_unnamed and len(frame.columns) == 1:
+        return _column(frame[0], name)
+    if is_unnamed and len(frame.columns):
+        values = frame.to_numpy()
+        return frame.to_numpy(object, na_value=None).tolist() if values.dtype == object else values
     frame = frame_of(frame.reset_index(drop=True) if hasattr(type(frame), "reset_index") else frame)
     columns = {text_of(part): _column(frame[part], f"{name}.{part}") for part in names_in(frame)}
     sizes = set(map(len, columns.values()))

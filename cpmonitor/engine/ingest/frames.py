@@ -76,7 +76,9 @@ def refuse_lazy(data: Any, subject: str) -> None:
 def _with_index(events: Any) -> Frame:
     """A named level of pandas' index is a column, and an unnamed index of times is `time`. A real column wins."""
     index = events.index
-    names = events.columns.tolist()
+    labels = names = events.columns.tolist()
+    if events.columns.nlevels > 1:  # ("probs", "ok") is `probs.ok`
+        names = [".".join(str(part) for part in label if part != "") for label in labels]
     levels = {name: level for level, name in enumerate(index.names) if name is not None}
     if not levels and index.dtype.kind == "M":
         levels = {"time": 0}
@@ -85,6 +87,6 @@ def _with_index(events: Any) -> Frame:
     def fetch(name: Any) -> Any:
         if names.count(name) > 1:
             raise InputError(f"two columns have the name {name!r}; rename one")
-        return index.get_level_values(levels[name]) if name in levels else events[name]
+        return index.get_level_values(levels[name]) if name in levels else events[labels[names.index(name)]]
 
     return Frame([*names, *levels], len(events), fetch)

@@ -5,6 +5,7 @@ is hashed as its `key_name`, so 2^64 - 1 is not -1.
 Among a million pending ids, a label meets another's key with a chance of 5e-14.
 """
 
+from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import kernel, signed
 from cpmonitor.conformal.draws import mix
 from cpmonitor.engine.ingest.coerce import Column, key_name, name_of, plain, values_of
-from cpmonitor.engine.settings.spelling import RESPELLED_MARKS
+from cpmonitor.engine.settings.spelling import LONGEST_BARE_POWER, RESPELLED_MARKS, is_rounded_text
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
 _INT64_DIGITS = 19
@@ -59,8 +60,9 @@ def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
         return Ids(keys, keys)
     if values.dtype.kind == "U" and values.dtype.isnative and 0 < values.itemsize <= 4 * MAX_TEXT_LENGTH:
         letters = values.copy().view(np.uint32)
-        if not _may_be_respelled(letters.astype(np.uint8).tobytes().decode("latin-1")):
-            return _read_text_array(values, letters)
+        lengths = np.char.str_len(values).astype(np.int64, copy=False)
+        if not _may_be_respelled(letters.astype(np.uint8).tobytes().decode("latin-1"), lengths):
+            return _read_text_array(values, letters, lengths)
     items = values_of(values)
     kinds = set(map(type, items))
     names = [item if type(item) is str else name_of(item) for item in items]
@@ -68,11 +70,13 @@ def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
     unusable = lengths > MAX_TEXT_LENGTH
     if not kinds <= {str, int, type(None)}:
         unusable |= np.fromiter(map(is_rounded, values if values.dtype.kind == "f" else items), bool, size)
-    if Decimal in kinds or _may_be_respelled("".join(names)):
+    is_spelled_by_type = any(issubclass(kind, Decimal | timedelta | np.timedelta64) for kind in kinds)
+    if is_spelled_by_type or _may_be_respelled("".join(names), lengths):
+        unusable |= np.fromiter(map(is_rounded_text, names), bool, size)
         key_names = list(map(key_name, items))
         respelled, _ = keys_of(key_names)
         keys = np.where(stored.include(keys), keys, respelled) if stored else respelled
-        if Decimal in kinds:  # a label may give an id as it is shown
+        if is_spelled_by_type:  # a label may give an id as it is shown
             names = key_names
     if str not in kinds and all(name in ("", str(key)) for name, key in zip(names, keys, strict=True)):
         return Ids(keys, keys, lengths > 0, unusable)
@@ -94,18 +98,21 @@ def keys_of(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
 
 def is_rounded(value: Any) -> bool:
     """A float this large stands for several integers, so it may be another event's id."""
+    if isinstance(value, str):
+        return is_rounded_text(value)
     if isinstance(value, float):
         return abs(value) >= 2**53
     return isinstance(value, np.floating) and abs(float(value)) >= 2 ** (np.finfo(value.dtype).nmant + 1)
 
 
-def _may_be_respelled(text: str) -> bool:
-    return any(map(text.__contains__, RESPELLED_MARKS))
+def _may_be_respelled(text: str, lengths: np.ndarray) -> bool:
+    if any(map(text.__contains__, RESPELLED_MARKS)):
+        return True
+    return "-" in text and lengths.min() <= LONGEST_BARE_POWER and ("e-" in text or "E-" in text)
 
 
-def _read_text_array(values: np.ndarray, letters: np.ndarray) -> Ids:
+def _read_text_array(values: np.ndarray, letters: np.ndarray, lengths: np.ndarray) -> Ids:
     """NumPy's fixed-width text already is the letters that are hashed."""
-    lengths = np.char.str_len(values).astype(np.int64, copy=False)
     keys = np.empty(len(values), np.int64)
     _keys(letters, lengths, values.itemsize // 4, keys)
     return Ids(values.astype(object), keys, lengths > 0)

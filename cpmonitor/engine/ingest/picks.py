@@ -3,6 +3,7 @@
 A column that has the whole name wins. Where a row lacks the part, its value is missing.
 """
 
+import ast
 import re
 from collections.abc import Container, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from cpmonitor.engine.ingest.fields import Fields
 
 Step = int | str
 
+_LONGEST_LITERAL = 1 << 16
 _STEP = re.compile(r"\[([0-9]{1,9})\]|\.([^.\[\]]+)")
 _STEPS = re.compile(f"(?:{_STEP.pattern})+")
 
@@ -66,10 +68,32 @@ def _arrow_elements(lists: Any, index: int) -> Any:
     return lists.flatten().take(pc.if_else(pc.greater(lengths, index), places, None))
 
 
+class _PlainNumbers(ast.NodeTransformer):
+    """Python prints `nan`, `inf` and `np.float64(1.0)`, and none of them is a literal."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(float(node.id))
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_numpy = ast.unparse(node.func).startswith(("np.float", "np.int", "np.uint", "np.str_", "array"))
+        return self.visit(node.args[0]) if is_numpy and node.args else node
+
+
+def _parsed(text: str) -> Any:
+    """JSON, or a list or dict as pandas writes it. Anything else stays text."""
+    with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+        return msgspec.json.decode(text)
+    if len(text) <= _LONGEST_LITERAL:
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(_PlainNumbers().visit(ast.parse(text, mode="eval")))
+    return text
+
+
 def _part_of(row: Any, step: Step) -> Any:
     if isinstance(row, str) and row.startswith(("[", "{")):  # as a CSV file holds a list
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
-            row = msgspec.json.decode(row)
+        row = _parsed(row)
+        if isinstance(row, str) and row.startswith("{"):
+            return row  # it may well have the part, so this is garbled and not missing
     if isinstance(row, Mapping):
         return row.get(step, row.get(str(step)))
     if isinstance(step, str):

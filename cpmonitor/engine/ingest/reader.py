@@ -27,7 +27,7 @@ from cpmonitor.engine.ingest.coerce import (
     times,
 )
 from cpmonitor.engine.ingest.features import Features
-from cpmonitor.engine.ingest.frames import names_in
+from cpmonitor.engine.ingest.frames import frame_of, names_in
 from cpmonitor.engine.ingest.group_names import GroupReader
 from cpmonitor.engine.ingest.ids import Ids, StoredKeys, is_rounded, read_ids
 from cpmonitor.engine.ingest.picks import readings
@@ -45,7 +45,13 @@ _FIRST_FEATURE = 1 << 22  # in a fault, the number of the first of `Features.col
 def wanted_columns(settings: Settings) -> list[str]:
     """Every column, by the user's name, that these settings can read."""
     names = (*map(settings.column, _our_columns(settings, new_task(settings))), *settings.pass_through)
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys((*names, *(theirs for _, theirs in _flattened_probs(settings)))))
+
+
+def _flattened_probs(settings: Settings) -> list[tuple[str, str]]:
+    """`probs.ok` stands for `probs_ok`, as when a struct was flattened. Each pair is (ours, the user's)."""
+    classes = settings.class_names if "probs" in new_task(settings).columns else ()
+    return [(f"probs_{name}", f"{settings.column('probs')}.{name}") for name in classes]
 
 
 def text_columns(settings: Settings) -> list[str]:
@@ -84,6 +90,8 @@ class Reader:
         self.head: Head  # the rows in hand
         self.ids: Ids | None = None  # of those, if any were sent
         self.stored_keys: StoredKeys | None = None
+        self._flattened = _flattened_probs(settings)
+        self._outputs = frozenset(task.columns)
         self.set_vetoes([])
         derived = (*DERIVED_FEATURES, "prediction")
         groups = () if settings.group_by == ("model_version",) else settings.group_by
@@ -116,7 +124,13 @@ class Reader:
         self.set_vetoes(self.features.vetoes)
 
     def table(self, events: Any) -> Table:
-        return Table.of(events, self._names, self._may_pick)
+        if not self._flattened or (type(events) is dict and "probs" in events):
+            return Table.of(events, self._names, self._may_pick)
+        events = frame_of(events)
+        table = Table.of(events, self._names, self._may_pick)
+        if self._outputs.isdisjoint(table):
+            return Table.of(events, [*self._names, *self._flattened], self._may_pick)
+        return table
 
     def require(self, table: Table, events: Any, needs_time: bool, started: bool, needs_groups: bool = True) -> None:
         """Refuse a table that lacks a column altogether, which is a mistake rather than a few bad rows."""
@@ -225,6 +239,8 @@ class Reader:
         problem = CAUSES[cause]
         if column == "id" and is_rounded(value):
             problem = "is a float too large to tell one id from the next; send ids as integers or as text"
+        elif cause == "bad_time":
+            problem += ", or Unix ms, µs or ns of the years 1990 to 2200"
         elif index >= len(named) and isinstance(value, Mapping):
             problem = self.task.mismatch(value) or problem
         return f"{self.settings.column(column)!r}{_shown(value)} {problem}"

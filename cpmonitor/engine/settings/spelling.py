@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 
 import numpy as np
@@ -15,11 +16,17 @@ BINARY_PREFIX = "\\x"
 _NO_PLAIN_TEXT = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")  # control characters, and bytes that are no UTF-8
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0")
-_LONG_FRACTION = re.compile(r"-?(?=[0-9.]{16,22}$)[0-9]+\.[0-9]+")  # as a float32 looks once it is a float64
-_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+# As a float32 looks once it is a float64.
+_LONG_FRACTION = re.compile(r"-?(?=[0-9.]{16,22}(e|$))[0-9]+\.[0-9]+(e-[0-9]{2})?")
+# With a point or a signed exponent. Without both, as in "1e5", it may well be a hash.
+_SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]{1,30}[eE][+-]?|[eE][+-])[0-9]{1,3}")
+_TINY = re.compile(r"-?0\.0000[0-9]*[1-9]")  # Python spells it with an exponent
+_ANY_EXPONENT = re.compile(r"-?[0-9]+(\.[0-9]*)?e[+-]?[0-9]{1,3}")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d(?::?\d\d)?)?", re.ASCII)
 _PADDING = re.compile(r"(?<![0-9.])0+(?=[0-9])|\.0+(?![0-9])|\s")
 _FRACTION = re.compile(r"\.[0-9]+")
-RESPELLED_MARKS = (".", ":", *_TRUTHS)  # `key_text` changes no text that has none of these
+RESPELLED_MARKS = (".", ":", "+", *_TRUTHS)  # `key_text` changes no text that has none of these,
+LONGEST_BARE_POWER = len("-1e-100")  # but for one like this
 
 
 def text_of(value: object) -> str:
@@ -30,6 +37,8 @@ def text_of(value: object) -> str:
     >>> print(text_of(b"v1"), text_of(bytes([255, 0])))
     v1 \xff00
     """
+    if isinstance(value, Enum):
+        value = value.value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
@@ -52,6 +61,10 @@ def key_text(text: str) -> str:
     >>> [key_text(text) for text in ("1.00", "01", "v1.0", "Barrel")]
     ['1.00', '01', 'v1.0', 'Barrel']
     """
+    if _SCIENTIFIC.fullmatch(text) or _TINY.fullmatch(text):
+        number = float(text)
+        if Decimal(repr(number)) == Decimal(text):
+            text = text_of(number)
     if "." not in text and ":" not in text:
         return _TRUTHS.get(text, text)
     if whole := _WHOLE.fullmatch(text):
@@ -66,6 +79,18 @@ def key_text(text: str) -> str:
     return text
 
 
+def is_rounded_text(text: str) -> bool:
+    """Whether it spells a float too large for its last digit, or a number that a spreadsheet has cut short.
+
+    >>> [is_rounded_text(text) for text in ("1.2345678901234568e+18", "1.23457E+15", "1.2345678E7", "1e+05", "12e34")]
+    [True, True, False, False, False]
+    """
+    if not _SCIENTIFIC.fullmatch(text):
+        return False
+    lacks_last_digits = int(Decimal(text).as_tuple().exponent) > 0
+    return abs(float(text)) >= 2**53 or ("E+" in text and lacks_last_digits)
+
+
 def decimal_text(value: Decimal) -> str:
     """A decimal's zeros at the end come from its column's type, and say nothing about its value."""
     if not value.is_finite() or abs(value.adjusted()) > limits.MAX_TEXT_LENGTH:
@@ -76,10 +101,13 @@ def decimal_text(value: Decimal) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def look_of(name: str) -> str:
-    """It is the same for names that differ only in case, spaces, zeros that pad a number, or `true` for 1.
+    """It is the same for names that differ only in case, spaces, zeros that pad a number, an exponent, or `true` for 1.
 
     >>> look_of("v1.10") == look_of("V1.1 "), look_of("01") == look_of("1.00"), look_of("1.05") == look_of("1.5")
     (True, True, False)
     """
-    look = _FRACTION.sub(lambda digits: digits[0].rstrip("0"), _PADDING.sub("", name.casefold()))
+    look = name.casefold().strip()
+    if _ANY_EXPONENT.fullmatch(look):
+        look = decimal_text(Decimal(repr(float(look)))) if abs(float(look)) < np.inf else look
+    look = _FRACTION.sub(lambda digits: digits[0].rstrip("0"), _PADDING.sub("", look))
     return {"true": "1", "false": "0"}.get(look, look)

@@ -1,5 +1,6 @@
 """Probabilities whose parts have names, as in a frame, a dict or a struct. They are read by name, never by place."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, marked, matrix, numbers
 from cpmonitor.engine.ingest.fields import Fields
-from cpmonitor.engine.settings.spelling import key_text, text_of
+from cpmonitor.engine.settings.spelling import key_text, look_of, text_of
 
 _SAME_CLASS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 _UNNAMED = ("{}", "column_{}", "field_{}")  # what pandas and polars call the columns of a bare array
@@ -59,10 +60,18 @@ class ClassColumns:
     def _places(self, names: Iterable[Any]) -> list[int | None]:
         texts = list(map(text_of, names))
         places = list(map(self._place, texts))
+        if places == [None] and len(self._classes) == 2 and not self._hints_at_first_class(texts[0]):
+            return [1]
         for unnamed in self._unnamed if None in places else ():
             if unnamed.keys() == set(texts):
                 return [unnamed[text] for text in texts]
         return places
+
+    def _hints_at_first_class(self, name: str) -> bool:
+        """A lone probability is the second class's, but hardly if it is called `OK` or `p_ok` and the first is `ok`."""
+        if any(name in unnamed for unnamed in self._unnamed):
+            return False
+        return look_of(self._classes[0]) in map(look_of, (name, *re.split(r"[\W_]", name)))
 
     def _place(self, name: str) -> int | None:
         spellings = (name, key_text(name), key_text(name.removeprefix("probs_")))
@@ -71,7 +80,8 @@ class ClassColumns:
     def _in_order(self, row: Mapping[Any, Any]) -> list[Any]:
         given = {name: value for name, value in row.items() if value is not None}
         places = self._places(given)
-        if None in places or len(set(places)) < len(places):
+        is_stray = len(given) == 1 < len(row) and self._place(text_of(*given)) is None
+        if is_stray or None in places or len(set(places)) < len(places):
             return [MISSHAPEN] * len(self._classes)
         by_place = dict(zip(places, given.values(), strict=True))
         return [by_place.get(index) for index in range(len(self._classes))]

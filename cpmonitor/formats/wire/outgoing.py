@@ -3,35 +3,101 @@
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.ingest.coerce import ABSENT, Column, Table, is_absent, key_name, marked, matrix, numbers
+from cpmonitor.engine.ingest.coerce import (
+    ABSENT,
+    Column,
+    Table,
+    id_column,
+    is_absent,
+    key_name,
+    marked,
+    matrix,
+    numbers,
+    plain,
+)
 from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.ingest.frames import frame_of, names_in
+from cpmonitor.engine.ingest.ids import is_rounded
 from cpmonitor.engine.settings.settings import INPUTS
+from cpmonitor.engine.settings.spelling import UNREADABLE, text_of
+from cpmonitor.errors import InputError
 from cpmonitor.formats.wire.base import Codec, as_list
 
 PAYLOAD_ROWS = 8192
 PAYLOAD_BYTES = 1 << 20
 
+_SPELLED_TYPES = ("decimal", "binary", "large_binary", "fixed_size_binary")  # of Arrow
 _PLAIN_TYPES = frozenset((float, int, str, bool, type(None), list, dict))
 
 
-def plain_columns(events: Any) -> tuple[dict[str, Any], int]:
-    """Whatever `Monitor` takes, as lists, NumPy or Arrow arrays, and their length."""
+def plain_columns(events: Any, renamed: Mapping[str, str] | None = None) -> tuple[dict[str, Any], int]:
+    """Whatever `Monitor` takes, as lists, NumPy or Arrow arrays, and their length. `renamed` is its `columns`."""
     frame = frame_of(events)
-    table = Table.of(frame, [(str(name), name) for name in names_in(frame)])
+    ours = {theirs: name for name, theirs in (renamed or {}).items()}
+    try:
+        table = Table.of(frame, [(str(name), name) for name in names_in(frame)])
+    except InputError:
+        frame = _with_stand_ins(frame, {*INPUTS, *ours})
+        table = Table.of(frame, [(str(name), name) for name in frame])
     if not table and isinstance(events, list | tuple):
         return {"id": [None] * table.size}, table.size  # an empty event is still an event
     is_pandas = hasattr(type(events), "isna")
     for name in names_in(frame):
         values = table[str(name)]
-        if is_pandas and isinstance(values, np.ndarray) and values.dtype == object:
+        role = ours.get(name, str(name))
+        if role == "id":
+            values = _ids(id_column(frame[name], name))
+        elif is_pandas and isinstance(values, np.ndarray) and values.dtype == object:
             values = frame[name].to_numpy(object, na_value=None)  # pandas has several nulls, and the wire has one
-        table[str(name)] = _for_the_wire(values, str(name))
+        table[str(name)] = _for_the_wire(values, role)
     return table, table.size
+
+
+def _with_stand_ins(frame: Any, needed: set[str]) -> dict[Any, Any]:
+    """Only the daemon knows if it uses a column that cannot be read. If it does, the stand-in makes events invalid."""
+    columns = {}
+    faults = []
+    size = None
+    for name in names_in(frame):
+        try:
+            size = Table.of(frame, [(str(name), name)]).size
+            columns[name] = frame[name]
+        except InputError as error:
+            if name in needed:
+                raise
+            faults.append((name, error))
+    for name, fault in faults:
+        if size is None:
+            raise fault
+        is_scalar = isinstance(frame, dict) and np.isscalar(frame[name])
+        columns[name] = [frame[name] if is_scalar else UNREADABLE] * size
+    return columns
+
+
+def _ids(column: Column) -> Column:
+    """A format may widen a float or spell it in full, so one that is rounded goes as text that shows it."""
+    if not isinstance(column, list | np.ndarray) or (isinstance(column, np.ndarray) and column.dtype.kind not in "fO"):
+        return column
+    if isinstance(column, list) and set(map(type, column)) <= {int, str}:
+        return column
+    return list(map(_id, plain(column)))
+
+
+def _id(value: Any) -> Any:
+    if not isinstance(value, float | np.floating):
+        return value
+    if is_rounded(value):
+        return f"{np.nan_to_num(value):.{np.finfo(type(value)).precision - 1}E}"
+    return None if np.isnan(value) else float(value)
+
+
+def _has_nanoseconds(values: np.ndarray) -> bool:
+    return values.dtype == "datetime64[ns]" and bool((values[~np.isnat(values)].view(np.int64) % 1000).any())
 
 
 def _for_the_wire(values: Column, name: str) -> Column:
@@ -46,11 +112,14 @@ def _for_the_wire(values: Column, name: str) -> Column:
         return Fields(parts, len(values)).tolist()
     if isinstance(values, np.ndarray) and values.dtype.kind == "m":
         return numbers(values)
-    is_untyped = isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)
-    if is_untyped or str(getattr(values, "type", "")).startswith("decimal"):
+    if isinstance(values, np.ndarray) and name != "time" and _has_nanoseconds(values):  # it may be an id or a group
+        return list(map(_plain_value, values))
+    is_untyped = isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype.kind in "OS")
+    if is_untyped or str(getattr(values, "type", "")).startswith(_SPELLED_TYPES):
         items = as_list(values)
         kinds = set(map(type, items))
-        if {str, float} <= kinds:  # among text, NaN is pandas' null, and Arrow would spell it "nan"
+        has_long_integers = {int, float} <= kinds and any(type(item) is int and abs(item) > 2**53 for item in items)
+        if {str, float} <= kinds or has_long_integers:  # here NaN is pandas' null, and Arrow would spell it "nan"
             values = items = [None if isinstance(item, float) and item != item else item for item in items]
         return values if kinds <= _PLAIN_TYPES else list(map(_plain_value, items))
     if isinstance(values, np.ndarray) and values.dtype == float and (absent := marked(values, ABSENT)).any():
@@ -59,9 +128,13 @@ def _for_the_wire(values: Column, name: str) -> Column:
 
 
 def _plain_value(value: Any) -> Any:
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return text_of(value)
     if isinstance(value, timedelta | np.timedelta64):
         return numbers([value]).item()
-    if isinstance(value, Decimal | np.datetime64):
+    if isinstance(value, Decimal | np.datetime64) or getattr(value, "nanosecond", 0) > 0:
         return key_name(value) or None
     if isinstance(value, np.generic):
         return value.item()

@@ -156,7 +156,7 @@ class BaseClient(Generic[E]):
     def _begin(self, events: Any) -> tuple[Call[E], Iterator[Part]]:
         """An empty call, and the parts to add to it. Each is encoded as it is asked for."""
         process = self._process()
-        columns, count = plain_columns(events)
+        columns, count = plain_columns(events, self._names)
         return Call(process, [], [], columns.get(self._id), isinstance(events, Sequence)), self._parts(columns, count)
 
     def _parts(self, columns: Mapping[str, Any], count: int) -> Iterator[Part]:
