@@ -8,14 +8,14 @@ Among a million pending ids, a label meets another's key with a chance of 5e-14.
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel, signed
 from cpmonitor.conformal.draws import mix
 from cpmonitor.engine.ingest.coerce import Column, key_name, name_of, plain, values_of
-from cpmonitor.engine.settings.spelling import LONGEST_BARE_POWER, RESPELLED_MARKS, is_rounded_text
+from cpmonitor.engine.settings.spelling import LONGEST_BARE_POWER, RESPELLED_MARKS, is_rounded, is_rounded_text
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
 _INT64_DIGITS = 19
@@ -94,15 +94,6 @@ def keys_of(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     letters = np.frombuffer(bytearray("".join(names).encode("utf-32-le", "surrogatepass")), np.uint32)
     _keys(letters, lengths, 0, keys)
     return keys, lengths
-
-
-def is_rounded(value: Any) -> bool:
-    """A float this large stands for several integers, so it may be another event's id."""
-    if isinstance(value, str):
-        return is_rounded_text(value)
-    if isinstance(value, float):
-        return abs(value) >= 2**53
-    return isinstance(value, np.floating) and abs(float(value)) >= 2 ** (np.finfo(value.dtype).nmant + 1)
 
 
 def _may_be_respelled(text: str, lengths: np.ndarray) -> bool:

@@ -29,11 +29,12 @@ from cpmonitor.engine.ingest.coerce import (
 from cpmonitor.engine.ingest.features import Features
 from cpmonitor.engine.ingest.frames import frame_of, names_in
 from cpmonitor.engine.ingest.group_names import GroupReader
-from cpmonitor.engine.ingest.ids import Ids, StoredKeys, is_rounded, read_ids
+from cpmonitor.engine.ingest.ids import Ids, StoredKeys, read_ids
 from cpmonitor.engine.ingest.picks import readings
 from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
 from cpmonitor.engine.settings.sections import Cut
 from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
+from cpmonitor.engine.settings.spelling import is_rounded
 from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.tasks.task import Task
 from cpmonitor.errors import InputError, suggestion

@@ -79,6 +79,15 @@ def key_text(text: str) -> str:
     return text
 
 
+def is_rounded(value: object) -> bool:
+    """A float this large stands for several integers, so it may be another event's id."""
+    if isinstance(value, str):
+        return is_rounded_text(value)
+    if isinstance(value, float):
+        return abs(value) >= 2**53
+    return isinstance(value, np.floating) and abs(float(value)) >= 2 ** (np.finfo(value.dtype).nmant + 1)
+
+
 def is_rounded_text(text: str) -> bool:
     """Whether it spells a float too large for its last digit, or a number that a spreadsheet has cut short.
 

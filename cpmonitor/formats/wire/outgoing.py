@@ -22,9 +22,8 @@ from cpmonitor.engine.ingest.coerce import (
 )
 from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.ingest.frames import frame_of, names_in
-from cpmonitor.engine.ingest.ids import is_rounded
 from cpmonitor.engine.settings.settings import INPUTS
-from cpmonitor.engine.settings.spelling import UNREADABLE, text_of
+from cpmonitor.engine.settings.spelling import UNREADABLE, is_rounded, text_of
 from cpmonitor.errors import InputError
 from cpmonitor.formats.wire.base import Codec, as_list
 
