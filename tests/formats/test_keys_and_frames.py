@@ -122,3 +122,9 @@ def test_a_bad_time_is_told_every_unit():
     monitor = Monitor(task="anomaly")
     monitor.process({"score": [1.0], "time": [1e30]})
     assert "µs or ns" in str(monitor.snapshot())
+
+
+def test_a_rounded_id_in_arrow_text_is_told_its_cause():
+    monitor = Monitor(task="anomaly")
+    monitor.process(pa.table({"score": [1.0], "id": ["1.23457E+15"]}))
+    assert "too large to tell one id from the next" in str(monitor.snapshot())

@@ -238,7 +238,7 @@ class Reader:
         column = named[index] if index < len(named) else self.task.column_of(index - len(named), table)
         value = table[column][row] if column in table else None
         problem = CAUSES[cause]
-        if column == "id" and is_rounded(value):
+        if column == "id" and (is_rounded(value) or is_rounded(_as_python(value))):
             problem = "is a float too large to tell one id from the next; send ids as integers or as text"
         elif cause == "bad_time":
             problem += ", or Unix ms, µs or ns of the years 1990 to 2200"
