@@ -35,6 +35,7 @@ _CLASS_INPUTS = 6
 _LEAST_PROBABILITY = 1e-5
 _LOG_WEIGHT = 0.3  # brings logarithms to the size of the other inputs
 _TRACE = 1e-30  # keeps a share that only falls out of the subnormal numbers, which are slow
+_LEAST_GAIN = 0.05  # of the Brier score: less does not pay for thresholds that cover each class less surely
 _ODDS_STEP = 0.02
 _LOOP_GAIN = 2.5  # the most that the step may be, times the labels' delay
 
@@ -235,4 +236,4 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, steering
         averages[_SLOW_SHARE, label] += SLOW * (happened + _TRACE - averages[_SLOW_SHARE, label])
         by_half_hour[label] += CELL_SLOW * (happened + _TRACE - by_half_hour[label])
     fit(tracker.correct, gradient, 1.0, 1.0)
-    weigh(tracker.is_sharper, models_brier, our_brier, steering.delay)
+    weigh(tracker.is_sharper, (1 - _LEAST_GAIN) * models_brier, our_brier, steering.delay)
