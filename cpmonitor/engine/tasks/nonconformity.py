@@ -148,8 +148,9 @@ class OfProbabilities(Nonconformity):
 
 
 class LeastAmbiguous(OfProbabilities):
-    def of_each_class(self, probs: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return _ONE - probs
+    def score(self, rows: Scoring) -> None:
+        self._kernels.note_likeliest(rows.sent, rows.summaries)
+        np.subtract(_ONE, rows.sent, rows.outputs)  # in place, since a new array costs as much as a decision
 
     def tracked_scoring(self) -> "SetScoring":
         from cpmonitor.conformal.tracking.sets import SetScoring
