@@ -118,6 +118,10 @@ class Reader:
         earlier = {name: each.column(name) for each in self.features.earlier for name in each.cut_columns}
         self._names += [(name, theirs) for name, theirs in earlier.items() if name not in ours]
         self._may_pick = any(readings(theirs) for _, theirs in self._names)
+        # There is one for each class, so they are not looked for one by one in a batch that has none.
+        by_class = [] if self._may_pick else [pair for pair in self._names if pair[0].startswith("probs_")]
+        self._by_class = frozenset(theirs for _, theirs in by_class)
+        self._usual_names = [pair for pair in self._names if pair[1] not in self._by_class]
 
     def serve_earlier(self, settings: list[Settings]) -> None:
         """Also read the columns on which the paths of these settings cut."""
@@ -125,8 +129,11 @@ class Reader:
         self.set_vetoes(self.features.vetoes)
 
     def table(self, events: Any) -> Table:
-        if not self._flattened or (type(events) is dict and "probs" in events):
+        if not self._flattened:
             return Table.of(events, self._names, self._may_pick)
+        if type(events) is dict and "probs" in events:
+            names = self._usual_names if self._by_class.isdisjoint(events) else self._names
+            return Table.of(events, names, self._may_pick)
         events = frame_of(events)
         table = Table.of(events, self._names, self._may_pick)
         if self._outputs.isdisjoint(table):
@@ -268,7 +275,7 @@ class Reader:
             batch.times[:size] = times(table["time"])
         if "label" in table:
             written |= refusals.LABELS
-            head.labels[...] = self.task.read_labels(table["label"])
+            self.task.write_labels(table["label"], head.labels)
         if "calibrate" in table:
             written |= refusals.CALIBRATE
             truths = _truths(table["calibrate"])

@@ -87,5 +87,12 @@ class Classification(Task):
     def read_labels(self, column: Column) -> np.ndarray:
         return self._labels.of(column)
 
+    def write_labels(self, column: Column, labels: np.ndarray) -> None:
+        is_one_plain_label = type(column) is np.ndarray and column.shape == (1,) and column.dtype.kind in "iU"
+        if is_one_plain_label:  # an array of it would cost as much as deciding it
+            labels[0] = self._labels[column.item()]
+        else:
+            labels[...] = self._labels.of(column)
+
     def results(self, batch: Batch) -> Columns:
         return {"set": batch.members, "set_size": batch.set_sizes}

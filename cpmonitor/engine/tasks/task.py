@@ -63,6 +63,9 @@ class Task:
     def restore_signal_names(self, names: list[str]) -> None:
         """Only anomalies have any."""
 
+    def write_labels(self, column: Column, labels: np.ndarray) -> None:
+        labels[...] = self.read_labels(column)
+
     def new_tracker(self) -> IntervalTracker | SetTracker | None:
         """For one group."""
         return None
