@@ -70,6 +70,7 @@ class Keywords(TypedDict, total=False):
     rolling: bool
     ties: Literal["conservative", "random"]
     assurance: float | None
+    p_value_limit: float | None
     stranger: Literal["larger", "smaller"]
     nonconformity: str | None
     raps_penalty: float

@@ -9,6 +9,7 @@ from cpmonitor.engine.labels.expired import new_buckets, remember_id
 CLASSIFIER = {"task": "classification", "classes": ["a", "b"]}
 EVERY_FEATURE: tuple[dict[str, Any], ...] = (
     {"task": "anomaly", "partition": {"features": ["x"]}, "trigger": {"paths": {"budget": {"rate_hz": 1}}}},
+    {"task": "anomaly", "p_value_limit": 0.01},
     {"task": "regression", "partition": {"features": ["x"], "method": "conformal_tree"}},
     *({**CLASSIFIER, "nonconformity": score} for score in ("lac", "aps", "knn")),
 )

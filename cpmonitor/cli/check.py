@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cpmonitor.cli.plan import rate_band, while_fitting, window_bytes
+from cpmonitor.cli.plan import SOONER, limit_to_suggest, rate_band, while_fitting, window_bytes
 from cpmonitor.cli.terminal import say, say_table, size_text
 from cpmonitor.errors import ConfigError, UserError
 
@@ -32,7 +32,15 @@ def check(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAM
         except UserError as error:
             raise ConfigError(f"{config}: monitors.{name}: {error}") from None
         say(f"Monitor {name} (config hash {settings.digest()})")
-        say_table([*_calibration(settings, held, worth, most_groups), *_features(settings), *_trigger(settings)], "<<")
+        say_table(
+            [
+                *_calibration(settings, held, worth, most_groups),
+                *_features(settings),
+                *_trigger(settings),
+                *_limit(settings),
+            ],
+            "<<",
+        )
     say("Daemon")
     say_table(list(_daemon(loaded)), "<<")
     say(f"{config} is valid.")
@@ -147,6 +155,21 @@ def _trigger(settings: Settings) -> Iterator[Row]:
         budget = sum(path.rate_hz or 0 for path in settings.paths.values() if path.accepts)
         crowded = f"; the paths in hertz ask for {budget:g}, so expect dead time" if budget >= cap else ""
         yield "Cap", f"{cap:,} accepts in any second{crowded}"
+
+
+def _limit(settings: Settings) -> Iterator[Row]:
+    """A path in hertz needs a level of its rate over the input's, so a limit holds it back where the input is slow."""
+    if settings.kind.needs_labels:
+        return
+    limit = settings.p_value_limit or limit_to_suggest(settings.loosest_alpha, settings.window)
+    if limit is None:
+        return
+    passing_hz = max([path.rate_hz / path.share for path in settings.paths.values() if path.rate_hz], default=0)
+    caution = f"; the paths in hertz need an input well above {passing_hz / limit:,.0f} Hz" if passing_hz else ""
+    if settings.p_value_limit:
+        yield "P-values", f"exact up to {limit:g}, and 1 above it{caution}"
+    else:
+        yield "Speed", f"p_value_limit: {limit:g} would give the same decisions {SOONER}{caution}"
 
 
 def _conditions(path: TriggerPath, settings: Settings) -> Iterator[str]:

@@ -23,17 +23,9 @@ from cpmonitor.conformal.partition.partition import Partition, Placed, Trend, lo
 from cpmonitor.conformal.tracking.intervals import IntervalTracker, learn_interval, track_interval
 from cpmonitor.conformal.tracking.learning import clip
 from cpmonitor.conformal.tracking.sets import MOST_CLASSES, SetTracker, learn_set, track_set
-from cpmonitor.conformal.window.window import (
-    Entries,
-    Window,
-    allowance,
-    assured_level,
-    family,
-    order_statistic,
-    p_value,
-    ranks_of,
-    slide,
-)
+from cpmonitor.conformal.window.ranks import allowance, assured_level, family, order_statistic, p_value, ranks_of
+from cpmonitor.conformal.window.sliding import Entries, slide
+from cpmonitor.conformal.window.window import Window
 
 STEERING = np.dtype([("level", "f8"), ("delay", "f8"), ("labels", "i8"), ("warm_since", "i8")])
 

@@ -50,6 +50,7 @@ def _small(settings: Settings) -> Settings:
         alpha=0.1,
         window=200,
         rolling=True,
+        p_value_limit=settings.p_value_limit and 0.1,
         columns={},
         group_by=("model_version",),
         pass_through=(),

@@ -4,6 +4,7 @@ Rules:
 - A prescale is a hash of the path's name and the event's id, so every shard and every replay agrees.
 - A path in hertz passes p-values up to its rate over the input rate, times a correction from its own accept count.
   The correction is gentle while chance explains it, and steep beyond, where the scores have moved.
+  The level goes no higher than `p_value_limit`, beyond which p-values cannot be told apart.
 - No sliding second of event time holds more accepts than the cap. Part of the cap is reserved for `always` paths.
 - A path that is off passes and steers as if it had no prescale, and sets no bit.
 - Late events of a block get the paths of its *earlier* menu, under the one cap. A path that has changed since
@@ -65,6 +66,7 @@ class Menu(Struct):
     accepts: Ints  # by kind: how many so far
     accept_times: FloatRows  # by kind: a ring of the newest
     outcomes: Ints
+    highest_level: float  # of a path in hertz
     next_tick: float  # this and the next five are `TIMES`
     reserved: float  # of the cap, for `always` paths
     last_time: float
@@ -85,6 +87,7 @@ class Menu(Struct):
         self.accepts = np.zeros(4, np.int64)
         self.accept_times = np.zeros((4, max(self.limits.max(), 1)))
         self.outcomes = np.zeros(4, np.int64)
+        self.highest_level = settings.exact_up_to
         self.next_tick = self.closed_until = -np.inf
         self.last_time = np.nan
 
@@ -141,6 +144,8 @@ class Menu(Struct):
             if name in old.paths:
                 for field in (*PATH_COUNTS, *(PATH_CONTROL if old.paths[name] == path else ())):
                     row[field] = state["paths"][field][list(old.paths).index(name)]
+            if path.rate_hz:
+                row["level"] = min(row["level"], self.highest_level)
 
 
 def _describe(row: Any, name: str, path: Path, settings: Settings) -> None:
@@ -317,7 +322,7 @@ def _tick(menu: Menu, time: float) -> None:
         if np.isnan(path.updated) or (path.span_s == 0 and path.eligible == 0):
             path.updated = time
         elif path.eligible > 0:
-            _measure(path, time)
+            _measure(path, time, menu.highest_level)
         if path.always and not (path.shadow or path.is_off) and path.span_s > 0:
             always_hz += path.inputs / path.span_s
     # Room for the `always` rate and its fluctuations, but never more than half of what that rate leaves to the others.
@@ -327,7 +332,7 @@ def _tick(menu: Menu, time: float) -> None:
 
 
 @inline
-def _measure(path: Any, time: float) -> None:
+def _measure(path: Any, time: float, highest_level: float) -> None:
     """Update a path's input rate, and for one in hertz its level."""
     # A pause counts for little, or it would be made up for by a burst. Time that always moves in long steps (whole
     # seconds, or one stamp for each message) is no pause.
@@ -343,11 +348,12 @@ def _measure(path: Any, time: float) -> None:
         haste = min(_HASTE, horizon_s / (3 * path.step_s))  # long steps would overshoot
         chance = _chance(path.rate_hz * horizon_s)
         owed = _steepened(path.credit, chance, 1 / haste) + path.rate_hz * step_s - path.kept
-        path.credit = min(_steepened(owed, chance, haste), max(-scale * math.log(level), 0))
+        path.credit = min(_steepened(owed, chance, haste), max(-scale * math.log(level / highest_level), 0))
         path.credit = max(path.credit, -20 * scale)
-        path.level = min(level * math.exp(path.credit / scale) * (1 + 1e-12), 1)
+        path.level = level * math.exp(path.credit / scale) * (1 + 1e-12)
         if path.credit > 0:  # a small window, or ties, may give no p-value as small as the level
             path.level = max(path.level, path.least_p)
+        path.level = min(path.level, highest_level)
         path.least_p = min(path.least_p / decay, 1)
     path.updated = time
     path.eligible = path.kept = 0

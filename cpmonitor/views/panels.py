@@ -209,16 +209,32 @@ class Timeline:
         return placed
 
 
-def p_values(snapshot: Snapshot, counts: np.ndarray, which: str) -> Panel:
-    """`counts` are in `P_VALUE_BINS` equal bins."""
-    total, edges = counts.sum(), np.linspace(0, 1, P_VALUE_BINS + 1)
+def newest_p_values(snapshot: Snapshot) -> Panel:
+    bins = np.ceil(snapshot.diagnostics.p_values * P_VALUE_BINS).clip(1, P_VALUE_BINS).astype(int) - 1
+    return _p_values(snapshot, np.bincount(bins, minlength=P_VALUE_BINS), "the newest")
+
+
+def all_p_values(snapshot: Snapshot) -> Panel:
+    """Under a limit the histogram's bins are too wide to show anything, so the newest stand in."""
+    if snapshot.settings.p_value_limit:
+        return newest_p_values(snapshot)
+    return _p_values(snapshot, snapshot.p_values.counts.reshape(P_VALUE_BINS, -1).sum(axis=1), "all")
+
+
+def _p_values(snapshot: Snapshot, counts: np.ndarray, which: str) -> Panel:
+    settings = snapshot.settings
+    end = settings.exact_up_to
+    total, width = counts.sum(), end / P_VALUE_BINS
+    centres = (np.arange(P_VALUE_BINS) + 0.5) * width
     traces = [
-        plots.bars((edges[:-1] + edges[1:]) / 2, counts * P_VALUE_BINS / max(total, 1), width=0.92 / P_VALUE_BINS)
+        plots.bars(centres, counts * P_VALUE_BINS / max(total, 1), width=0.92 * width),
+        plots.target("uniform", [0, end], [1, 1], showlegend=False),
     ]
-    traces.append(plots.target("uniform", [0, 1], [1, 1], showlegend=False))
-    of = "true labels" if snapshot.settings.kind.needs_labels else "events"
+    of = "true labels" if settings.kind.needs_labels else "events"
+    if settings.p_value_limit:
+        of += " within p_value_limit"
     note = f"Of {which} {total:,} {of}. Flat is healthy, and a peak on the left is an excess."
-    return plots.plot("P-values", note, traces if total else [], plots.axis("p-value", range=[0, 1]), "density")
+    return plots.plot("P-values", note, traces if total else [], plots.axis("p-value", range=[0, end]), "density")
 
 
 def sizes(snapshot: Snapshot) -> Panel | None:

@@ -74,6 +74,46 @@ def test_cells_rings_and_borrowing_equal_the_twin(shape, capacity, enough, rolli
             assert window.threshold(cell, float(level)) == (scores[rank - 1] if rank <= len(scores) else np.inf)
 
 
+@seeded
+@given(
+    st.sampled_from(list(SHAPES)),
+    st.sampled_from([0.002, 0.03, 0.3]),
+    st.integers(1, 6000),
+    st.integers(0, 900),
+    st.booleans(),
+    st.booleans(),
+    st.randoms(),
+)
+def test_a_limit_changes_no_p_value_up_to_it(shape, limit, capacity, enough, rolling, smoothed, random):
+    """Cells lie at different heights, and come and go, so that they starve and borrow across unequal cuts."""
+    rng, n = np.random.default_rng(random.getrandbits(32)), 30_000
+    cells = np.concatenate([rng.choice(6, n // 3, p=rng.dirichlet(np.full(6, 0.5))) for _ in range(3)])
+    stream, joins = SHAPES[shape](rng, n) + rng.integers(0, 3, 6)[cells], rng.random(n) < 0.9
+    settings = {"enough": enough, "rolling": rolling, "ties_key": 7 * smoothed}
+    whole = Window(capacity, 2, THREE_LEAVES, **settings)
+    limited = Window(capacity, 2, THREE_LEAVES, **settings, p_value_limit=limit)
+    for piece, (a, b) in enumerate(pairwise([0, *np.sort(rng.integers(0, n, 40)), n])):
+        exact, got = (each.slide(stream[a:b], cells[a:b], joins[a:b], first_position=a) for each in (whole, limited))
+        np.testing.assert_array_equal(got, np.where(exact <= limit, exact, 1))
+        if piece % 5 == 0:
+            for level in (limit / 3, limit, 1):
+                assert all(limited.threshold(cell, level) == whole.threshold(cell, level) for cell in range(6))
+        if piece == 20:
+            limited = Window(capacity, 2, THREE_LEAVES, **settings, p_value_limit=limit, contents=limited.contents())
+
+
+@pytest.mark.parametrize("shift", [0, 5, -5])
+def test_a_limit_indexes_little_more_than_its_share_once_a_shift_has_passed(shift):
+    capacity, scores = 100_000, np.random.default_rng(3).normal(size=1_500_000)
+    scores[200_000:] += shift
+    window = Window(capacity, p_value_limit=0.01)
+    for piece in np.split(scores, 1500):
+        p_values = window.slide(piece)
+    assert 0.01 * capacity < window.tail.indexed[0] < 0.02 * capacity
+    exact = np.array([1 + np.sum(scores[at - capacity : at] >= scores[at]) for at in range(-1000, 0)]) / (capacity + 1)
+    np.testing.assert_array_equal(p_values, np.where(exact <= 0.01, exact, 1))
+
+
 def index_bytes(window):
     return sum(field.nbytes for field in vars(window.forest).values() if isinstance(field, np.ndarray))
 

@@ -28,6 +28,7 @@ BET_COUNT = len(BETS)
 # A p-value is binned by its distance from the nearer end, four bins to an octave, as the float format has it.
 _STEPS = 100
 _FIRST_STEP = int(np.float64(0.5).view(np.int64) >> 50) - _STEPS
+_ENDS = np.r_[0, ((_FIRST_STEP + np.arange(1, _STEPS + 1)) << 50).view(np.float64)]
 _NORMAL = NormalDist()
 _ONE_SIDED = 0.6
 _FAR_OUT = 2.5  # standard deviations
@@ -41,19 +42,29 @@ def bin_of(p_value: float) -> int:
 
 
 def _tabulate() -> tuple[np.ndarray, np.ndarray]:
-    ends = np.r_[0, ((_FIRST_STEP + np.arange(1, _STEPS + 1)) << 50).view(np.float64)]
-    z_ends = [-np.inf, *map(_NORMAL.inv_cdf, ends[1:])]
+    z_ends = [-np.inf, *map(_NORMAL.inv_cdf, _ENDS[1:])]
     table = np.empty((_STEPS, 2, BET_COUNT))
     for bet, (_, share, mean, spread) in enumerate(BETS):
         for side, sign in enumerate((-1, 1)):
             mass = np.diff([NormalDist(sign * mean, spread).cdf(z) for z in z_ends])
-            table[:, side, bet] = 1 - share + share * mass / np.diff(ends)
-    z = np.array([_NORMAL.inv_cdf(p) for p in (ends[1:] + ends[:-1]) / 2])
+            table[:, side, bet] = 1 - share + share * mass / np.diff(_ENDS)
+    z = np.array([_NORMAL.inv_cdf(p) for p in (_ENDS[1:] + _ENDS[:-1]) / 2])
     # Single precision must never round a bet's mean above 1, nor a capital into the slow denormal range.
     return np.maximum(table * (1 - 1e-6), 1e-7).reshape(-1, BET_COUNT).astype(np.float32), np.c_[-z, z].ravel()
 
 
 TABLE, _NORMAL_SCORES = _tabulate()
+
+
+def _pooled_above(limit: float) -> tuple[np.ndarray, np.ndarray]:
+    """The bets' payouts and the normal scores, where the bins that reach above a limit cannot be told apart."""
+    is_pooled = np.c_[_ENDS[1:], 1 - _ENDS[:-1]].ravel() > limit
+    table, normal_scores = TABLE.astype(float), _NORMAL_SCORES.copy()
+    if is_pooled.any():
+        widths = np.diff(_ENDS).repeat(2)[is_pooled]
+        table[is_pooled] = np.average(table[is_pooled], axis=0, weights=widths)
+        normal_scores[is_pooled] = np.average(normal_scores[is_pooled], weights=widths)
+    return table, normal_scores
 
 
 class Change(NamedTuple):
@@ -64,16 +75,19 @@ class Change(NamedTuple):
     striking: np.ndarray  # which of those events lie far out
 
 
-def explain(bins: np.ndarray, cells: np.ndarray, kind: str | None = None, finds_start: bool = True) -> Change:
+def explain(
+    bins: np.ndarray, cells: np.ndarray, kind: str | None = None, finds_start: bool = True, exact_up_to: float = 1
+) -> Change:
     """The bet, of any kind or of this one, and the starting point that best fit some p-values, given oldest first."""
-    gains = np.log(TABLE[bins[::-1]].astype(float))
+    table, normal_scores = _pooled_above(exact_up_to)
+    gains = np.log(table[bins[::-1]])
     totals = np.cumsum(gains, axis=0)
     totals[:, [kind not in (None, bet[0]) for bet in BETS]] = -np.inf
     if not finds_start:
         totals[:-1] = -np.inf
     last, bet = np.unravel_index(totals.argmax(), gains.shape)
     events, kind = int(last) + 1, BETS[bet][0]
-    z = _NORMAL_SCORES[bins[-events:]]
+    z = normal_scores[bins[-events:]]
     is_one_sided = abs(z.mean()) > _ONE_SIDED * np.sqrt(np.mean(z**2))
     if kind == "wider" and is_one_sided:  # far beyond the largest shift that is bet on, a bet on spread pays more
         kind = "up" if z.mean() > 0 else "down"

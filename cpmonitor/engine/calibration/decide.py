@@ -11,7 +11,7 @@ from cpmonitor.conformal.compiled.simd import fill
 from cpmonitor.conformal.partition.partition import Partition, Placed, are_alike, centred, place
 from cpmonitor.conformal.predict import Rows, issue_flags, issue_intervals, issue_sets
 from cpmonitor.conformal.window.ring import next_row, space_in, write_side_by_side
-from cpmonitor.conformal.window.window import Entries
+from cpmonitor.conformal.window.sliding import Entries
 from cpmonitor.engine.calibration.alarm import catch_up, look_ahead
 from cpmonitor.engine.calibration.baseline import count_errors, is_due
 from cpmonitor.engine.calibration.group import Group

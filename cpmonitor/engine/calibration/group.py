@@ -329,6 +329,7 @@ class Group(Struct):
             ties_key=context.ties_key,
             contents=contents,
             compact=context.is_compact,
+            p_value_limit=settings.p_value_limit,
         )
         recent = np.zeros((len(window.sizes), 2), np.int64)
         self.rule.serve(window, context.assured_sizes(capacity))

@@ -20,6 +20,7 @@ _OUTCOMES = 8192
 _LEAST_ROWS = 100  # to compare a feature's values
 _NEWEST_ROWS = 1024
 _MOST_CELLS = 10
+_SHOW_IN_THE_TAIL = ("up", "wider", "upper tail")  # kinds of change
 _POSITION, _BIN, _CELL = range(3)
 
 
@@ -51,9 +52,11 @@ class Places(Struct):
         """A change of this kind among the outcomes from `onset` on, and their positions, if there are any."""
         rows = np.zeros((0, 3), int) if self.outcomes is None else self.outcomes.content().astype(np.int64)
         rows = rows[rows[:, _POSITION] >= onset]
-        if not len(rows) or kind in ("stuck", "leap"):
+        settings = self._context.settings
+        is_hidden_by_the_limit = settings.p_value_limit is not None and kind not in _SHOW_IN_THE_TAIL
+        if not len(rows) or kind in ("stuck", "leap") or is_hidden_by_the_limit:
             return None
-        change = explain(rows[:, _BIN], rows[:, _CELL], kind, may_be_later)
+        change = explain(rows[:, _BIN], rows[:, _CELL], kind, may_be_later, settings.exact_up_to)
         return change, rows[-change.events :, _POSITION]
 
     def of(self, change: Change, positions: np.ndarray, partition: Partition) -> tuple[str, ...]:

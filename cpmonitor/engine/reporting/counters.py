@@ -67,7 +67,8 @@ class Counters(Struct):
     widths: Bins
     delay_events: Bins
     delay_s: Bins
-    recent_p_values: Floats  # a ring
+    exact_up_to: float  # see `Settings`
+    recent_p_values: Floats  # a ring, of those that are exact
     p_value_count: int
     block_errors: Ints  # a ring
     blocks: int
@@ -83,6 +84,7 @@ class Counters(Struct):
         self.by_signal = np.zeros((MAX_SIGNALS + 1, 2), np.int64)
         for name, edges in EDGES.items():
             setattr(self, name, Bins(edges))
+        self.exact_up_to = settings.exact_up_to
         self.recent_p_values = np.zeros(RECENT_P_VALUES)
         self.block_errors = np.zeros(RECENT_BLOCKS, np.int64)
         self.block_size = math.ceil(_ERRORS_IN_A_BLOCK / settings.alpha)
@@ -131,8 +133,9 @@ class Counters(Struct):
         for name, saved in state["histograms"].items():
             getattr(self, name).counts[:] = saved["counts"]
             getattr(self, name).total = saved["total"]
-        self.p_value_count = len(state["recent_p_values"])
-        self.recent_p_values[: self.p_value_count] = state["recent_p_values"]
+        if old.p_value_limit == new.p_value_limit:
+            self.p_value_count = len(state["recent_p_values"])
+            self.recent_p_values[: self.p_value_count] = state["recent_p_values"]
         self.blocks = len(state["block_errors"])
         self.block_errors[: self.blocks] = state["block_errors"]
         self.in_block = state["in_block"]
@@ -198,14 +201,18 @@ def _count_p_values(counters: Counters, batch: Batch, start: int, stop: int, all
     """The sums stay in registers, since this is on the path of every event."""
     bins = counters.p_values
     count, total = counters.p_value_count, bins.total
+    exact_up_to, beyond = counters.exact_up_to, 0
     for row in range(unsigned(start), unsigned(stop)):
         p_value = batch.p_values[row]
-        if p_value >= 0 and (all_are_judged or is_judged(batch, row)):  # a label that met a warming window has none
+        if p_value > exact_up_to:
+            beyond += all_are_judged or is_judged(batch, row)
+        elif p_value >= 0 and (all_are_judged or is_judged(batch, row)):  # a label that met a warming window has none
             bins.counts[np.uint32(p_value * (P_BINS - 1e-9))] += 1
             counters.recent_p_values[unsigned(count & (RECENT_P_VALUES - 1))] = p_value
             count += 1
             total += p_value
-    counters.p_value_count, bins.total = count, total
+    bins.counts[P_BINS - 1] += beyond
+    counters.p_value_count, bins.total = count, total + beyond
 
 
 @inline

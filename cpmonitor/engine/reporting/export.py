@@ -92,6 +92,7 @@ def _leaf(rule: str, cells: list[_Cell]) -> snapshot.Leaf:
 
 def _cells_of(group: Group) -> np.ndarray:
     cells = np.empty(len(group.window.sizes), _CELL)
+    group.window.deepen()
     _describe_cells(group, group.partition.typical_scales, sign_of(group), cells)
     return cells
 

@@ -67,7 +67,7 @@ def snapshot_of(pipeline: Pipeline, most_groups: int, waiting_config: str | None
         refit_s=log.refit_s,
         diagnostics=Diagnostics(
             settings.alpha,
-            p_values,
+            p_values / settings.exact_up_to,
             counters.block_size,
             block_errors,
             pipeline.selection_bias.samples(),

@@ -299,7 +299,7 @@ class Diagnostics:
     """The side diagnostics, worked out when first read. Each is None until there is enough data."""
 
     alpha: float
-    p_values: np.ndarray  # the newest ones, in order; for sets and intervals, those of the true labels
+    p_values: np.ndarray  # the newest, in order: of events or true labels. Under a limit, those within it, over it
     block_size: int
     block_errors: np.ndarray  # flags or misses in each of the newest blocks
     outputs: dict[str, tuple[np.ndarray, np.ndarray]]  # a model output's recent ranks: of all events, of labelled ones

@@ -55,6 +55,7 @@ class Settings(Section, frozen=True):
     rolling: bool = True
     ties: Literal["conservative", "random"] = "conservative"
     assurance: Level | None = None
+    p_value_limit: Level | None = None
     stranger: Literal["larger", "smaller"] = "larger"
     nonconformity: str | None = None
     raps_penalty: Annotated[float, Meta(ge=0, le=1e6)] = 0.01
@@ -82,6 +83,7 @@ class Settings(Section, frozen=True):
         self._check_task()
         self._check_names()
         self._check_paths()
+        self._check_limit()
 
     def _fill_defaults(self) -> None:
         kind = self.kind
@@ -177,6 +179,19 @@ class Settings(Section, frozen=True):
                 raise ValueError(f"path {name!r}: {wanted!r} is not a class; {suggestion(wanted, self.class_names)}")
             path.check_window(name, self.window, f"window is {self.window:,}")
 
+    def _check_limit(self) -> None:
+        if (limit := self.p_value_limit) is None:
+            return
+        if self.kind.emits != FLAGS:
+            raise ValueError("p_value_limit applies to task 'anomaly' only")
+        levels = {"alpha": self.alpha} | {f"the alpha of path {name!r}": p.alpha or 0 for name, p in self.paths.items()}
+        for name, level in levels.items():
+            if level > limit:
+                raise ValueError(
+                    f"{name} is {level:g}, and p-values above p_value_limit {limit:g} are reported as 1; "
+                    f"raise the limit to {self.loosest_alpha:g} or more, or remove it"
+                )
+
     @property
     def kind(self) -> TaskKind:
         return TASK_KINDS[self.task]
@@ -239,6 +254,15 @@ class Settings(Section, frozen=True):
     @property
     def tightest_alpha(self) -> float:
         return min([self.alpha, *(path.alpha for path in self.paths.values() if path.alpha)])
+
+    @property
+    def exact_up_to(self) -> float:
+        """The largest p-value that is reported as it is."""
+        return self.p_value_limit or 1.0
+
+    @property
+    def loosest_alpha(self) -> float:
+        return max([self.alpha, *(path.alpha for path in self.paths.values() if path.alpha)])
 
     @property
     def scores_needed(self) -> int:

@@ -143,10 +143,12 @@ def _outcomes(snapshot: Snapshot) -> dict[str, int]:
     return {outcome: getattr(snapshot.trigger, outcome) for outcome in outcomes}
 
 
-def _at_nominal_levels(p_values: Histogram) -> Histogram:
-    """The same histogram in a few wide bins. Every nominal level is an edge of the fine one."""
-    ends = np.searchsorted(p_values.edges, np.array(NOMINAL_LEVELS) - 1e-9) + 1
-    return Histogram(np.array([*NOMINAL_LEVELS, 1.0]), np.add.reduceat(p_values.counts, [0, *ends]), p_values.total)
+def _at_nominal_levels(snapshot: Snapshot) -> Histogram:
+    """The p-values in a few wide bins. Every nominal level is an edge of the fine ones."""
+    p_values = snapshot.p_values
+    levels = [level for level in NOMINAL_LEVELS if level <= snapshot.settings.exact_up_to]
+    ends = np.searchsorted(p_values.edges, np.array(levels) - 1e-9) + 1
+    return Histogram(np.array([*levels, 1.0]), np.add.reduceat(p_values.counts, [0, *ends]), p_values.total)
 
 
 def _recent_error_ratio(snapshot: Snapshot) -> float | None:
@@ -228,7 +230,7 @@ _SEGMENTS = Scope[Segment](("column", "segment"), _segments, (
 ))
 _HISTOGRAMS = Scope[Snapshot]((), _whole, histograms=True, metrics=(
     ("p_value", "P-values of events, or of true labels: the coverage-against-nominal curve.",
-     lambda s: _at_nominal_levels(s.p_values)),
+     _at_nominal_levels),
     ("set_size", "Classes in each set.", lambda s: s.set_sizes),
     ("interval_width", "Widths of intervals, in the label's units.", lambda s: s.widths),
     ("label_delay_events", "Events between a prediction and its label.", lambda s: s.labels.delay_events),

@@ -90,7 +90,6 @@ class StatusPage:
     def _view(self, name: str, verdict: Verdict) -> dict[str, Any]:
         snapshot, history = self._snapshots[name], self._histories[name]
         timeline = panels.Timeline(snapshot, history, TIME_AXIS, self._unix_ms)
-        bins = np.ceil(snapshot.diagnostics.p_values * panels.P_VALUE_BINS).clip(1, panels.P_VALUE_BINS).astype(int) - 1
         shown = [
             timeline.error_rate(),
             spectrum_panel(snapshot),
@@ -99,7 +98,7 @@ class StatusPage:
             panels.sizes(snapshot),
             timeline.trigger_rates(),
             timeline.exchangeability(),
-            panels.p_values(snapshot, np.bincount(bins, minlength=panels.P_VALUE_BINS), "the newest"),
+            panels.newest_p_values(snapshot),
             *readouts.details(snapshot),
         ]
         return html.monitor_view(name, snapshot, verdict, remarks(snapshot), shown)

@@ -93,7 +93,7 @@ class Report:
             studies.companions(settings, outcomes),
             timeline.trigger_rates(),
             timeline.exchangeability(),
-            panels.p_values(snapshot, snapshot.p_values.counts.reshape(panels.P_VALUE_BINS, -1).sum(axis=1), "all"),
+            panels.all_p_values(snapshot),
             *readouts.details(snapshot),
         ]
         verdict = self.course.verdict(snapshot)

@@ -22,9 +22,11 @@ MAX_CLASSES_IN_LARGE_TYPE = 15
 MAX_CLASSES_WITH_NUMBERS = 10  # in the cells of the heat map
 
 
-def calibration(snapshot: Snapshot) -> Panel:
+def calibration(snapshot: Snapshot) -> Panel | None:
     histogram = snapshot.p_values
     settings = snapshot.settings
+    if settings.p_value_limit:
+        return None
     total = histogram.counts.sum()
     nominal = 1 - np.r_[0, histogram.edges]
     empirical = 1 - np.r_[0, histogram.counts.cumsum()] / max(total, 1)
@@ -118,9 +120,10 @@ def efficiency(settings: Settings, variants: Variants) -> Panel | None:
     resolved = 3 / settings.window  # below this level, under three scores of the window set the threshold
     lowest_level = min(settings.alpha, max(settings.tightest_alpha / 100, resolved))
     reach = int(np.searchsorted(LEVELS, lowest_level))
-    levels = LEVELS[max(reach - 1, 0) :]
+    shown = slice(max(reach - 1, 0), int(np.searchsorted(LEVELS, settings.exact_up_to * 1.001)))
+    levels = LEVELS[shown]
     traces = [
-        plots.line(label, levels, (outcomes.signal.cumsum() / max(outcomes.signal.sum(), 1))[-len(levels) :], color)
+        plots.line(label, levels, (outcomes.signal.cumsum() / max(outcomes.signal.sum(), 1))[shown], color)
         for (label, outcomes), color in zip(variants.items(), plots.PALETTE, strict=False)
     ]
     traces.append(plots.line("chance", levels, levels, plots.GREY, "dot"))

@@ -47,6 +47,7 @@ _BY_HEADLINE = {
     "A freeze is in force": "frozen",
     "A veto is in force": "veto",
     "The trigger is at its cap": "dead_time",
+    "A path is held back by the p-value limit": "at_p_value_limit",
     "The trigger is switched off": "trigger_off",
     "Stored state was lost": "state_lost",
 }

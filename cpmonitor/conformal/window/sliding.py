@@ -1,0 +1,251 @@
+"""The kernel that ranks scores in a window, and lets each take the place of the oldest.
+
+It goes by blocks, so that the waits for memory of many scores overlap. Where only the `tail` is indexed, the scores
+below the cut are *skimmed*: they pass through the ring alone.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
+from cpmonitor.conformal.compiled.simd import on_stack, rarely
+from cpmonitor.conformal.window.counted_btree import (
+    below,
+    count,
+    count_both,
+    equal,
+    expect_count,
+    expect_removal,
+    expect_search,
+    has_moved,
+    insert,
+    key_of,
+    locate,
+    locate_all,
+    make_room,
+    needs_room,
+    remove,
+    room,
+    slot_of,
+    splits,
+)
+from cpmonitor.conformal.window.ranks import left_out, p_value, ranks_of
+from cpmonitor.conformal.window.ring import write_side_by_side
+from cpmonitor.conformal.window.tail import Tail, is_enough, is_shallow, review
+
+if TYPE_CHECKING:
+    from cpmonitor.conformal.window.window import Window
+
+BLOCK = 128  # scores located together
+AHEAD = 8  # how many scores before its turn a score's bucket is fetched
+BLOCK_AND_AHEAD = BLOCK + AHEAD
+NOT_INDEXED = 2**32 - 1  # in place of a slot
+
+_COUNTS_AHEAD = 3
+_FITS_IN_CACHE = 200_000  # scores
+_WORK = np.dtype([("less", "i4"), ("ties", "i4"), ("entry", "u4"), ("left", "u4"), ("joins", "?")], align=True)
+
+
+class Entries(NamedTuple):
+    """Scores to rank, in order, and the arrays that take their ranks."""
+
+    cells: np.ndarray
+    scores: np.ndarray
+    joins: np.ndarray
+    positions: np.ndarray  # counters for the draws that break ties
+    raw: np.ndarray  # this and the next are kept side by side in `raw_rows`, if the window has those
+    features: np.ndarray
+    p_values: np.ndarray
+    among: np.ndarray  # how many scores each was ranked among
+
+
+class _Block(NamedTuple):
+    """Scratch space for the scores in hand."""
+
+    keys: np.ndarray
+    buckets: np.ndarray
+    work: np.ndarray
+
+
+@routine
+def slide(window: Window, entries: Entries, start: int, stop: int) -> int:
+    """Rank and admit entries until `stop`, or until the window is cramped. Returns the first entry not done."""
+    forest, tail = window.forest, window.tail
+    block = _Block(on_stack(BLOCK, np.int64), on_stack(BLOCK_AND_AHEAD, np.uint32), on_stack(BLOCK, _WORK))
+    if tail:
+        if tail.until_review <= 0:
+            review(window, tail)
+        tail.until_review -= stop - start
+    while start < stop and not window.cramped:
+        size = min(stop - start, BLOCK, room(forest))
+        if tail:
+            start = _skim(window, tail, entries, start, stop)
+            size = _run_to_rank(window, tail, entries, start, min(start + size, stop))
+        elif rarely(window.capacity > _FITS_IN_CACHE):
+            _trace_moved(window, signed(window.ring_of[entries.cells[start]]), size)
+        for i in range(size):
+            entry = unsigned(start + i)
+            block.keys[i] = key_of(entries.scores[entry])
+            block.buckets[i] = forest.roots[entries.cells[entry]]
+        locate_all(forest, block.keys, block.buckets, size)
+        located_at, done = splits(forest), 0
+        while done < size and not window.cramped:
+            done = _advance(window, block, entries, start, done, size, located_at)
+        start += done
+        window.cramped |= room(forest) == 0
+    return start
+
+
+@routine
+def _skim(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
+    """Decide and admit the entries that are known to have p-values above the limit. Returns the first other one."""
+    for entry in range(unsigned(start), unsigned(stop)):
+        cell = entries.cells[entry]
+        size = window.sizes[cell]
+        is_low = entries.scores[entry] < tail.cuts[cell]
+        if rarely(not (is_low & (size >= window.enough) & is_enough(tail, tail.above[cell], size))):
+            return signed(entry)
+        entries.among[entry] = size
+        entries.p_values[entry] = 1.0
+        ring = window.rings[window.ring_of[cell]]
+        if _joins(window, ring, entries, entry):
+            left = _admit(window, ring, entries, entry, NOT_INDEXED)
+            if rarely(left != 0):
+                count(window.forest, left, -1)
+            if rarely(window.cramped):
+                return signed(entry) + 1
+    return stop
+
+
+@inline
+def _run_to_rank(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
+    """How many entries from `start` on the index must rank. None, with the window cramped, if it is too shallow."""
+    for entry in range(start, stop):
+        cell = entries.cells[entry]
+        # A run may take as many scores out of a cell as it is long, and a starved cell needs its family's tail.
+        may_starve = window.enough > 0 and window.sizes[cell] < window.enough + entry - start
+        if entries.scores[entry] < tail.cuts[cell] or may_starve:
+            if entry > start:
+                return entry - start
+            window.cramped |= is_shallow(window, tail, signed(cell))
+            return 0 if window.cramped else 1
+    return stop - start
+
+
+@routine
+def _trace_moved(window: Window, ring_index: int, events: int) -> None:
+    """Find the slots of the next scores to leave, a block at once. Splits move most of them while a window fills."""
+    ring, forest = window.rings[ring_index], window.forest
+    leaving = window.held[ring.start + ring.cursor : ring.start + min(ring.cursor + events, ring.size)]
+    moved = False
+    for i in range(min(len(leaving), 4)):
+        moved |= has_moved(forest, leaving[i].slot, key_of(leaving[i].score))
+    if moved:
+        keys, buckets = on_stack(BLOCK, np.int64), on_stack(BLOCK_AND_AHEAD, np.uint32)
+        for i, held in enumerate(leaving):
+            keys[i], buckets[i] = key_of(held.score), forest.roots[held.cell]
+        locate_all(forest, keys, buckets, len(leaving))
+        for i, held in enumerate(leaving):
+            expect_search(forest, buckets[i + AHEAD])
+            held.slot = slot_of(forest, buckets[i], keys[i])
+
+
+@inline
+def _advance(
+    window: Window, block: _Block, entries: Entries, start: int, first: int, size: int, located_at: int
+) -> int:
+    """Rank the located entries `start + first` and on, each before it joins. Returns how far in the block it got.
+
+    Buckets and rings change first and the trees' counts afterwards, because short loops overlap better. So a run ends
+    before an entry that needs the counts: to split a bucket, or to borrow.
+    """
+    forest, last = window.forest, first
+    while last < size:
+        entry = unsigned(start + last)
+        work = block.work[unsigned(last)]
+        key, bucket = block.keys[unsigned(last)], block.buckets[unsigned(last)]
+        expect_search(forest, block.buckets[unsigned(last + AHEAD)])
+        cell = entries.cells[entry]
+        if rarely(splits(forest) != located_at):
+            bucket = locate(forest, cell, key)
+        ring = window.rings[window.ring_of[cell]]
+        starved = window.sizes[cell] < window.enough
+        if rarely(starved or needs_room(forest, bucket)):
+            if last > first:
+                break
+            bucket = np.uint32(make_room(forest, cell, signed(bucket), key))
+        entries.among[entry] = window.sizes[cell]
+        work.left = 0
+        in_bucket, work.entry = below(forest, bucket, key)
+        work.less = left_out(window, cell) + in_bucket
+        if rarely(starved):
+            entries.among[entry], less, work.ties = ranks_of(window, signed(cell), entries.scores[entry])
+            work.less = less - count(forest, work.entry, 0)
+            window.borrowed += entries.among[entry] > window.sizes[cell]
+        elif rarely(window.ties_key != 0):
+            work.ties = equal(forest, bucket, key)
+        joins = work.joins = _joins(window, ring, entries, entry)
+        last += 1
+        if rarely(not joins):
+            continue
+        work.left = _admit(window, ring, entries, entry, insert(forest, bucket, key))
+        if rarely(window.cramped):
+            break
+    for i in range(unsigned(first), unsigned(last)):
+        work = block.work[i]
+        ahead = block.work[min(i + unsigned(_COUNTS_AHEAD), unsigned(last - 1))]
+        expect_count(forest, ahead.entry)
+        expect_count(forest, ahead.left)
+        if rarely(work.left == 0):
+            work.less += count(forest, work.entry, work.joins)
+        else:
+            work.less += count_both(forest, work.entry, work.left)
+    for i in range(unsigned(first), unsigned(last)):
+        work, entry = block.work[i], unsigned(start) + i
+        entries.p_values[entry] = p_value(window, entries.among[entry], work.less, work.ties, entries.positions[entry])
+    if window.tail:
+        for entry in range(unsigned(start + first), unsigned(start + last)):
+            if entries.p_values[entry] > window.tail.limit:
+                entries.p_values[entry] = 1.0
+    return last
+
+
+@inline
+def _joins(window: Window, ring: Any, entries: Entries, entry: int) -> bool:
+    return entries.joins[entry] & (window.rolling | (ring.size < window.capacity))
+
+
+@inline
+def _admit(window: Window, ring: Any, entries: Entries, entry: int, slot: int) -> int:
+    """Put a score in its ring. Returns the tree's entry from which the score that left must be counted out, or 0."""
+    forest, tail = window.forest, window.tail
+    cell, score = entries.cells[entry], entries.scores[entry]
+    at = unsigned(ring.start + ring.cursor)
+    held = window.held[at]
+    left = np.uint32(0)
+    if rarely(ring.size < window.capacity):
+        ring.size += 1
+        window.cramped |= ring.size == ring.length < window.capacity
+    else:
+        window.sizes[held.cell] -= 1
+        if held.slot != NOT_INDEXED:
+            left = np.uint32(remove(forest, held.cell, held.slot, key_of(held.score)))
+            if tail:
+                tail.indexed[held.cell] -= 1
+                tail.above[held.cell] -= held.score >= tail.cuts[held.cell]
+            else:
+                expect_removal(forest, window.held[at + unsigned(AHEAD)].slot)
+    held.score = score
+    held.cell = cell
+    held.slot = slot
+    window.sizes[cell] += 1
+    if slot != NOT_INDEXED and tail:
+        tail.indexed[cell] += 1
+        tail.above[cell] += score >= tail.cuts[cell]
+    ring.cursor = ring.cursor + 1 if ring.cursor + 1 < window.capacity else 0
+    if rarely(window.raw_rows.shape[1] > 0):
+        write_side_by_side(window.raw_rows, at, entries.raw, entries.features, entry)
+    return signed(left)
