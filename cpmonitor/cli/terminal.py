@@ -4,8 +4,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from cpmonitor.engine.reporting.units import duration, rounded
 from cpmonitor.errors import UserError
 from cpmonitor.service.telemetry.logs import printable
+
+_DIGITS = 3  # of a size or a duration
 
 
 def say(*lines: str) -> None:
@@ -61,13 +64,11 @@ def size_text(count: float) -> str:
     >>> size_text(4_100_000)
     '4.1 MB'
     """
-    return _scaled(count, {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12})
+    for unit, length in {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}.items():
+        if count >= length:
+            return rounded(count / length, _DIGITS, unit)
+    return rounded(count, _DIGITS, "bytes")
 
 
 def duration_text(seconds: float) -> str:
-    return _scaled(seconds, {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "days": 86_400, "years": 31_557_600})
-
-
-def _scaled(value: float, units: dict[str, float]) -> str:
-    unit = max((unit for unit in units if value >= units[unit]), key=units.__getitem__, default=next(iter(units)))
-    return f"{float(f'{value / units[unit]:.3g}'):,g} {unit}"
+    return duration(seconds, _DIGITS)

@@ -15,6 +15,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from cpmonitor.conformal.divergence import divergence
 from cpmonitor.errors import InputError
 
 TOLERANCE = 1.5
@@ -171,11 +172,8 @@ def _log_ratios(events: np.ndarray, flags: np.ndarray, alpha: float, sideband_ra
 
 def _sigmas(events: np.ndarray, flags: np.ndarray, alpha: float) -> np.ndarray:
     """The signed root of the binomial deviance."""
-    expected, others = alpha * events, events - flags
-    deviance = flags * np.log(np.maximum(flags, 1) / expected) + others * np.log(
-        np.maximum(others, 1) / (events - expected)
-    )
-    return np.sign(flags - expected) * np.sqrt(2 * np.maximum(deviance, 0))
+    deviance = 2 * events * divergence(flags / events, alpha)
+    return np.sign(flags - alpha * events) * np.sqrt(np.maximum(deviance, 0))
 
 
 def _sigma_of(log_p: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cpmonitor.engine.reporting import chance
-from cpmonitor.engine.reporting.findings.errors import FAR_OFF
+from cpmonitor.engine.reporting.findings.errors import far_off_rate
 from cpmonitor.engine.reporting.findings.names import name_of
 from cpmonitor.engine.reporting.findings.wording import LEVELS, Level, measure_of, percent, shown
 from cpmonitor.engine.reporting.snapshot import Snapshot
@@ -63,7 +63,7 @@ class _WorstStretch:
         self._end = _Counts()
 
     def add(self, now: _Counts, alpha: float) -> None:
-        far_off = min(FAR_OFF * alpha, (1 + alpha) / 2)
+        far_off = far_off_rate(alpha)
 
         def excess(start: _Counts, end: _Counts) -> float:
             return end.errors - start.errors - far_off * (end.judged - start.judged)

@@ -1,13 +1,9 @@
 """Incidents as people read them: what changed, when, and how it ended."""
 
-from datetime import UTC, datetime
-
-from cpmonitor.engine.reporting.findings.wording import duration
 from cpmonitor.engine.reporting.snapshot import Incident, Snapshot
+from cpmonitor.engine.reporting.units import duration, moment
 from cpmonitor.views import plots
 from cpmonitor.views.plots import Panel
-
-UNIX_TIMES = (1e8, 3e10)  # 1973 to 2920. Other clocks count from the start of a run, or in other units
 
 
 def incident_table(snapshot: Snapshot) -> Panel | None:
@@ -39,7 +35,7 @@ def incident_lines(snapshot: Snapshot, most: int) -> list[str]:
 
 
 def incident_line(incident: Incident) -> str:
-    when = "" if incident.time is None else f" ({_date(incident.time)})"
+    when = "" if incident.time is None else f" ({moment(incident.time)})"
     outcome = "Still open" if incident.ended is None else f"After {_length(incident)}: {_ending(incident)}"
     return f"Incident at event {incident.position:,}{when}: {incident.summary}. {outcome}."
 
@@ -57,9 +53,4 @@ def _length(incident: Incident) -> str:
 
 
 def _date(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    earliest, latest = UNIX_TIMES
-    if not earliest < seconds < latest:
-        return f"{seconds:,.3f} s"
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return "" if seconds is None else moment(seconds)

@@ -16,7 +16,7 @@ from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.references import Reference, References, Sample
 from cpmonitor.engine.calibration.slots import Slots
-from cpmonitor.engine.ingest.group_names import Spellings, key_of, name_from, values_in
+from cpmonitor.engine.ingest.group_names import Spellings, group_key, name_from, values_in
 from cpmonitor.engine.labels.pending import Pending
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Settings
@@ -268,7 +268,7 @@ class Groups(Struct):
             group.quality.succeed(self.by_slot[next(reversed(self._slot_of.values()))].quality)
 
     def _enter(self, group: Group, last_seen: int, opened_at: int) -> None:
-        keys = [key_of(value) for value in values_in(group.name, self._columns)[: self._columns]]
+        keys = [group_key(value) for value in values_in(group.name, self._columns)[: self._columns]]
         self.slots.reserve()
         if (missing := len(self.slots.rows) - len(self.by_slot)) > 0:
             self.by_slot = Structs([*self.by_slot, *[None] * missing])

@@ -37,7 +37,7 @@ def values_in(name: str, columns: int) -> list[str]:
 
 
 @lru_cache(maxsize=1 << 16)
-def key_of(value: str) -> int:
+def group_key(value: str) -> int:
     return int(keys_of([value])[0][0]) if value else NO_VALUE
 
 
@@ -84,7 +84,7 @@ class GroupReader:
                 values, which = distinct(column, spellings.of)
                 fits = [len(value) <= MAX_TEXT_LENGTH for value in values]
                 texts = [value[:MAX_TEXT_LENGTH] for value in values]
-                their_keys = [key_of(text) for text in texts]
+                their_keys = [group_key(text) for text in texts]
                 keys[...] = np.array(their_keys, np.int64)[which]
                 self._texts.update(zip(their_keys, texts, strict=True))
                 if not all(fits):

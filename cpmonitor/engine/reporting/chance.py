@@ -8,6 +8,8 @@ Beta-distributed. Under exchangeability the errors among the events and the scor
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cpmonitor.conformal.divergence import divergence
+
 BAND_SIGMAS = 3
 
 
@@ -22,7 +24,7 @@ def sigmas(rate: ArrayLike, judged: ArrayLike, alpha: ArrayLike, scores: ArrayLi
     alpha = np.asarray(alpha)
     places = np.asarray(scores) + 1.0
     pooled = (rate * judged + alpha * places) / (judged + places)
-    evidence = judged * _divergence(rate, pooled) + places * _divergence(alpha, pooled)
+    evidence = judged * divergence(rate, pooled) + places * divergence(alpha, pooled)
     return np.sign(rate - alpha) * np.sqrt(2 * np.maximum(evidence, 0))
 
 
@@ -36,9 +38,3 @@ def band(judged: ArrayLike, alpha: ArrayLike, scores: ArrayLike) -> np.ndarray:
         within = np.abs(sigmas(middle**2, judged, alpha, scores)) <= BAND_SIGMAS
         inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
     return inside**2
-
-
-def _divergence(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """Kullback-Leibler, of two coins."""
-    tiny = 1e-300
-    return p * np.log((p + tiny) / (q + tiny)) + (1 - p) * np.log((1 - p + tiny) / (1 - q + tiny))

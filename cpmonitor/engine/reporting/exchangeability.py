@@ -2,6 +2,7 @@
 
 from cpmonitor.conformal.drift.watch import Watch
 from cpmonitor.engine.reporting.snapshot import Exchangeability
+from cpmonitor.engine.reporting.units import duration
 from cpmonitor.engine.settings.settings import Settings
 
 _CONSEQUENCES = {
@@ -10,7 +11,6 @@ _CONSEQUENCES = {
     "trend": "The window lags behind, so the error rate leans one way; a shorter window lags less.",
     "changes": "The error rate is off after each change, until the window has rolled over.",
 }
-_UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
 def exchangeability_of(watch: Watch, settings: Settings) -> Exchangeability:
@@ -36,7 +36,4 @@ def exchangeability_of(watch: Watch, settings: Settings) -> Exchangeability:
 
 
 def _period(seconds: float | None, scores: float | None) -> str:
-    if seconds is None:
-        return f"{scores or 0:,.0f} events"
-    length, unit = next(((length, unit) for length, unit in _UNITS if seconds >= 2 * length), _UNITS[-1])
-    return f"{float(f'{seconds / length:.2g}'):g} {unit}"
+    return f"{scores or 0:,.0f} events" if seconds is None else duration(seconds)

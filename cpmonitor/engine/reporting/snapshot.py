@@ -20,7 +20,7 @@ class Incident:
     """A change beyond what the stream ordinarily does. Positions count the monitor's events from 0."""
 
     group: str
-    source: str  # "scores", "segment", or an output that moved: "prediction", "confidence", "predicted_class", "spread"
+    source: str  # "scores", "contradiction", "segment", or an output that moved, such as "prediction"
     kind: str  # "up", "down", "wider", "narrower", "upper tail", "lower tail", "stuck", "leap"
     size: float  # a shift in standard deviations, a ratio of spreads or rates, a new tail's share, or the value
     position: int  # of the event that raised the alarm

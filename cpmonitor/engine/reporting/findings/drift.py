@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from cpmonitor.engine.reporting.findings.wording import (
     HOLDS,
@@ -10,12 +9,13 @@ from cpmonitor.engine.reporting.findings.wording import (
     Level,
     and_others,
     command,
+    group_phrase,
     measure_of,
-    of_group,
     sentence,
     shown,
 )
 from cpmonitor.engine.reporting.snapshot import GroupFigures, Incident, Snapshot
+from cpmonitor.engine.reporting.units import moment
 
 
 def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
@@ -26,7 +26,7 @@ def of_drift(snapshot: Snapshot) -> Iterator[Finding]:
         group = max(degraded, key=lambda group: group.urgent)
         rate = shown(snapshot, math.nan if group.baseline_rate is None else group.baseline_rate)
         fact = (
-            f"Under the thresholds{of_group(group.name)} from before the incident, {measure_of(snapshot).lower()} "
+            f"Under the thresholds{group_phrase(group.name)} from before the incident, {measure_of(snapshot).lower()} "
             f"would be {rate}: the window may have absorbed a fault.{and_others(len(degraded))}"
         )
         level: Level = "alarm" if group.urgent else "warning"
@@ -48,12 +48,11 @@ def _told(snapshot: Snapshot, groups: list[GroupFigures]) -> str:
     names = {group.name for group in groups}
     theirs = [each for each in snapshot.incidents if each.group in names and each.source != "segment"]
     newest = max(theirs, key=lambda incident: (incident.ended is None, incident.position), default=None)
-    fact = sentence(f"{newest.summary}{_when(newest)}" if newest else f"the scores{of_group(groups[0].name)} changed")
+    without_incident = f"the scores{group_phrase(groups[0].name)} changed"
+    fact = sentence(f"{newest.summary}{_when(newest)}" if newest else without_incident)
     others = f" {len(groups) - 1:,} more of the groups changed too." if len(groups) > 1 else ""
     return f"{fact}{others} {_remedy(newest.group if newest else groups[0].name)}"
 
 
 def _when(incident: Incident) -> str:
-    if incident.time is None or not 0 <= incident.time < 3e10:  # Windows has no date past the year 3000
-        return ""
-    return f" (raised {datetime.fromtimestamp(incident.time, UTC):%Y-%m-%d %H:%M:%S} UTC)"
+    return "" if incident.time is None else f" (raised at {moment(incident.time)})"

@@ -15,13 +15,13 @@ from cpmonitor.engine.reporting.findings.wording import (
     Finding,
     and_others,
     command,
+    group_phrase,
     measure_of,
-    of_group,
     shown,
 )
 from cpmonitor.engine.reporting.snapshot import Diagnostics, Snapshot
 
-FAR_OFF = 2.0  # times alpha
+_FAR_OFF = 2.0  # times alpha
 MOVED = 1.4  # times alpha, and times the cell's own earlier rate
 LEAST_BLOCKS = 4  # of about ten errors each, that show a recovery
 FAULT_EXCESS = 20  # errors beyond `MOVED`, that show a fault
@@ -33,8 +33,8 @@ def of_errors(snapshot: Snapshot) -> Iterator[Finding]:
         yield (
             "alarm",
             "Coverage has collapsed",
-            f"Nearly all of the newest {first.quality.missed_run:,} or more labels{of_group(first.name)} were missed."
-            f"{and_others(len(collapsed))} {_remedy(snapshot, first.name)}",
+            f"Nearly all of the newest {first.quality.missed_run:,} or more labels{group_phrase(first.name)} were "
+            f"missed.{and_others(len(collapsed))} {_remedy(snapshot, first.name)}",
         )
     judged = [cell for cell in cells(snapshot) if cell.judged and not cell.idle]
     judged = [cell for cell in judged if (cell.kind, cell.name) != ("leaf", "all")]
@@ -72,9 +72,14 @@ def _off_target(snapshot: Snapshot, off: list[Cell], judged: int) -> Finding:
     return "warning", f"{measure} is somewhat {somewhat}", reason
 
 
+def far_off_rate(alpha: float) -> float:
+    """An error rate that is a fault, whatever came before. It stays below 1 for a large alpha."""
+    return min(_FAR_OFF * alpha, (1 + alpha) / 2)
+
+
 def _is_serious(snapshot: Snapshot, cell: Cell) -> bool:
     alpha = snapshot.settings.alpha
-    if cell.rate >= min(FAR_OFF * alpha, (1 + alpha) / 2):
+    if cell.rate >= far_off_rate(alpha):
         return True
     judged, errors = _all_time(snapshot, cell)
     earlier = judged - cell.judged

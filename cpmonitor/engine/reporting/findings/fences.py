@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cpmonitor.engine.reporting.findings.wording import Finding, and_others, command, of_group
+from cpmonitor.engine.reporting.findings.wording import Finding, and_others, command, group_phrase
 from cpmonitor.engine.reporting.snapshot import Snapshot
 
 
@@ -16,7 +16,7 @@ def of_fences(snapshot: Snapshot) -> Iterator[Finding]:
     yield (
         "warning",
         "A narrow region is fenced off",
-        f"Scores{of_group(group.name)} run high where {places}, so the partition has raised the threshold there."
+        f"Scores{group_phrase(group.name)} run high where {places}, so the partition has raised the threshold there."
         f"{and_others(len(groups))} That may be a signal, which {settings} would keep. If it is a fault of the source, "
         f"mend it or run {command('acknowledge', group.name)}.",
     )

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cpmonitor.engine.reporting.findings.wording import Finding, command, duration, percent, sentence
+from cpmonitor.engine.reporting.findings.wording import Finding, command, percent, sentence
 from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.units import duration
 
 MAX_INVALID = 0.05
 LEAST_REFUSAL_RUN = 20  # events

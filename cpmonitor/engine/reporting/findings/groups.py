@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cpmonitor.engine.reporting.findings.labels import usual_delay
-from cpmonitor.engine.reporting.findings.wording import HOLDS, Finding, and_others, command, of_group
+from cpmonitor.engine.reporting.findings.wording import HOLDS, Finding, and_others, command, group_phrase
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.settings.spelling import look_of
 
@@ -35,7 +35,7 @@ def of_groups(snapshot: Snapshot) -> Iterator[Finding]:
         yield (
             "warning",
             "A freeze is in force",
-            f"The window{of_group(name)} is frozen, so its thresholds do not follow the stream."
+            f"The window{group_phrase(name)} is frozen, so its thresholds do not follow the stream."
             f"{and_others(len(frozen))} End the freeze with {command('thaw', name)}.",
         )
     warming = [group for group in snapshot.active_groups if group.warming]
@@ -48,7 +48,7 @@ def of_groups(snapshot: Snapshot) -> Iterator[Finding]:
         yield (
             "warning",
             "A group never warms up",
-            f"After {first.age:,} events of the monitor, the window{of_group(first.name)} has {scores:,} of the "
+            f"After {first.age:,} events of the monitor, the window{group_phrase(first.name)} has {scores:,} of the "
             f"{needed:,} scores that it needs.{and_others(len(stuck))} Send it {lacking}, give it a `reference`, or "
             "choose a coarser `group_by`.",
         )

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from cpmonitor.engine.reporting.findings.wording import Finding, Level, command, duration, percent, sentence
+from cpmonitor.engine.reporting.findings.wording import Finding, Level, command, percent, sentence
 from cpmonitor.engine.reporting.snapshot import Snapshot
+from cpmonitor.engine.reporting.units import duration
 
 USUAL_GAPS = 3
 LEAST_UNSEEN_MISSES = 10  # expected among the events since the last label, before it is old

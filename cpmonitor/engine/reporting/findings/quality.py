@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cpmonitor.engine.reporting.findings.wording import Finding, and_others, command, of_group, percent
+from cpmonitor.engine.reporting.findings.wording import Finding, and_others, command, group_phrase, percent
 from cpmonitor.engine.reporting.snapshot import Figure, Snapshot
 
 
@@ -13,21 +13,21 @@ def of_quality(snapshot: Snapshot) -> Iterator[Finding]:
         yield (
             "warning",
             "The model is worse than a guess",
-            f"Accuracy{of_group(name)} is {percent(1 - error)}, where a coin or the commonest class would give "
+            f"Accuracy{group_phrase(name)} is {percent(1 - error)}, where a coin or the commonest class would give "
             f"{percent(1 - guess_error)}.{and_others(len(beaten))} Check that `classes` is in the order of the "
             f"probabilities; if this is meant, run {command('acknowledge', name)}.",
         )
     if errors := _worse({group.name: group.quality.error for group in groups}):
         name, recent, usual, over = errors[0]
-        fact = f"The mean absolute error{of_group(name)} is {recent:.3g}, where {usual:.3g} is usual"
+        fact = f"The mean absolute error{group_phrase(name)} is {recent:.3g}, where {usual:.3g} is usual"
         if classifies:
-            fact = f"Accuracy{of_group(name)} is {percent(1 - recent)}, where {percent(1 - usual)} is usual"
+            fact = f"Accuracy{group_phrase(name)} is {percent(1 - recent)}, where {percent(1 - usual)} is usual"
         fact += f", over about {over:,} labels.{and_others(len(errors))}"
         yield "warning", "The model's error has grown", f"{fact} {_remedy(name)}"
     if sizes := _worse({group.name: group.quality.size for group in groups}):
         name, recent, usual, over = sizes[0]
         headline, measure = ("Sets have grown", "set size") if classifies else ("Intervals have widened", "width")
-        fact = f"The mean {measure}{of_group(name)} is {recent:.3g}, where {usual:.3g} is usual"
+        fact = f"The mean {measure}{group_phrase(name)} is {recent:.3g}, where {usual:.3g} is usual"
         yield "warning", headline, f"{fact}, over about {over:,} predictions.{and_others(len(sizes))} {_remedy(name)}"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cpmonitor.engine.reporting.findings.wording import Finding
+from cpmonitor.engine.reporting.findings.wording import HOLDS, Finding, command
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.totals import Totals
 
@@ -22,16 +22,16 @@ def of_setup(snapshot: Snapshot, recent: Totals) -> Iterator[Finding]:
             "There are too many groups",
             f"group_by {list(settings.group_by)} gives {groups.count:,} groups, {groups.warming:,} of them warming, "
             f"and {refused:,} events found no room. If that column is an id, take it out of group_by; otherwise raise "
-            "max_groups, or retire a group with `cpmonitor ctl CONFIG drop`.",
+            f"max_groups, or retire a group with {command('drop')}.",
         )
     if snapshot.without_reference:
         names = ", ".join(f"“{name}”" for name in snapshot.without_reference)
         reason = (
             f"A reference was given, but these groups calibrate on the stream alone: {names}. Give them one, or take "
-            f"{list(settings.group_by)} out of the reference so that it serves all; then `cpmonitor ctl CONFIG reset`."
+            f"{list(settings.group_by)} out of the reference so that it serves all; then {command('reset')}."
         )
         if settings.rolling:
-            yield "ok", "The guarantee holds", reason
+            yield "ok", HOLDS, reason
         else:
             yield "warning", "A group has no reference", reason
     if labels.ids_clash:
@@ -40,7 +40,7 @@ def of_setup(snapshot: Snapshot, recent: Totals) -> Iterator[Finding]:
             "Labels do not say which group they are for",
             "Labels with one id differ, so an id seems to mean different events in different groups, and a label that "
             f"fits several predictions is not used. Send {list(settings.group_by)} with each label. Earlier ones may "
-            "have joined wrongly: `cpmonitor ctl CONFIG reset` clears the windows.",
+            f"have joined wrongly: {command('reset')} clears the windows.",
         )
     too_late = labels.fates.get("too_late", 0)
     if (
@@ -59,7 +59,7 @@ def of_setup(snapshot: Snapshot, recent: Totals) -> Iterator[Finding]:
         direction = "ahead of" if skew.last_s > 0 else "behind"
         yield (
             "ok",
-            "The guarantee holds",
+            HOLDS,
             f"{skew.events:,} events had a skewed time, the last {abs(skew.last_s):,.0f} s {direction} the rest. "
             "They count at the stream's time; check the producers' clocks.",
         )

@@ -42,7 +42,8 @@ def command(words: str, group: str = "") -> str:
     return f"`cpmonitor ctl CONFIG {words}{option}`"
 
 
-def of_group(name: str) -> str:
+def group_phrase(name: str) -> str:
+    """To follow a noun. Empty where the events name no group."""
     return f" of group “{name}”" if name else ""
 
 
@@ -51,10 +52,3 @@ def and_others(groups: int) -> str:
     if groups <= 1:
         return ""
     return " The same holds for one more group." if groups == 2 else f" The same holds for {groups - 1:,} more groups."
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.0f} s"
