@@ -207,7 +207,7 @@ class Monitor:
         self._engine.refit(group)
 
     def acknowledge(self, group: str | None = None) -> None:
-        """Accept the stream since an incident as the new normal, which ends `degraded`."""
+        """Accept the stream as the new normal, which ends an open incident, `degraded` and warnings of a change."""
         self._engine.acknowledge(group)
 
     def veto(self, region: Mapping[str, tuple[float | None, float | None]]) -> None:

@@ -53,7 +53,7 @@ def _target(
 def status(
     context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False
 ) -> None:
-    """Show each monitor's verdict, windows, trigger counts and vetoes."""
+    """Show each monitor's verdict. Its windows, trigger counts and vetoes follow."""
     from cpmonitor.cli.ctl_status import lines
 
     found = context.obj.ask("status")
@@ -65,7 +65,7 @@ def status(
 
 @ctl.command()
 def reload(context: typer.Context) -> None:
-    """Adopt the config's monitors, keeping every window that still applies. A bad config changes nothing."""
+    """Adopt the config's monitors. Every window that still applies is kept, and a bad config changes nothing."""
     say(*context.obj.ask("reload"))
 
 
@@ -76,11 +76,12 @@ def _add_group_command(name: str, purpose: str) -> None:
 
 
 _add_group_command("freeze", "Hold the window, the partition and the level as they are.")
-_add_group_command("thaw", "Let them move again.")
+_add_group_command("thaw", "Undo a freeze.")
 _add_group_command("reset", "Go back to the reference, or without one warm up again.")
 _add_group_command("refit", "Fit the partition again.")
 _add_group_command(
-    "acknowledge", "Accept the stream as the new normal, which ends `degraded` and a report of lost state."
+    "acknowledge",
+    "Accept the stream as the new normal. That ends an open incident, `degraded` and a report of lost state.",
 )
 
 
@@ -90,7 +91,7 @@ def drop(
     group: Annotated[str, typer.Option("--group", "-g", help="As `status` names it.")],
     monitor: MonitorName = None,
 ) -> None:
-    """Retire a group, such as an old model version, with the predictions that wait in it."""
+    """Retire a group, such as an old model version. The predictions that wait in it go too."""
     say(*context.obj.ask("drop", monitor=monitor, group=group))
 
 
@@ -100,7 +101,7 @@ def veto(
     ranges: Annotated[list[str], typer.Argument(metavar="FEATURE=LOW:HIGH...", help="An end may be left open.")],
     monitor: MonitorName = None,
 ) -> None:
-    """Keep a region, such as phi=1.0:1.2 eta=-0.5:, out of calibration and of every path but `always`."""
+    """Keep a region out of calibration and the trigger. `always` paths still take it. Example: phi=1.0:1.2 eta=-0.5:"""
     cuts = dict(map(_range, ranges))
     if len(cuts) < len(ranges):
         raise InputError(f"{' '.join(ranges)!r} names a feature twice; for two regions, give two veto commands")
@@ -121,7 +122,7 @@ def calibrate(
     group: Annotated[str | None, typer.Option("--group", "-g", help="By default, the file's columns say.")] = None,
     encoding: EncodingOption = None,
 ) -> None:
-    """Fill a group's window from a file, such as a new model version's before it goes live."""
+    """Add a file to a group's reference. A new model version can so be calibrated before it goes live."""
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.file_set import given_files
     from cpmonitor.service.orders import read_sample
@@ -138,7 +139,7 @@ def thresholds(
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Format by extension; else JSON Lines here.")] = None,
     monitor: MonitorName = None,
 ) -> None:
-    """Export the thresholds in force, as a table that firmware or another program can apply."""
+    """Write the thresholds in force as a lookup table. Firmware or another program can apply it."""
     import msgspec
     import pyarrow as pa
 
@@ -164,7 +165,7 @@ def thresholds(
 def export(
     context: typer.Context, out: HeaderPath = DEFAULT_HEADER, monitor: MonitorName = None, group: GroupName = None
 ) -> None:
-    """Write a C function that flags exactly the events that the monitor would, if it were frozen now."""
+    """Write the monitor as a C header. It flags exactly the events that the monitor would, if it were frozen now."""
     from cpmonitor.formats.c_header.header import check_name
 
     check_name(out)

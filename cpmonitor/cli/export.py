@@ -21,7 +21,7 @@ def export(
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if there are several.")] = None,
     group: Annotated[str | None, typer.Option(metavar="NAME", help="Only this group. By default, all.")] = None,
 ) -> None:
-    """Write a C function that flags exactly the events that the frozen monitor would."""
+    """Write a monitor as a C header. It flags exactly the events that the frozen monitor would."""
     from cpmonitor.formats.c_header.header import check_name, header_of
     from cpmonitor.formats.config.loader import load_config, pick_monitor
     from cpmonitor.formats.files.reference import new_engine

@@ -20,7 +20,7 @@ def report(
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the config has several.")] = None,
     encoding: EncodingOption = None,
 ) -> None:
-    """Replay a file of events and draw how the guarantee held, as one HTML file that works offline."""
+    """Draw how the guarantee held on a file of events. The report is one HTML file that works offline."""
     from cpmonitor.engine.settings.convert import convert
     from cpmonitor.engine.settings.settings import Settings
     from cpmonitor.formats.config.loader import load_config, pick_monitor

@@ -44,7 +44,7 @@ def scan(
         Path | None, typer.Option("--reference", metavar="CLEAN", help="Ordinary events, as for INPUT.")
     ] = None,
     weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of the reference's weights.")] = None,
-    alpha: Annotated[float, typer.Option(help="The share of ordinary rows that may be flagged.")] = 0.01,
+    alpha: Annotated[float, typer.Option(help="Flag rows whose p-value is at most this.")] = 0.01,
     fdr: Annotated[float | None, typer.Option(help="Find discoveries at this false discovery rate.")] = None,
     smaller: Annotated[bool, typer.Option("--smaller", help="A smaller score is the stranger one.")] = False,
     top: Annotated[int, typer.Option(min=0, max=10**5, metavar="N", help="How many rows to list.")] = 10,
@@ -60,7 +60,7 @@ def scan(
         if level is not None and not 0 < level < 1:
             raise UserError(f"{option} is {level:g}; give a share between 0 and 1, such as 0.05")
     if fdr and not clean:
-        raise UserError("--fdr needs --reference: a file ranked against itself has p-values that cannot stand out")
+        raise UserError("--fdr needs --reference: its rate holds only where one clean sample ranks all rows")
     if weight and not clean:
         raise UserError("--weight needs --reference: only a reference may have weights")
     if str(clean) == str(sources[0]) == STANDARD_INPUT:
@@ -202,7 +202,10 @@ def _say_flags(snapshot: Snapshot, summary: ScanSummary, calibrated: int) -> Non
         excess = sigmas > chance.BAND_SIGMAS
         say(f"That is an excess of {sigmas:.1f} sigma." if excess else "That is no excess beyond chance.")
     else:
-        say("A file ranked against itself flags about alpha of its rows, anomalies or not; try --reference.")
+        say(
+            "Against earlier rows, common anomalies pass for ordinary, and scores that rise or come in bursts are "
+            "flagged more often than alpha. To find an excess, try --reference."
+        )
     if summary.order:
         spoilt = "incidents" if calibrated else "flags and incidents"
         remedy = "Restore the original order."

@@ -58,7 +58,7 @@ def read_sample(path: Path | FileSet, settings: Settings) -> list[bytes]:
     for batch in read_events(path, settings, batch_rows=_SAMPLE_ROWS):
         payloads.append(encode(dict(zip(batch.schema.names, batch.columns, strict=True))))
         if (size := size + len(payloads[-1])) > CONTROL_BYTES:
-            raise InputError(f"{path} holds over {CONTROL_BYTES:,} bytes of events; a window needs only the newest")
+            raise InputError(f"{path} holds over {CONTROL_BYTES:,} bytes of events; give a random sample of them")
     if not payloads:
         raise InputError(f"{path} holds no events")
     return payloads

@@ -106,7 +106,7 @@ class Input(Endpoint, frozen=True, kw_only=True):
     format: Format = "json"
     monitor: str | None = None  # for messages that name none
     fields: dict[str, str] = {}  # packed: the struct of an event
-    reply_fields: dict[str, str] = {}  # packed on a router: the struct of a decision; by default every numeric column
+    reply_fields: dict[str, str] = {}  # packed on a router: the struct of a decision; by default every output column
     max_message_bytes: Annotated[int, Meta(ge=64, le=limits.MAX_MESSAGE_BYTES)] = 16 * MIB
     queue_bytes: Bytes = 1024 * MIB  # for each peer
 
@@ -129,7 +129,7 @@ class Output(Endpoint, frozen=True, kw_only=True):
     send: Literal["all", "accepted", "alarms"] | None = None  # all for a socket, accepted for a file
     format: Format = "json"
     monitor: str | None = None  # by default, every monitor
-    fields: dict[str, str] = {}  # packed: the struct of a decision; by default every numeric column
+    fields: dict[str, str] = {}  # packed: the struct of a decision; by default every output column
     queue_bytes: Bytes = 256 * MIB
     when_full: Literal["wait", "drop"] | None = None  # wait for push; pub always drops
     rotate_every: str = "1h"
