@@ -16,8 +16,11 @@ from pathlib import Path
 
 from benchmarks.measure import Options, run_part
 
+SUMMARY: dict[str, tuple[str, ...]] = {
+    "summary": ("in_process", "by_window", "by_format", "by_library"),
+}
 TIMINGS: dict[str, tuple[str, ...]] = {
-    "library": ("features", "calls", "frames", "groups", "windows", "switches", "refit"),
+    "library": ("features", "frames", "groups", "windows", "switches", "refit"),
     "memory": ("footprint", "flat"),
     "limits": ("most_groups", "pending"),
     "sockets": ("formats", "served", "client", "latency"),
@@ -35,10 +38,13 @@ STATISTICS: dict[str, tuple[str, ...]] = {
     "search": ("search_errors",),
     "equality": ("equality",),
 }
-MODULES = {part: module for module, parts in (*TIMINGS.items(), *STATISTICS.items()) for part in parts}
+MODULES = {
+    part: module for modules in (SUMMARY, TIMINGS, STATISTICS) for module, parts in modules.items() for part in parts
+}
 SETS = {
-    name: [part for parts in modules.values() for part in parts]
-    for name, modules in {"timings": TIMINGS, "statistics": STATISTICS}.items()
+    "summary": ["in_process", "by_window", "by_format", "latency", "refit", "by_library"],  # as in docs/performance.md
+    "timings": [part for parts in TIMINGS.values() for part in parts],
+    "statistics": [part for parts in STATISTICS.values() for part in parts],
 }
 
 
@@ -57,7 +63,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "python -m benchmarks", None, __doc__, listing, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", default=["timings"], help="or a set; by default, timings")
+    parser.add_argument("parts", nargs="*", metavar="PART", default=["summary"], help="or a set; by default, summary")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, which only show that a part runs")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="the data sets that benchmarks/published.py lists")
     parser.add_argument("--streams", type=Path, nargs="+", default=[], metavar="CSV", help="see benchmarks/on_call.py")

@@ -73,16 +73,6 @@ def windows(options: Options) -> None:
             row(name, window, *rates)
 
 
-def calls(options: Options) -> None:
-    baseline = sorted_list_rate(options)
-    note = "`Monitor.process` on full windows, with a dict of arrays that hold one event each."
-    table("A single event a call", note, "Case", "Microseconds a call", "In SortedList events")
-    row("a SortedList window, by hand", 1e6 / baseline, 1)
-    for name in streams.MAIN_CASES:
-        calls_a_second = run_rate(options, Run(CASES[name], options.rng()).filled(), batch=1)
-        row(name, 1e6 / calls_a_second, baseline / calls_a_second)
-
-
 def frames(options: Options) -> None:
     import polars as pl
     import pyarrow as pa

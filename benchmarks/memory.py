@@ -2,12 +2,20 @@
 
 import ctypes
 import gc
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.library import run_rate
 from benchmarks.measure import Options, in_fresh_process, resident_mb, row, table
 from benchmarks.streams import ANOMALY, BATCH, CASES, Case, Run
+
+
+class WindowFigures(NamedTuple):
+    growth_mb: float
+    slot_bytes: float
+    peak_mb: float
+    rate: float
 
 
 def footprint(options: Options) -> None:
@@ -17,18 +25,18 @@ def footprint(options: Options) -> None:
         *("Window", "Growth, MB", "Bytes a slot", "Peak, MB", "Events a second"),
     )
     for window in options.size((10**6, 10**7), (10**5,)):
-        row(window, *in_fresh_process(window_figures, options, window))
+        row(window, *in_fresh_process(window_figures, options, ANOMALY, window))
     note = "Growth of the process, with predictions that no label has answered."
     table("Memory of pending labels", note, "Case", "Ids", "Pending", "Growth, MB")
     for name, as_text in (("regression, absolute", False), ("classification, lac", True)):
         row(name, "text" if as_text else "integers", *in_fresh_process(pending_figures, options, CASES[name], as_text))
 
 
-def window_figures(options: Options, window: int) -> tuple[float, ...]:
-    before = loaded_mb(options, ANOMALY)
-    run = Run(ANOMALY.but(window=window), options.rng()).advance(2 * window)
+def window_figures(options: Options, case: Case, window: int) -> WindowFigures:
+    before = loaded_mb(options, case)
+    run = Run(case.but(window=window), options.rng()).advance(2 * window)
     growth = resident_mb() - before
-    return growth, growth * 1e6 / window, resident_mb(peak=True), run_rate(options, run)
+    return WindowFigures(growth, growth * 1e6 / window, resident_mb(peak=True), run_rate(options, run))
 
 
 def pending_figures(options: Options, case: Case, as_text: bool) -> tuple[int, float]:

@@ -128,6 +128,7 @@ class Run:
 
 
 ANOMALY = Case(scores, {"task": "anomaly", "alpha": 0.001, "window": 100_000})
+LIMITED = ANOMALY.but(p_value_limit=0.01)
 REGRESSION = Case(forecasts, {"task": "regression", "window": 100_000})
 CLASSIFICATION = Case(probabilities, {"task": "classification", "classes": list(range(CLASSES)), "window": 10_000})
 PARTITION = {"features": ["mass", "pileup"]}
@@ -138,6 +139,7 @@ TRIGGER = {
 
 CASES = {
     "anomaly": ANOMALY,
+    "anomaly, p_value_limit": LIMITED,
     "anomaly, drift off": ANOMALY.but(drift=False),
     "anomaly, random ties": ANOMALY.but(ties="random"),
     "anomaly, 16 groups": ANOMALY.but(regions, group_by=["region"], window=10_000),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from river.drift import DummyDriftDetector
 
-from benchmarks import delays, forecasts, measure, on_call, online_intervals, streams, traffic
+from benchmarks import delays, forecasts, measure, on_call, online_intervals, streams, summary, traffic
 from benchmarks.measure import Options
 
 QUICK = Options(quick=True)
@@ -174,6 +174,19 @@ def test_a_file_of_forecasts_that_cannot_be_scored_is_refused(tmp_path, content,
 
 def test_figures_have_three_digits_and_counts_have_all():
     assert [*map(measure.text, (1234567, 1234567.0, 999_900.0, 0.01234))] == ["1,234,567", "1.23 M", "1 M", "0.0123"]
+
+
+def test_the_manual_has_the_rows_that_the_summary_prints(capsys):
+    summary.in_process(QUICK)
+    manual = (Path(__file__).parents[1] / "docs" / "performance.md").read_text()
+    title, _, header, _, *rows = filter(None, capsys.readouterr().out.splitlines())
+    cases = [f"| {row.split(' | ')[0].removeprefix('| ')} |" for row in rows]
+    assert len(cases) == len(summary.SHOWN) + 1
+    assert [part for part in (title, header, *cases) if f"\n{part}" not in manual] == []
+
+
+def test_only_a_peer_that_is_faster_is_in_bold():
+    assert summary.beside([2e5, 1e6], ours=[1e5, 1e6]) == "**200 k** / 1 M"
 
 
 def test_a_part_that_fails_hides_no_other(tmp_path):
