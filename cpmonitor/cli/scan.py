@@ -16,12 +16,11 @@ import typer
 
 from cpmonitor.cli.inputs import EncodingOption, EventsArgument
 from cpmonitor.cli.replay import SegmentOption, decide_file, say_problems, say_remarks
-from cpmonitor.cli.terminal import say, say_table
+from cpmonitor.cli.terminal import say
 from cpmonitor.errors import InputError, UserError
 
 if TYPE_CHECKING:
     from cpmonitor.engine.engine import Engine
-    from cpmonitor.engine.reporting.snapshot import Snapshot
     from cpmonitor.formats.files.file_set import FileSet
     from cpmonitor.views.scan_summary import ScanSummary
 
@@ -52,6 +51,7 @@ def scan(
     encoding: EncodingOption = None,
 ) -> None:
     """List a file's strangest rows and its incidents, with no config."""
+    from cpmonitor.cli.scan_answer import say_flags, say_search, say_strangest
     from cpmonitor.formats.files.file_set import STANDARD_INPUT, given_files
     from cpmonitor.formats.files.writers import refuse_overwrite
     from cpmonitor.views.scan_summary import ScanSummary
@@ -88,12 +88,12 @@ def scan(
 
     against = f"the {calibrated:,} scores of {reference}" if reference else "the rows before it"
     say(f"{file}: {summary.rows:,} rows, each {score} ranked against {against}")
-    _say_flags(snapshot, summary, calibrated)
-    _say_search(snapshot)
+    say_flags(snapshot, summary, calibrated)
+    say_search(snapshot)
     if fdr:
         rule = f": the rows with p <= {cutoff:.3g}" if discoveries else f" (the least p is 1/{calibrated + 1:,})"
         say(f"{discoveries:,} discoveries at a false discovery rate of {fdr:g}{rule}.")
-    _say_strangest(summary, score, cutoff)
+    say_strangest(summary, score, cutoff)
     say_remarks(summary.course.remarks(snapshot))
     say_problems(snapshot, summary.course, SHOWN_INCIDENTS)
     if not snapshot.incident_count:
@@ -186,59 +186,3 @@ def _run(
                 if cutoff is not None:
                     results = results.append_column("discovery", as_arrow(decisions.columns["p_value"] <= cutoff))
                 writer.write(results)
-
-
-def _say_flags(snapshot: Snapshot, summary: ScanSummary, calibrated: int) -> None:
-    from cpmonitor.engine.reporting import chance
-
-    settings, judged = snapshot.settings, snapshot.events["ok"]
-    if judged:
-        expected = f"{snapshot.expected_flags:,.{0 if snapshot.expected_flags >= 10 else 1}f}"
-        say(f"{snapshot.flags:,} flagged at alpha {settings.alpha:g}, against {expected} expected by chance.")
-    if warming := snapshot.events["warming"]:
-        say(f"The first {warming:,} rows only warm up: alpha needs {settings.scores_needed:,} scores.")
-    if calibrated:
-        sigmas = float(chance.sigmas(snapshot.flags / judged, judged, settings.alpha, calibrated))
-        excess = sigmas > chance.BAND_SIGMAS
-        say(f"That is an excess of {sigmas:.1f} sigma." if excess else "That is no excess beyond chance.")
-    else:
-        say(
-            "Against earlier rows, common anomalies pass for ordinary, and scores that rise or come in bursts are "
-            "flagged more often than alpha. To find an excess, try --reference."
-        )
-    if summary.order:
-        spoilt = "incidents" if calibrated else "flags and incidents"
-        remedy = "Restore the original order."
-        say(f"The file is sorted by score ({summary.order}), so its {spoilt} show only that. {remedy}")
-
-
-def _say_search(snapshot: Snapshot) -> None:
-    from cpmonitor.engine.reporting.findings.search import described, of_coverage, stage_of
-
-    if (spectrum := snapshot.spectrum) is None:
-        return
-    excess, name = spectrum.excess, spectrum.feature
-    say(*(reason for *_, reason in of_coverage(spectrum, has_range=False)))
-    if not excess.events:
-        say(f"Nothing was searched: too few rows have a {name} to fit the threshold along it first.")
-    else:
-        verdict = "An excess" if stage_of(excess) else "No significant excess"
-        say(f"{verdict} in {excess.events:,} rows. The most significant window has {described(name, excess)}.")
-        if stage_of(excess) and excess.is_at_edge:
-            say("It lies at an end of the spectrum, where a poor fit is likelier than a signal.")
-
-
-def _say_strangest(summary: ScanSummary, score: str, cutoff: float) -> None:
-    rows = [("row", "id" if summary.has_ids else "", score, "p-value", "")]
-    for row in summary.strangest:
-        marks = {"discovery": row.p_value <= cutoff, "flagged": row.flag, "warming": row.warming}
-        mark = next((name for name, applies in marks.items() if applies), "")
-        rows.append(
-            (f"{row.number:,}", str(row.id) if summary.has_ids else "", f"{row.score:.6g}", f"{row.p_value:.3g}", mark)
-        )
-    if summary.strangest:
-        say("", "The strangest rows, counted from 1 after the header:")
-        say_table(rows, ">>>><")
-        if summary.course.is_seasonal:
-            say("In a seasonal file these may be ordinary peaks. The incidents say what is unusual.")
-        say("")
