@@ -1,6 +1,6 @@
 """One input's messages, sorted into journal entries, and a router's replies put back in the order of the requests."""
 
-from dataclasses import dataclass
+import msgspec
 
 from cpmonitor.errors import InputError
 from cpmonitor.formats.config.sections import Input
@@ -18,8 +18,7 @@ _LATELY = 100  # messages, at least
 _MAX_UNDECODABLE = 0.05
 
 
-@dataclass(slots=True)
-class Asker:
+class Asker(msgspec.Struct, gc=False):
     """Who waits for the reply to one request."""
 
     route: Frames
@@ -99,7 +98,7 @@ class Intake:
             entry.payloads.append(payload)
             if asker:
                 askers.append(asker)
-        return list(by_monitor.values())
+        return [*by_monitor.values()]
 
     def refuse(self, asker: Asker | None, cause: str) -> None:
         self.figures.undecodable += 1
@@ -129,10 +128,10 @@ class Intake:
                 self._log.say(f"input {self.end.address}", f"{missing:,} messages of a sender are missing")
             return True
         asker.tag = tag
-        asker.original = admitted.get(tag[:2])
+        asker.original = admitted.get(request := tag[:2])
         turn = Turn.REPEAT if asker.original else self._machine.requests.admit(tag)
         if turn is Turn.NEW:
-            admitted[tag[:2]] = asker
+            admitted[request] = asker
             return True
         if turn is Turn.FORGOTTEN:
             raise InputError(f"the reply to request {tag.number} is no longer kept; raise limits.reply_bytes")

@@ -39,12 +39,15 @@ from cpmonitor.service.telemetry.metrics import MAX_SERIES
 from cpmonitor.service.telemetry.service_counts import AsideFigures, ServiceFigures, View
 
 TICK_S = 0.25
+KEEP_S = 5e-4  # between two looks at whether a checkpoint or a sync is due
 MAX_PAUSE_SHARE = 0.05  # of the work between checkpoints: a state that takes long to copy is copied less often
 MAX_CHECKPOINT_RATE = 50e6  # bytes for each second of work: a large state is written less often
 DRAIN_S = 2.0
 MAX_FAILURES = 16  # in one batch: enough halvings to find the one message to blame among thousands
 RELOAD_TRIES = 3
 CELLS_A_GROUP = 16  # a view describes fewer groups where each has more classes than this
+
+_Failure = tuple[range, str]  # the messages of an entry that are left, and the cause
 
 
 class Loop:
@@ -70,6 +73,7 @@ class Loop:
         self._writer = writer
         began = clock.monotonic()
         self._tick_at = began
+        self._keep_at = began
         self._sync_at = began
         self._work_s = seconds(config.journal.checkpoint_work)
         self._sync_s = seconds(config.journal.sync_every)
@@ -101,7 +105,7 @@ class Loop:
             return True
 
     def _round(self, control: Callable[[], None] | None, timeout_s: float) -> bool:
-        inlets = list(self._intakes)
+        inlets = [*self._intakes]
         outlets = []
         blocked = False
         for output in self._outputs.sockets:
@@ -129,7 +133,8 @@ class Loop:
         if ready:
             self.figures.busy_s += now - began
             self._unsaved_s += now - began
-        if self._store:
+        if now >= self._keep_at and self._store:
+            self._keep_at = now + KEEP_S
             self._keep(self._store, now)
         if now >= self._tick_at:
             self._tick(now)
@@ -331,13 +336,21 @@ class Loop:
                 intake.refuse(None, f"the config lacks the monitor {entry.monitor!r}, whose state is set aside")
             return
         self.figures.last_input[entry.monitor] = entry.stamp
-        parts = [range(len(entry.payloads))]
+        if failure := self._attempt(intake, entry, askers, 0, len(entry.payloads)):
+            self._try_again(intake, entry, askers, failure)
+
+    def _try_again(self, intake: Intake, entry: Messages, askers: list[Asker], failure: _Failure | None) -> None:
+        """Halve what is left until the message that is to blame stands alone, and refuse that if it fails twice."""
+        parts: list[range] = []
         failures = 0
         retried = None
-        while parts:
-            rest, cause = self._attempt(intake, entry, askers, parts.pop())
-            if cause is None:
+        while failure or parts:
+            if failure is None:
+                part = parts.pop()
+                failure = self._attempt(intake, entry, askers, part.start, part.stop)
                 continue
+            rest, cause = failure
+            failure = None
             failures += 1
             may_retry = self.undo() and failures < MAX_FAILURES and rest != retried
             if may_retry and len(rest) > 1:
@@ -349,11 +362,10 @@ class Loop:
                 for number in rest:
                     intake.refuse(askers[number] if askers else None, cause)
 
-    def _attempt(self, intake: Intake, entry: Messages, askers: list[Asker], part: range) -> tuple[range, str | None]:
-        """Decide some of an entry's messages. After a failure, returns those that are left, and the cause."""
-        first = part.start
+    def _attempt(self, intake: Intake, entry: Messages, askers: list[Asker], first: int, stop: int) -> _Failure | None:
+        """Decide some of an entry's messages."""
         try:
-            for outcome in self.machine.decide(part_of(entry, first, len(part))):
+            for outcome in self.machine.decide(part_of(entry, first, stop - first)):
                 if isinstance(outcome, Refused):
                     intake.refuse(askers[first] if askers else None, outcome.cause)
                     first += 1
@@ -364,18 +376,21 @@ class Loop:
                 self._hand_out(intake, outcome, askers[decided_from:first])
         except Exception as error:
             self._half_changed = True
-            return range(first, part.stop), self.report("this message", error)
-        return range(0), None
+            return range(first, stop), self.report("this message", error)
+        return None
 
     def _hand_out(self, intake: Intake, outcome: Decided, askers: list[Asker]) -> None:
         self.figures.batches += 1
-        if len(outcome.decisions):
+        if outcome.count:
             self._last_event[outcome.entry.monitor] = outcome.entry.stamp
-        self._outputs.archive(outcome)
-        for reply, asker in zip(outcome.replies, askers, strict=False):
+        if self._outputs.files:
+            self._outputs.archive(outcome)
+        for number, reply in enumerate(outcome.replies):
+            asker = askers[number]
             asker.reply = envelope.reply([], asker.tag, reply)
         intake.answer()
-        self._outputs.publish(outcome)
+        if self._outputs.sockets:
+            self._outputs.publish(outcome)
         if outcome.notices:
             self._outputs.announce(outcome.entry.monitor, outcome.notices)
 

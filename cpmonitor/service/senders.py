@@ -58,7 +58,8 @@ class Requests:
             return Turn.REPEAT
         if tag.number < client.forgotten:
             return Turn.FORGOTTEN
-        client.expected = max(client.expected, tag.settled)
+        if tag.settled > client.expected:
+            client.expected = tag.settled
         if tag.number > client.expected:
             return Turn.EARLY
         self._note(tag)
@@ -70,14 +71,16 @@ class Requests:
 
     def keep(self, tag: Tag, reply: bytes) -> None:
         client = self._note(tag)
-        client.settled = max(client.settled, tag.settled)
+        if tag.settled > client.settled:
+            client.settled = tag.settled
         while client.replies and next(iter(client.replies)) < client.settled:
             self._forget_oldest(tag.sender)
-        self._bytes += len(reply) + _ENTRY_BYTES
+        size = len(reply) + _ENTRY_BYTES
+        self._bytes += size
         client.replies[tag.number] = reply
         self._holders[tag.sender] = client
         self._holders.move_to_end(tag.sender)
-        while self._bytes > max(self._limits.reply_bytes, len(reply) + _ENTRY_BYTES):
+        while self._bytes > self._limits.reply_bytes and self._bytes > size:
             self._forget_oldest(next(iter(self._holders)))
 
     def _note(self, tag: Tag) -> _Client:
@@ -91,13 +94,15 @@ class Requests:
             client = _Client(tag.settled)
             self._clients[tag.sender] = client
         self._clients.move_to_end(tag.sender)
-        client.expected = max(client.expected, tag.number + 1)
+        if tag.number >= client.expected:
+            client.expected = tag.number + 1
         return client
 
     def _forget_oldest(self, sender: int) -> None:
         client = self._holders[sender]
         number, reply = client.replies.popitem(last=False)
-        client.forgotten = max(client.forgotten, number + 1)
+        if number >= client.forgotten:
+            client.forgotten = number + 1
         self._bytes -= len(reply) + _ENTRY_BYTES
         if not client.replies:
             del self._holders[sender]

@@ -7,10 +7,10 @@ other exception the state machine may be half changed, and must be restored.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cpmonitor.engine.decisions import Decisions
@@ -57,12 +57,12 @@ class Stream:
         return notices
 
 
-@dataclass(slots=True)
-class Decided:
+class Decided(Struct):
     entry: Messages
     monitor: Engine
     events: Any
     decisions: Decisions
+    count: int  # of the decisions
     accept: np.ndarray | None  # None: all
     events_before: int
     accepted_before: int
@@ -92,7 +92,8 @@ def input_name(end: Input) -> str:
 class StateMachine:
     def __init__(self, state: DaemonState, limits: Limits, inputs: tuple[Input, ...] = ()) -> None:
         self._limits = limits
-        self._reply_fields = {input_name(end): tuple(end.reply_fields.items()) for end in inputs}
+        self._reply_fields = {input_name(end): end.reply_fields for end in inputs}
+        self._codecs: dict[str, tuple[dict[str, str] | None, Codec]] = {}  # by input, with the fields that it reads
         self.restore(state)
 
     def restore(self, state: DaemonState) -> None:
@@ -123,7 +124,8 @@ class StateMachine:
             raise InputError(f"there is no monitor {name!r:.80}; {suggestion(name[:80], self.streams)}")
         if len(self.streams) > 1:
             raise InputError(f"no monitor is named; name one of {', '.join(self.streams)}")
-        return next(iter(self.streams))
+        (only,) = self.streams
+        return only
 
     def is_away(self, name: str) -> bool:
         """The config lacks this monitor, and its state is set aside."""
@@ -132,8 +134,7 @@ class StateMachine:
     def decide(self, entry: Messages) -> Iterator[Decided | Refused]:
         """Outcomes that cover the entry's messages once, in order. Each is applied only when it is asked for."""
         stream = self.streams[entry.monitor]
-        fields = tuple(entry.fields.items()) if entry.fields else ()
-        codec = _codec(entry.format, fields, self._reply_fields.get(entry.input, ()))
+        codec = self._codec_of(entry)
         for batch in codec.decode(entry.payloads):
             if batch.error:
                 yield Refused(batch.error)
@@ -150,25 +151,38 @@ class StateMachine:
             else:
                 yield outcome
 
+    def _codec_of(self, entry: Messages) -> Codec:
+        """An input's entries in the journal may be of another format than it has now."""
+        fields, codec = self._codecs.get(entry.input, (None, None))
+        has_same_fields = fields is entry.fields or [*(fields or {}).items()] == [*(entry.fields or {}).items()]
+        if codec is None or codec.name != entry.format or not has_same_fields:
+            codec = codecs.codec(entry.format, entry.fields, self._reply_fields.get(entry.input))
+            self._codecs[entry.input] = entry.fields, codec
+        return codec
+
     def _decide(self, stream: Stream, entry: Messages, codec: Codec, batch: MergedMessages) -> Decided:
-        decisions = stream.monitor.decide(batch.events, strict=False, stamp=entry.stamp, explain=True)
+        monitor = stream.monitor
+        decisions = monitor.decide(batch.events, strict=False, stamp=entry.stamp, explain=True)
         notices = stream.take_notices()
         if notices and any(notice["type"] == "out_of_memory" for notice in notices):
             raise MemoryError("a part of the message was refused")  # the journal would not repeat that
-        accept = decisions.columns.get("accept", decisions.columns.get("flag"))
-        before = stream.events, stream.accepted
-        stream.events += len(decisions)
-        stream.accepted += len(decisions) if accept is None else int(np.count_nonzero(accept))
+        columns = decisions.columns
+        count = len(columns["status"])
+        accept = columns["accept"] if "accept" in columns else columns.get("flag")
+        events = stream.events
+        accepted = stream.accepted
+        stream.events += count
+        stream.accepted += count if accept is None else len(accept.nonzero()[0])
         replies = []
         if entry.input.startswith("router"):
             replies = codec.replies(batch, decisions)
-            for tag, reply in zip(entry.tags, replies, strict=False):
+            for number, tag in enumerate(entry.tags):
                 if tag:
-                    self.requests.keep(tag, reply)
+                    self.requests.keep(tag, replies[number])
         else:
             for tag in filter(None, entry.tags):
                 self.sequences.skipped(tag)
-        return Decided(entry, stream.monitor, batch.events, decisions, accept, *before, notices, replies)
+        return Decided(entry, monitor, batch.events, decisions, count, accept, events, accepted, notices, replies)
 
     def apply(self, change: Change, fetch: Fetch) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
         """Carry out a command. Returns what it has to say, and each monitor's notices."""
@@ -266,8 +280,3 @@ def _sample(payloads: list[bytes]) -> Any:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise InputError(f"the calibration sample is not one table: {error}") from None
-
-
-@lru_cache(maxsize=256)
-def _codec(name: str, fields: tuple[tuple[str, str], ...], reply_fields: tuple[tuple[str, str], ...]) -> Codec:
-    return codecs.codec(name, dict(fields), dict(reply_fields))

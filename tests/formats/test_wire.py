@@ -214,3 +214,11 @@ def test_a_producer_splits_wide_events(name):
     parts = list(payloads(codec, columns, np.arange(0, count, 2)))
     assert len(parts) > 1 and max(len(payload) for _, payload in parts) <= PAYLOAD_BYTES
     assert [i for _, payload in parts for i in codec.to_columns(payload)["id"]] == list(range(0, 3000, 2))
+
+
+def test_the_limit_on_nesting_is_the_same_among_many_flat_objects():
+    def message(depth):
+        return b"[" + b'{"score":1},' * 200 + b'{"extra":' + b"[" * (depth - 2) + b"]" * (depth - 2) + b"}]"
+
+    assert decode_one("json", message(limits.MAX_NESTING)).error is None
+    assert "nests" in decode_one("json", message(limits.MAX_NESTING + 1)).error

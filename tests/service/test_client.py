@@ -15,6 +15,7 @@ from clients import assert_same, batches_of, events_for, lossy_line
 from daemons import Daemon, free_address
 
 from cpmonitor import Client, ConfigError, InputError, Monitor
+from cpmonitor.formats.wire.base import as_rows
 from cpmonitor.service.client.routing import by_id
 
 FORMATS = ("json", "msgpack", "arrow")
@@ -29,7 +30,8 @@ GROUPED = {"task": "regression", "group_by": ["region"], "drift": False}
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    monitors = {f"{task}-{name}": settings for task, settings in TASKS.items() for name in (*FORMATS, "spare")}
+    names = (*FORMATS, "spare", "json-dicts", "json-columns", "msgpack-dicts", "msgpack-columns")
+    monitors = {f"{task}-{name}": settings for task, settings in TASKS.items() for name in names}
     inputs = [{"socket": "router", "format": name} for name in FORMATS]
     with Daemon(
         tmp_path_factory.mktemp("daemon"), monitors | dict.fromkeys(("lossy", "threaded", "forked"), ANOMALY), inputs
@@ -287,3 +289,18 @@ def test_a_label_may_have_a_binary_id_and_name_its_group_as_the_settings_do(tmp_
         client.decide([{"id": b"\xff\x01", "prediction": 0, "shop": shop} for shop in "ab"])
         client.label(b"\xff\x01", 1.0, group={"site": "a"})
         assert daemon.metric("cpmonitor_labels_total") == daemon.metric("cpmonitor_pending_predictions") == 1
+
+
+@pytest.mark.parametrize("name", ["json", "msgpack"])
+@pytest.mark.parametrize("task", TASKS)
+def test_dicts_get_the_rows_of_what_columns_get(daemon, task, name):
+    events = as_rows(events_for(task, 300))
+    events[3] = {"id": np.int64(7)}
+    events[200] = {"id": "no outputs"}
+    names = dict.fromkeys(key for event in events for key in event)
+    columns = {key: [event.get(key) for event in events] for key in names}
+    address = daemon.inputs[FORMATS.index(name)]
+    with Client(address, f"{task}-{name}-dicts", format=name) as client:
+        rows = [client.decide_one(event) for event in events[:150]] + client.decide(events[150:])
+    with Client(address, f"{task}-{name}-columns", format=name) as client:
+        assert repr(rows) == repr(as_rows(client.decide(columns)))

@@ -146,3 +146,25 @@ def test_an_address_in_use_is_named(bench):
     bench.peer(zmq.PULL, "bind")
     with pytest.raises(ConfigError, match=f"cannot bind {bench.address}: Address already in use"):
         bench.open("pull")
+
+
+def test_a_client_that_never_pauses_leaves_the_other_inputs_their_turn(bench):
+    other = f"tcp://{free_address()}"
+    inputs = [{"socket": "router", "bind": bench.address}, {"socket": "pull", "bind": other}]
+    raw = {"monitors": {"m": {"task": "anomaly"}}, "state_dir": None, "inputs": inputs}
+    with contextlib.closing(Sockets(convert(raw, Config))) as sockets:
+        router, pull = sockets.inlets
+        client = bench.peer(zmq.REQ)
+        bench.address = other
+        producer = bench.peer(zmq.PUSH)
+        for number in range(20_000):
+            if number == 10:
+                producer.send(b"event")
+            client.send(b"request")
+            assert router.socket.poll(20_000)
+            if pull in sockets.wait(1, sockets.inlets, []):
+                break
+            (request,) = router.receive(100, MIB)
+            router.send(request)
+            client.recv()
+        assert pull.receive(1, MIB) and number < 19_999

@@ -188,6 +188,9 @@ class Head:
         self.sent = batch.sent[:size]
         self.seen = batch.seen[:size]
         self.labels = batch.labels[:size]
+        self.keys = batch.keys[:size]
+        self.named = batch.named[:size]
+        self.times = batch.times[:size]
         self.scoring = Scoring(self.sent, self.seen, batch.outputs[:size], batch.summaries[:, :size])
         self.results: list[tuple[str, np.ndarray]] = []  # the output columns; the pipeline names them
 

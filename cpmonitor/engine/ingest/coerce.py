@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, ValuesView
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ class Table(dict[str, Column]):
                 column = events[theirs]
             elif not may_pick or (column := _picked(events, theirs)) is None:
                 continue
-            if type(column) is not np.ndarray or not column.ndim or column.dtype.kind in "OV":
+            if type(column) is list:
+                table.is_flat = False
+            elif type(column) is not np.ndarray or not column.ndim or column.dtype.kind in "OV":
                 column = id_column(column, theirs) if ours == "id" else _column(column, theirs)
                 table.is_flat = False
             elif column.ndim > 1:
@@ -121,10 +124,19 @@ def nested_rows(column: Column) -> np.ndarray | None:
     return rows if rows.any() else None
 
 
+def all_are(items: list[Any], kind: type) -> bool:
+    """Whether there are some, and each is of exactly this type."""
+    if not items or type(items[0]) is not kind:
+        return False
+    return len(items) == 1 or countOf(map(type, items), kind) == len(items)
+
+
 def numbers(column: Column) -> np.ndarray:
     """The result may be the caller's own array, so it is never written to."""
     if type(column) is np.ndarray and column.dtype is _FLOAT and column.ndim == 1:
         return column
+    if type(column) is list and all_are(column, float):
+        return np.array(column, _FLOAT)
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiub" and column.size == len(column):
         values = column.reshape(-1)
         if values.itemsize > 8:  # a long double may be too large, which makes it infinite
@@ -134,8 +146,8 @@ def numbers(column: Column) -> np.ndarray:
     if isinstance(column, np.ndarray) and column.dtype.kind in "mM" and column.size == len(column):
         return _seconds(column.reshape(-1))
     items = _items(column)
-    if set(map(type, items)) == {float}:
-        return np.array(items)
+    if items is not column and all_are(items, float):
+        return np.array(items, _FLOAT)
     return np.fromiter(map(_number, items), np.float64, len(items))
 
 

@@ -8,21 +8,22 @@ Among a million pending ids, a label meets another's key with a chance of 5e-14.
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel, signed
 from cpmonitor.conformal.draws import mix
-from cpmonitor.engine.ingest.coerce import Column, key_name, name_of, plain, values_of
+from cpmonitor.engine.ingest.coerce import Column, all_are, key_name, name_of, plain, values_of
 from cpmonitor.engine.settings.spelling import LONGEST_BARE_POWER, RESPELLED_MARKS, is_rounded, is_rounded_text
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
+_INT64 = np.dtype(np.int64)
 _INT64_DIGITS = 19
 _LEAST_INT64 = -(2**63)
 
 
-class Ids(NamedTuple):
+class Ids(msgspec.Struct, gc=False):
     shown: np.ndarray  # for the output
     keys: np.ndarray
     named: np.ndarray | None = None  # an id was sent; None if one was for every row
@@ -47,13 +48,15 @@ class StoredKeys:
 def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
     """Where no id was sent, `shown` and `keys` hold nothing of meaning."""
     size = len(column)
-    if type(column) is np.ndarray and column.dtype == np.int64 and column.ndim == 1:
+    if type(column) is np.ndarray and column.dtype == _INT64 and column.ndim == 1:
         keys = column.copy()
         return Ids(keys, keys)
-    if isinstance(column, list) and set(map(type, column)) == {int}:
-        keys = np.array(column)
-        if keys.dtype == np.int64:
+    if type(column) is list and all_are(column, int):
+        try:
+            keys = np.array(column, _INT64)
             return Ids(keys, keys)
+        except OverflowError:
+            pass
     values = plain(column)
     if values.dtype.kind in "iu" and (values.dtype != np.uint64 or not (values >> 63).any()):
         keys = values.astype(np.int64)

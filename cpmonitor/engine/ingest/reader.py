@@ -40,6 +40,7 @@ from cpmonitor.engine.tasks.task import Task
 from cpmonitor.errors import InputError, suggestion
 
 _TRUTH = {"": 1, "true": 1, "1": 1, "1.0": 1, "yes": 1, "false": 0, "0": 0, "0.0": 0, "no": 0}
+_TRUE = np.array(True)  # NumPy takes longer to convert a value than to copy an array of one
 _FIRST_FEATURE = 1 << 22  # in a fault, the number of the first of `Features.columns`; past any of `Batch.sent`
 
 
@@ -263,16 +264,16 @@ class Reader:
         size, batch = table.size, self.batch
         written = 0
         faults: list[tuple[np.ndarray, str, int]] = []  # rows, cause and column
-        self.ids = read_ids(table["id"], self.stored_keys) if "id" in table else None
-        if self.ids:
+        ids = self.ids = read_ids(table["id"], self.stored_keys) if "id" in table else None
+        if ids:
             written |= refusals.IDS
-            batch.keys[:size] = self.ids.keys
-            batch.named[:size] = True if self.ids.named is None else self.ids.named
-            if self.ids.unusable is not None:
-                faults.append((self.ids.unusable, "too_long", COMMON_COLUMNS.index("id")))
+            head.keys[...] = ids.keys
+            head.named[...] = _TRUE if ids.named is None else ids.named
+            if ids.unusable is not None:
+                faults.append((ids.unusable, "too_long", COMMON_COLUMNS.index("id")))
         if "time" in table:
             written |= refusals.TIMES
-            batch.times[:size] = times(table["time"])
+            head.times[...] = times(table["time"])
         if "label" in table:
             written |= refusals.LABELS
             self.task.write_labels(table["label"], head.labels)

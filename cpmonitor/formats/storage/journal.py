@@ -50,18 +50,15 @@ class Command(msgspec.Struct, array_like=True, tag=1, gc=False):
 
 Entry = Messages | Command
 
-_encode_into = msgspec.msgpack.Encoder().encode_into
+_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Entry]).decode
 
 
-def record(entries: list[Entry], position: int) -> bytearray:
+def record(entries: list[Entry], position: int) -> bytes:
     """Entries that will be recovered together or not at all."""
-    data = bytearray(_HEADER.size)
-    _encode_into(entries, data, _HEADER.size)
-    length = len(data) - _HEADER.size
-    checksum = xxhash.xxh3_64_intdigest(memoryview(data)[_HEADER.size :], position)
-    _HEADER.pack_into(data, 0, length, length ^ _ALL_ONES, checksum)
-    return data
+    body = _encode(entries)
+    length = len(body)
+    return _HEADER.pack(length, length ^ _ALL_ONES, xxhash.xxh3_64_intdigest(body, position)) + body
 
 
 class JournalSegment:

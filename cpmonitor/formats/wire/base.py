@@ -6,10 +6,10 @@ message that cannot be decoded spoils only itself. Decoding depends on the bytes
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 
 from cpmonitor import limits
@@ -23,8 +23,7 @@ MERGED_ROWS = 1 << 15  # a larger batch gains nothing, and its columns fall out 
 Payload = bytes | memoryview
 
 
-@dataclass(slots=True)
-class MergedMessages:
+class MergedMessages(msgspec.Struct):
     """Consecutive messages as one set of events, or else one refused message and the cause."""
 
     first: int  # the index of its first message among those given to `decode`

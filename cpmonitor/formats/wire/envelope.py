@@ -37,14 +37,16 @@ class Tag(NamedTuple):
     def unpack(cls, frame: bytes) -> "Tag":
         if len(frame) != _TAG.size:
             raise InputError(f"the tag frame has {len(frame)} bytes; send three little-endian uint64, or no such frame")
-        return cls(*_TAG.unpack(frame))
+        return tuple.__new__(cls, _TAG.unpack(frame))  # the named constructor takes twice as long
 
 
 def split_route(frames: list[bytes]) -> tuple[list[bytes], list[bytes]]:
     """What a router received, as the way back and the request."""
-    for i in range(1, len(frames) - 1):
-        if not frames[i]:
-            return frames[: i + 1], frames[i + 1 :]
+    end = 2
+    while end < len(frames):
+        if not frames[end - 1]:
+            return frames[:end], frames[end:]
+        end += 1
     return frames[:1], frames[1:]
 
 

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain, pairwise
+from operator import countOf
 from typing import Any
 
 import msgspec
@@ -25,9 +26,18 @@ _TOO_DEEP = f"the message nests more than {limits.MAX_NESTING} deep; send flat o
 class ObjectColumns(Mapping[str, list[Any]]):
     """Objects seen as columns. A column is built only if the engine asks for it."""
 
-    __slots__ = ("_rows", "column_names", "num_rows")
+    __slots__ = ("_rows", "column_names", "is_one_each", "num_rows")
 
-    def __init__(self, rows: list[dict[str, Any]]) -> None:
+    def __init__(self, parts: list[Any]) -> None:
+        """Each part is an object or an array."""
+        rows = []
+        self.is_one_each = True  # each part is an object
+        for part in parts:
+            if type(part) is dict:
+                rows.append(part)
+            else:
+                rows += [row if type(row) is dict else {} for row in part]
+                self.is_one_each = False
         self._rows = rows
         self.column_names = rows[0] if len(rows) == 1 else set().union(*rows)
         self.num_rows = len(rows)
@@ -54,14 +64,24 @@ class Objects(Codec):
 
     def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
         rows = _rows_of(decisions)
-        one_event_each = len(rows) == len(messages.parts) and list not in map(type, messages.parts)
-        if one_event_each:
-            return list(map(self._write, rows))
+        if messages.events.is_one_each and len(rows) == len(messages.parts):
+            return [serialize(row, self._dumps) for row in rows]
         shares = (rows[start:end] for start, end in pairwise(messages.shares(decisions)))
         return [self._write(_shaped_as(part, share)) for part, share in zip(messages.parts, shares, strict=True)]
 
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:
-        return self._write(as_rows(columns))
+        return self.encode_objects(as_rows(columns))
+
+    def encode_objects(self, events: Any) -> bytes:
+        """A producer's side: the payload for one event as a dict, or for a list of them."""
+        return serialize(events, self._dumps)
+
+    def to_rows(self, payload: Payload) -> list[dict[str, Any]]:
+        """A consumer's side: the decisions of a reply."""
+        decisions = self._read(payload)[0]
+        if type(decisions) is list:
+            return decisions
+        return [decisions] if decisions else []
 
     def encode_notice(self, notice: Mapping[str, Any]) -> bytes:
         return self._write(notice)
@@ -78,15 +98,15 @@ class Objects(Codec):
         rows = 1 if type(part) is dict else len(part)
         # Each level takes a byte or more, and a message with too many rows is refused without a walk through them.
         worth_a_look = len(payload) > limits.MAX_NESTING and rows <= limits.MAX_MESSAGE_ROWS
-        if worth_a_look and _too_deep(part):
+        if worth_a_look and self._may_nest_deeply(payload, part) and _too_deep(part):
             raise InputError(_TOO_DEEP)
         return part, rows, None
 
+    def _may_nest_deeply(self, payload: Payload, part: Any) -> bool:
+        return True
+
     def _merge(self, parts: list[Any]) -> ObjectColumns:
-        if list not in map(type, parts):
-            return ObjectColumns(parts)
-        rows = (row for part in parts for row in (part if type(part) is list else (part,)))
-        return ObjectColumns([row if type(row) is dict else {} for row in rows])
+        return ObjectColumns(parts)
 
     def _encode(self, decisions: Decisions) -> bytes:
         return self._write(_rows_of(decisions))
@@ -112,13 +132,18 @@ class Json(Objects):
     _loads = staticmethod(_load_json)
     _dumps = staticmethod(dump_json)
 
-    def encode_events(self, columns: Mapping[str, Any]) -> bytes:
-        rows = as_rows(columns)
-        payload = self._write(rows)
+    def encode_objects(self, events: Any) -> bytes:
+        payload = serialize(events, self._dumps)
         if b"null" not in payload:
             return payload
         # It may stand for NaN or an infinity, and the engine must be able to tell the three apart.
-        return json.dumps(rows, default=plain, separators=(",", ":")).encode()
+        return json.dumps(events, default=plain, separators=(",", ":")).encode()
+
+    def _may_nest_deeply(self, payload: Payload, part: Any) -> bool:
+        """To count brackets is far quicker than to walk the values. Of an array's objects, a path leads through one."""
+        text = bytes(payload)
+        objects = countOf(map(type, part), dict) if type(part) is list else 0
+        return text.count(b"[") + text.count(b"{") - objects >= limits.MAX_NESTING
 
 
 class MessagePack(Objects):

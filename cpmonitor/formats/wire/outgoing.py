@@ -32,6 +32,23 @@ PAYLOAD_BYTES = 1 << 20
 
 _SPELLED_TYPES = ("decimal", "binary", "large_binary", "fixed_size_binary")  # of Arrow
 _PLAIN_TYPES = frozenset((float, int, str, bool, type(None), list, dict))
+_PLAIN_ID_TYPES = frozenset((int, str, type(None), np.int64))
+_NUMBER_TYPES = frozenset((float, np.float64, np.float32))
+_WRITTEN_AS_THEY_ARE = _PLAIN_TYPES | {np.int64, np.int32, np.bool_, np.ndarray}
+
+
+def are_plain_rows(events: Any, id_name: str) -> bool:
+    """Whether these are dicts for one payload, which `plain_columns` would leave as they are."""
+    if type(events) is not list or not 0 < len(events) <= PAYLOAD_ROWS:
+        return False
+    for event in events:
+        if type(event) is not dict or type(event.get(id_name)) not in _PLAIN_ID_TYPES:
+            return False
+        for name, value in event.items():
+            is_plain = value == value if type(value) in _NUMBER_TYPES else type(value) in _WRITTEN_AS_THEY_ARE
+            if not is_plain or type(name) is not str:
+                return False
+    return True
 
 
 def plain_columns(events: Any, renamed: Mapping[str, str] | None = None) -> tuple[dict[str, Any], int]:

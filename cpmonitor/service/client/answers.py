@@ -7,12 +7,15 @@ import numpy as np
 
 from cpmonitor.engine.outputs import OUTPUTS
 from cpmonitor.formats.wire.base import Codec, as_list
+from cpmonitor.formats.wire.objects import Objects
 
 Columns = dict[str, np.ndarray]
 
 TIMEOUT = "timeout"
 
 _UNKNOWN: dict[str, Any] = {name: output.unknown for name, output in OUTPUTS.items()} | {"status": TIMEOUT}
+_MAY_BE_UNBOUNDED = ("significance", "lower", "upper")
+_FLOATS = ("p_value", *_MAY_BE_UNBOUNDED)
 
 
 def read(codec: Codec, payload: bytes) -> Columns:
@@ -20,10 +23,22 @@ def read(codec: Codec, payload: bytes) -> Columns:
     columns = {name: _array(name, values) for name, values in codec.to_columns(payload).items()}
     if not len(columns.get("status", ())):
         return {}
-    for name in columns.keys() & ("significance", "lower", "upper"):
+    for name in columns.keys() & _MAY_BE_UNBOUNDED:
         unbounded = np.isnan(columns[name]) & (columns["status"] != "invalid")
         columns[name] = np.where(unbounded, _UNKNOWN[name], columns[name])
     return columns
+
+
+def read_rows(codec: Objects, payload: bytes) -> list[dict[str, Any]]:
+    """The rows of what `read` returns, without the way through arrays."""
+    rows = codec.to_rows(payload)
+    for row in rows:
+        if "set" in row:
+            row["set"] = tuple(row["set"])
+        for name in _FLOATS:
+            if name in row and row[name] is None:
+                row[name] = np.nan if row["status"] == "invalid" else _UNKNOWN[name]
+    return rows
 
 
 def stand_in(names: Iterable[str], count: int, ids: Any, accept: bool) -> Columns:
@@ -33,7 +48,7 @@ def stand_in(names: Iterable[str], count: int, ids: Any, accept: bool) -> Column
     return columns if ids is None else {**columns, "id": _array("id", as_list(ids))}
 
 
-def join(parts: Sequence[Columns], rows: Sequence[np.ndarray]) -> Columns:
+def join(parts: Sequence[Columns], rows: Sequence[np.ndarray | range]) -> Columns:
     """The parts in the order of the rows that they answer. If some row has no answer, in the order of the parts."""
     answered = [part for part in parts if part]
     if len(answered) <= 1:

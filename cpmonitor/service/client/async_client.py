@@ -128,6 +128,8 @@ class AsyncClient(BaseClient[AsyncExchange]):
 
     async def _result(self, call: _Call) -> Any:
         await self._finish(call)
+        if (rows := self._rows(call)) is not None:
+            return rows
         replies = []
         for request in call.requests:
             replies.append(self._read(request))

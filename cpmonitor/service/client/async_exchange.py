@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterable, Sequence
 import zmq
 
 from cpmonitor.service.client import readers
-from cpmonitor.service.client.lines import Lines, events_of
+from cpmonitor.service.client.lines import Lines
 from cpmonitor.service.client.link import Request
 from cpmonitor.service.network.connections import TEND_S
 from cpmonitor.service.network.dial import Keys
+from cpmonitor.service.network.frames import events_of
 
 
 class AsyncExchange:

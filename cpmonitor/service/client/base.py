@@ -22,7 +22,8 @@ from cpmonitor.engine.outputs import OUTPUTS
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.formats.wire import codecs
 from cpmonitor.formats.wire.base import as_rows
-from cpmonitor.formats.wire.outgoing import payloads, plain_columns, take
+from cpmonitor.formats.wire.objects import Objects
+from cpmonitor.formats.wire.outgoing import PAYLOAD_BYTES, are_plain_rows, payloads, plain_columns, take
 from cpmonitor.service.client import answers, routing
 from cpmonitor.service.client.link import Request
 from cpmonitor.service.network.dial import read_keys
@@ -56,7 +57,7 @@ class Call(Generic[E]):
 
     process: Process[E]
     requests: list[Request]
-    rows: list[np.ndarray]  # for each request, the rows that expect a decision
+    rows: list[np.ndarray | range]  # for each request, the rows that expect a decision
     ids: Any
     as_rows: bool
 
@@ -69,7 +70,10 @@ class Call(Generic[E]):
         return all(map(Request.is_sent, self.requests))
 
     def is_done(self) -> bool:
-        return all(map(Request.is_done, self.requests))
+        for request in self.requests:  # noqa: SIM110 (speed)
+            if not request.done:
+                return False
+        return True
 
 
 class BaseClient(Generic[E]):
@@ -111,6 +115,8 @@ class BaseClient(Generic[E]):
         self._timeout_s = timeout_s
         self._on_timeout = on_timeout
         self._codec = codecs.codec(format)
+        # Where events need no sorting into shards, dicts go and come as the objects that they are.
+        self._objects = self._codec if isinstance(self._codec, Objects) and len(self.addresses) == 1 else None
         self._max_bytes = limits.MAX_MESSAGE_BYTES if format == "arrow" else limits.MAX_OBJECT_MESSAGE_BYTES
         self._outputs: Iterable[str] = OUTPUTS  # until a reply tells which this monitor has
         self._connect = partial(
@@ -153,9 +159,14 @@ class BaseClient(Generic[E]):
             events[self._names.get(name, name)] = value if np.ndim(value) else [value] * len(ids)
         return events
 
-    def _begin(self, events: Any) -> tuple[Call[E], Iterator[Part]]:
-        """An empty call, and the parts to add to it. Each is encoded as it is asked for."""
+    def _begin(self, events: Any) -> tuple[Call[E], Iterable[Part]]:
+        """A call, and the parts still to add to it. Each is encoded as it is asked for."""
         process = self._process()
+        if self._objects and are_plain_rows(events, self._id):
+            payload = self._objects.encode_objects(events[0] if len(events) == 1 else events)
+            if len(payload) <= PAYLOAD_BYTES:
+                ids = [event.get(self._id) for event in events]
+                return Call(process, [Request(0, payload, len(events))], [range(len(events))], ids, True), ()
         columns, count = plain_columns(events, self._names)
         return Call(process, [], [], columns.get(self._id), isinstance(events, Sequence)), self._parts(columns, count)
 
@@ -198,16 +209,30 @@ class BaseClient(Generic[E]):
                 self._check(process.unclaimed.popleft())
 
     def _check(self, call: Call[E]) -> None:
-        late = [request for request in call.requests if request.reply is None and request.refusal is None]
-        self.timeouts += sum(request.rows for request in late)
+        refused = None
+        late = None
         for request in call.requests:
             if request.refusal is not None:
-                raise InputError(f"{self.addresses[request.shard]} refused the request: {request.refusal}")
+                refused = refused or request
+            elif request.reply is None:
+                late = late or request
+                self.timeouts += request.rows
+        if refused:
+            raise InputError(f"{self.addresses[refused.shard]} refused the request: {refused.refusal}")
         if late and self._on_timeout == "raise":
             raise TimeoutError(
-                f"no answer from {self.addresses[late[0].shard]} in {self._timeout_s:g} s; "
+                f"no answer from {self.addresses[late.shard]} in {self._timeout_s:g} s; "
                 "check that a daemon has a router input there, and the keys if it uses CURVE"
             )
+
+    def _rows(self, call: Call[E]) -> list[dict[str, Any]] | None:
+        """The answer, if the user wants dicts and one reply holds them all."""
+        if not (call.as_rows and self._objects and len(call.requests) == 1 and (reply := call.requests[0].reply)):
+            return None
+        rows = answers.read_rows(self._objects, reply)
+        if rows:
+            self._outputs = [*rows[0]]
+        return rows
 
     def _read(self, request: Request) -> answers.Columns | None:
         return None if request.reply is None else answers.read(self._codec, request.reply)
@@ -223,8 +248,8 @@ class BaseClient(Generic[E]):
             return as_rows(columns)
         return columns or answers.stand_in(self._outputs, 0, None, False)
 
-    def _stand_in(self, call: Call[E], rows: np.ndarray) -> answers.Columns:
+    def _stand_in(self, call: Call[E], rows: np.ndarray | range) -> answers.Columns:
         if not len(rows):
             return {}
-        ids = None if call.ids is None else take(call.ids, rows)
+        ids = None if call.ids is None else take(call.ids, np.asarray(rows))
         return answers.stand_in(self._outputs, len(rows), ids, accept=self._on_timeout == "open")

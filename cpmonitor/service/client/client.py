@@ -107,4 +107,6 @@ class Client(BaseClient[Exchange]):
 
     def _result(self, call: Call[Exchange]) -> Any:
         self._finish(call)
+        if (rows := self._rows(call)) is not None:
+            return rows
         return self._answer(call, [self._read(request) for request in call.requests])

@@ -12,13 +12,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import zmq
 
-from cpmonitor.service.client.lines import IN, Lines, Watched
+from cpmonitor.service.client.lines import Lines, Watched
 from cpmonitor.service.client.link import Request
 from cpmonitor.service.network.connections import TEND_S
 from cpmonitor.service.network.dial import Keys
+from cpmonitor.service.network.frames import IN
 
 
 class Exchange:
@@ -31,6 +33,7 @@ class Exchange:
         self._news = threading.Condition(self._lock)
         self._closed = False
         self._poller: int | None = None  # the thread that has let go of the lock, but not of the sockets
+        self._sleepers = 0  # threads that wait for its news
         self._clock = 0.0
         self._working_since = 0.0
 
@@ -56,7 +59,7 @@ class Exchange:
         with self._lock:
             while not is_over():
                 if self._another_polls():
-                    self._news.wait()
+                    self._sleep()
                 else:
                     self._work(wait=True, is_over=is_over)
 
@@ -67,13 +70,20 @@ class Exchange:
             self._closed = True
             while self._another_polls():
                 self._ring()
-                self._news.wait()
+                self._sleep()
             self._lines.close()
             self._alarm.close()
             self._bell.close()
 
     def _another_polls(self) -> bool:
         return self._poller is not None and self._poller != threading.get_ident()
+
+    def _sleep(self) -> None:
+        self._sleepers += 1
+        try:
+            self._news.wait()
+        finally:
+            self._sleepers -= 1
 
     def _refuse_a_forked_child(self) -> None:
         if os.getpid() != self._pid:
@@ -89,19 +99,26 @@ class Exchange:
         self._working_since = time.monotonic()
         self._lines.tend()
         busy = self._lines.busy()
+        ready: list[Any] = []
         try:
-            watched = [line.transmit(self._clock) for line in busy]
+            watched = []
+            wait_s = TEND_S
+            for line in busy:
+                watched.append(line.transmit(self._clock))
+                wait_s = min(wait_s, line.link.due - self._clock)
             if wait and busy and not is_over():
-                self._poll(watched, min(line.link.due for line in busy) - self._clock)
+                ready = self._poll(watched, wait_s)
         finally:
             self._clock += time.monotonic() - self._working_since
-            self._news.notify_all()  # they wake once the lock is free, and then one of them takes over
+            if self._sleepers:
+                self._news.notify_all()  # they wake once the lock is free, and then one of them takes over
         for line in busy:
-            line.receive(self._clock)
+            line.receive(self._clock, (line.socket, IN) in ready)
 
-    def _poll(self, watched: list[Watched], wait_s: float) -> None:
+    def _poll(self, watched: list[Watched], wait_s: float) -> list[Any]:
+        """Returns each socket that is ready, with its events."""
         alarm = self._alarm.fileno()
-        wait_ms = max(math.ceil(min(wait_s, TEND_S) * 1000), 0)
+        wait_ms = math.ceil(wait_s * 1000) if wait_s > 0 else 0
         interrupted = self._poller
         self._poller = threading.get_ident()
         self._lock.release()
@@ -110,5 +127,6 @@ class Exchange:
         finally:
             self._lock.acquire()
             self._poller = interrupted
-        if any(found == alarm for found, _ in ready):
+        if ready and ready[-1][0] == alarm:
             self._alarm.recv(4096)
+        return ready

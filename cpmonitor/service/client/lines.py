@@ -8,10 +8,7 @@ import zmq
 from cpmonitor.service.client.link import Link, Request
 from cpmonitor.service.network.connections import TEND_S, Connections
 from cpmonitor.service.network.dial import Keys, dial
-
-# Arithmetic on pyzmq's enums is slow.
-IN = int(zmq.POLLIN)
-OUT = int(zmq.POLLOUT)
+from cpmonitor.service.network.frames import IN, OUT, events_of, receive_frames, send_frames
 
 Watched = tuple[zmq.Socket, int]  # a socket, and the events to wait for
 
@@ -27,15 +24,18 @@ class Line:
         had_room = self.link.transmit(self._send, now)
         return self.socket, IN if had_room else IN | OUT
 
-    def receive(self, now: float) -> None:
-        """Take every reply that has come, and only then give up what is overdue."""
-        while events_of(self.socket) & IN:
-            self.link.receive(self.socket.recv_multipart(), now)
+    def receive(self, now: float, is_readable: bool = False) -> None:
+        """Take every reply that has come, and only then give up what is overdue. A poll tells `is_readable`."""
+        while is_readable or events_of(self.socket) & IN:
+            self.link.receive(receive_frames(self.socket), now)
+            if is_readable and self.link.is_answered:
+                break
+            is_readable = False
         self.link.settle(now)
 
     def _send(self, frames: list[bytes]) -> bool:
         try:
-            self.socket.send_multipart(frames, zmq.NOBLOCK)
+            send_frames(self.socket, frames)
         except zmq.Again:
             return False
         return True
@@ -80,7 +80,3 @@ class Lines:
         for line in self.all:
             line.connections.close()
         self._context.term()
-
-
-def events_of(socket: zmq.Socket) -> int:
-    return int(socket.getsockopt(zmq.EVENTS))

@@ -10,7 +10,6 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 
 from cpmonitor.formats.wire import envelope
 from cpmonitor.service.network.transport import MAX_REQUESTS
@@ -62,6 +61,11 @@ class Link:
         """When to retry or to give up, while a request is open."""
         return min(self._retry_at, self.open[0].deadline)
 
+    @property
+    def is_answered(self) -> bool:
+        """One request is open, and it has its reply."""
+        return len(self.open) == 1 and self.open[0].done
+
     def add(self, request: Request, now: float) -> None:
         if not self.open:
             self._retry_after(_FIRST_RETRY_S, now)
@@ -99,8 +103,9 @@ class Link:
             self._retry_after(2 * self._wait_s, now)
         rows = 0
         size = 0
-        for number, request in enumerate(islice(self.open, MAX_REQUESTS), self._settled):
-            if rows >= MAX_ROWS or size >= MAX_BYTES:
+        number = self._settled
+        for request in self.open:
+            if rows >= MAX_ROWS or size >= MAX_BYTES or number - self._settled == MAX_REQUESTS:
                 break
             rows += request.rows
             size += len(request.payload)
@@ -110,7 +115,9 @@ class Link:
                     return False
                 request.sent = True
                 self._on_progress(request)
-            self._unsent = max(self._unsent, number + 1)
+            number += 1
+            if number > self._unsent:
+                self._unsent = number
         return True
 
     def _finish(self, request: Request) -> None:
@@ -119,5 +126,5 @@ class Link:
             self._on_progress(request)
 
     def _retry_after(self, wait_s: float, now: float) -> None:
-        self._wait_s = min(wait_s, self._longest_wait_s)
+        self._wait_s = wait_s if wait_s < self._longest_wait_s else self._longest_wait_s
         self._retry_at = now + self._wait_s

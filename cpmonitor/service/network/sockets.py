@@ -24,6 +24,7 @@ from cpmonitor.errors import ConfigError
 from cpmonitor.formats.config.sections import Config, Endpoint, Input, Output
 from cpmonitor.service.network.connections import TEND_S, Connections
 from cpmonitor.service.network.curve import Gate, secure
+from cpmonitor.service.network.frames import IN, NOW, OUT, events_of, send_frames
 from cpmonitor.service.network.transport import PUSHED_MESSAGES, QUEUED_MESSAGES, Frames
 
 LINGER_S = 2.0
@@ -31,15 +32,8 @@ CONTROL_BYTES = 2**30  # of a command, which may carry a calibration sample
 
 _COPY_BELOW = 4096  # small frames are quicker to handle as bytes, and would each pin a whole read buffer
 _AWAKE_S = 2e-4  # after a reply the next request is often this near, and waking a sleeping core would add 30 us to it
+_POLL_S = 1e-3  # the longest that the other sockets go unseen while one client asks again and again
 _QUEUED_REPLIES = 2**14
-# Plain integers, because arithmetic on pyzmq's enums costs as much as a send.
-_NOW = int(zmq.DONTWAIT)
-_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
-_IN = int(zmq.POLLIN)
-_OUT = int(zmq.POLLOUT)
-_EVENTS = int(zmq.EVENTS)
-_get: Any = zmq.backend.Socket.get
-_send: Any = zmq.backend.Socket.send  # without the Python wrapper, which doubles its cost
 
 
 def control_endpoint(config: Config) -> Endpoint | None:
@@ -72,9 +66,7 @@ class _Socket:
 
     def send(self, frames: Frames) -> bool:
         try:
-            for frame in frames[:-1]:
-                _send(self.socket, frame, _MORE)
-            _send(self.socket, frames[-1], _NOW)
+            send_frames(self.socket, frames)
         except zmq.ZMQError as error:
             if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
                 raise
@@ -98,13 +90,29 @@ class _Inlet(_Socket):
         if end.socket == "sub":
             self.socket.subscribe(b"")
         self.next_expected = 0.0
+        self._took_one = False  # last time, and no other message waited
+        self._expects_one = False
+
+    def expect_one(self) -> bool:
+        """Stay awake for a client that sends each request once it has the last reply. Whether a message has come."""
+        if not self._took_one:
+            return False
+        while not events_of(self.socket) & IN:
+            if time.monotonic() >= self.next_expected:
+                return False
+            os.sched_yield()
+        self._expects_one = True
+        return True
 
     def receive(self, max_messages: int, max_bytes: int) -> list[Frames]:
         receive = self.socket.recv
         messages: list[Frames] = []
         frames: Frames = []
         waited_at = 0
-        flags = _NOW
+        flags = NOW
+        expects_one = self._expects_one
+        self._expects_one = False
+        self._took_one = False
         while True:
             try:
                 frame = receive(flags, False)
@@ -116,14 +124,16 @@ class _Inlet(_Socket):
                 flags = 0
                 continue
             size = len(frame)
-            flags = _NOW
+            flags = NOW
             max_bytes -= size
             frames.append(frame.bytes if size < _COPY_BELOW else frame.buffer)
             if not frame.more:
                 messages.append(frames)
                 if max_bytes <= 0 or len(messages) == max_messages:
                     return messages
-                if len(messages) == 1 and not _get(self.socket, _EVENTS) & _IN:  # cheaper than the exception
+                # To ask is cheaper than the exception.
+                if len(messages) == 1 and (expects_one or not events_of(self.socket) & IN):
+                    self._took_one = True
                     return messages
                 frames = []
 
@@ -147,7 +157,7 @@ class _Router(_Inlet):
         size = len(frames[-1])
         self.next_expected = time.monotonic() + _AWAKE_S
         if size <= self._small:
-            return super().send(frames)
+            return _Socket.send(self, frames)
         peer = bytes(frames[0])
         unread = [reply for reply in self._unread.get(peer, ()) if not reply[0].done]
         self._unread[peer] = unread
@@ -217,6 +227,8 @@ class Sockets:
             self.control = _Router(context, Input(socket="router", bind=end.address, curve=end.curve, **sizes))
         self._all = [*self.outlets, *self.inlets, *filter(None, [self.control])]
         self._tend_at = 0.0
+        self._poll_at = 0.0
+        self._only_ready: Any = None  # at the last poll
         self._owners: dict[Any, _Socket] = {each.socket: each for each in self._all}
         try:
             for each in self._all:
@@ -228,17 +240,26 @@ class Sockets:
             raise
 
     def wait(self, timeout_s: float, inlets: Sequence[Any], outlets: Sequence[Any]) -> list[Any]:
+        now = time.monotonic()
+        if now < self._poll_at and self._only_ready in inlets and self._only_ready.expect_one():
+            return [self._only_ready]  # a poll takes a system call for each socket
+        ready = self._poll(timeout_s, inlets, outlets)
+        self._poll_at = now + _POLL_S
+        self._only_ready = ready[0] if len(ready) == 1 else None
+        return ready
+
+    def _poll(self, timeout_s: float, inlets: Sequence[Any], outlets: Sequence[Any]) -> list[Any]:
         if time.monotonic() >= self._tend_at:  # the loop tends the inlets, whose losses it counts
             self._tend_at = time.monotonic() + TEND_S
             for each in self.outlets:
                 each.connections.tend()
-        watched = [(self._alarm.fileno(), _IN)]
+        watched = [(self._alarm.fileno(), IN)]
         awake_until = 0.0
         for inlet in inlets:
-            watched.append((inlet.socket, _IN))
+            watched.append((inlet.socket, IN))
             awake_until = max(awake_until, inlet.next_expected)
         for outlet in outlets:
-            watched.append((outlet.socket, _OUT))
+            watched.append((outlet.socket, OUT))
         events: list[Any] = []
         while not events and time.monotonic() < awake_until:
             os.sched_yield()
