@@ -3,7 +3,6 @@
 from typing import Any
 
 from cpmonitor import Monitor
-from cpmonitor.conformal.window.window import Window
 from cpmonitor.engine.labels.expired import new_buckets, remember_id
 
 CLASSIFIER = {"task": "classification", "classes": ["a", "b"]}
@@ -18,4 +17,3 @@ if __name__ == "__main__":
     for settings in EVERY_FEATURE:
         Monitor(**settings).compile()
     remember_id(new_buckets(1), 0)  # as a migration from format 1 does
-    Window(1).slide([0.0])

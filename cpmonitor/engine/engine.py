@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from math import nan
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from cpmonitor.conformal.search import Spectrum
 from cpmonitor.engine.blocks import MOST_OPEN, Blocks, Name, Names, OpenBlock
+from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
 from cpmonitor.engine.decisions import Decisions, joined_columns, take_reasons
@@ -27,9 +28,11 @@ from cpmonitor.engine.settings.sections import Cut, check_cut
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.migrate import current
 from cpmonitor.engine.state.schema import FORMAT
-from cpmonitor.engine.state.transfer import carry_over, pipeline_from, state_of
+from cpmonitor.engine.state.transfer import hand_over, pipeline_from, state_of
 from cpmonitor.errors import InputError
 from cpmonitor.limits import MAX_GROUPS, MAX_VETOES
+
+RefitStep = Literal["begin", "finish"]
 
 _GROUPS_IN_A_SUMMARY = 64  # of a block: those in the worst state
 _UNTAKEN_NOTICES = 1000  # with more, nobody seems to read them, and a summary describes one group
@@ -219,11 +222,29 @@ class Engine:
         (chosen,) = self._pipeline.groups.named(group)
         self._pipeline.groups.retire(chosen, self._pipeline.position)
 
-    def refit(self, group: str | None = None) -> None:
+    def refit(self, group: str | None = None, step: RefitStep | None = None) -> None:
+        """Finish any refit that is under way, begin one, and finish that. Or take only one such `step`."""
+        position = self._pipeline.position
+        for chosen in self._with_partitions(group):
+            if step == "begin":
+                chosen.begin_refit()
+            elif step == "finish":
+                chosen.finish_refit(position)
+            else:
+                chosen.refit(position)
+
+    def has_long_refit(self, group: str | None) -> bool:
+        """Whether to take its steps apart, with `hasten_refit` and decisions between them."""
+        return any(chosen.window.is_long for chosen in self._with_partitions(group))
+
+    def hasten_refit(self, group: str | None) -> bool:
+        """Do a slice of the work to finish, which changes no state. False once there is no more to wait for."""
+        return any(chosen.hasten_refit() for chosen in self._with_partitions(group))
+
+    def _with_partitions(self, group: str | None) -> list[Group]:
         if not self.settings.partition:
             raise InputError("this monitor has no partition to refit")
-        for chosen in self._pipeline.groups.named(group):
-            chosen.refit(self._pipeline.position)
+        return self._pipeline.groups.named(group)
 
     def acknowledge(self, group: str | None = None) -> None:
         for chosen in self._pipeline.groups.named(group):
@@ -318,7 +339,7 @@ class Engine:
         old, new = self._pipeline, self._next
         if new is not None:
             new.log.notices, new.log.refit_s = old.log.notices, old.log.refit_s
-            carry_over(new, state_of(old))
+            hand_over(old, new)
             self._blocks.change_settings(old.menu.in_force["level"].tolist() if old.menu else [], new.settings)
             new.serve(self._blocks)
             self._pipeline, self._next = new, None
@@ -351,12 +372,15 @@ class Engine:
         """How one group, or each, would flag events if it were frozen now."""
         return frozen_monitor(self._pipeline, group)
 
-    def state(self) -> dict[str, Any]:
-        """Everything that later decisions depend on, as plain data and arrays that nothing will change."""
+    def state(self, lazily: bool = False) -> dict[str, Any]:
+        """Everything that later decisions depend on, as plain data and arrays that nothing will change.
+
+        If `lazily`, the arrays of long windows are `Later`: another thread may make them while decisions go on.
+        """
         return {
             "format": FORMAT,
-            "in_force": state_of(self._pipeline),
-            "waiting": self._next and state_of(self._next),
+            "in_force": state_of(self._pipeline, lazily),
+            "waiting": self._next and state_of(self._next, lazily),
             "blocks": self._blocks.state(),
             "given_keys": list(self.given_keys),
         }

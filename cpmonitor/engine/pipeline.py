@@ -31,6 +31,7 @@ from cpmonitor.engine.stages import (
     OWN_PAGE,
     TEND_LAST,
     TEND_SEGMENTS,
+    WORK_AHEAD,
     Stages,
     go_on,
 )
@@ -195,6 +196,8 @@ class Pipeline:
         batch = self.batch
         if request == NEW_GROUP:
             self.groups.open(self.reader.groups.name_at(batch, batch.admitted), int(batch.seen[batch.admitted]))
+        elif request == WORK_AHEAD:
+            self.groups.by_slot[batch.groups[batch.decided]].work_ahead()
         elif request == TEND_SEGMENTS:
             self.segments.tend()
         elif request == LOOK_FOR_EXCESS:

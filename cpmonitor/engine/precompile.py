@@ -11,6 +11,7 @@ from cpmonitor.conformal.drift.e_detector import Detector, place_edges
 from cpmonitor.conformal.partition import booster
 from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.conformal.window.window import Window
+from cpmonitor.engine.calibration.baseline import Baseline
 from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.labels.join import withdraw
 from cpmonitor.engine.pipeline import Pipeline
@@ -35,7 +36,10 @@ def precompile(settings: Settings) -> None:
     if settings.search:
         import_module("scipy.special")
     engine.drop("")
-    Window(1).threshold(0, 0.1)
+    window = Window(1)
+    window.slide([0.0])
+    window.threshold(0, 0.1)
+    Baseline.before(window, Partition.single_leaf(0), 0.1, 0, False)
     place_edges(Detector(1, 0, 1.0).edges)  # for stored state of format 1
     Partition.single_leaf(0).in_score_units(np.zeros(0), np.zeros((0, 3)))
     if (pipeline := Pipeline(_small(settings))).pending:  # this is needed just when memory has run out

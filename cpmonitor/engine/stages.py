@@ -36,6 +36,7 @@ TEND_NEXT = 4  # the group of the first row that is not
 TEND_SEGMENTS = 5
 OBSERVE = 6  # the rows so far, before the last of them goes round again
 LOOK_FOR_EXCESS = 7  # after the last row that is decided
+WORK_AHEAD = 8  # for the group of the first row that is not decided
 
 _PIECE = 1024  # rows, whose columns stay in the processor's cache from stage to stage
 
@@ -124,11 +125,15 @@ def _decide(groups: Groups, search: SearchCounts | None, batch: Batch) -> int:
     if stop == start + 1 and start + FURTHEST_AHEAD < batch.joined:
         expect_groups(groups, batch.groups[start + 1 :], batch.raw_scores[start + 1 :])
     group = groups.by_slot[slot]
+    if group.until_work <= 0:
+        return WORK_AHEAD
+    stop = min(stop, start + group.until_work)
     if search:
         stop = until_look(search, start, stop)
     stop, must_tend = decide_run(group, batch, start, stop)
     if stop == start:
         return TEND_NEXT
+    group.until_work -= stop - start
     if search:
         count_run(search, group, batch, start, stop)
     groups.slots.rows[slot].last_seen = batch.seen[stop - 1]

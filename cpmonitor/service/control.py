@@ -2,34 +2,38 @@
 
 Commands are taken one at a time, between batches. Their slow parts, such as reading a config and its references and
 compiling for it, run in the background while decisions go on; whatever changes the state then goes through the loop.
+A refit of a long window is journalled in steps, and prepared in slices between batches.
 """
 
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
-from typing import Any
+from collections.abc import Callable, Generator
+from concurrent.futures import Executor
+from typing import Any, TypeVar
 
 import msgspec
 
-from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.precompile import precompile
 from cpmonitor.engine.reporting.frozen import FrozenMonitor
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import InputError, UserError
 from cpmonitor.formats.c_header.header import header_of
 from cpmonitor.formats.config.sections import Config
-from cpmonitor.formats.files.reference import new_engine
+from cpmonitor.formats.files.reference import fingerprint_of, new_engine
 from cpmonitor.formats.storage.layout import Operate
 from cpmonitor.formats.wire.envelope import split_route
-from cpmonitor.service.loop import Loop
+from cpmonitor.service.loop import TICK_S, Loop
 from cpmonitor.service.network.transport import Frames, Inlet
 from cpmonitor.service.orders import Answer, Order
+from cpmonitor.service.planning import Ahead
 from cpmonitor.service.telemetry.logs import log, printable
 from cpmonitor.service.telemetry.service_counts import View
 
 _FIXED_AT_START = ("state_dir", "metrics", "inputs", "outputs", "control", "journal", "limits")
 
-Job = tuple[Future[Any], Callable[[Future[Any]], Any]]  # work in the background, and what the loop then does with it
+_BETWEEN_SLICES_S = 0.001
+
+T = TypeVar("T")
+Work = Generator[float, None, T]  # it yields to the loop, which may then wait so many seconds for input
 
 
 class Control:
@@ -49,14 +53,15 @@ class Control:
         self._describe = describe
         self._wake = wake
         self._orders: deque[tuple[Frames | None, Order]] = deque()
-        self._job: Job | None = None
+        self._work: Work[Any] | None = None  # on the first of them
+        self._wait_s = TICK_S
 
     def step(self) -> bool:
         """One round of the loop, with commands."""
-        worked = self._loop.step(None if self._orders else self._receive)
+        worked = self._loop.step(None if self._orders else self._receive, self._wait_s)
         while self._orders and self._advance(*self._orders[0]):
             self._orders.popleft()
-        return worked
+        return worked or self._wait_s < TICK_S
 
     def reload(self) -> None:
         """As SIGHUP asks: the outcome goes to the log."""
@@ -73,70 +78,87 @@ class Control:
                 self._answer(route, Answer(error=f"this is no command of cpmonitor ctl: {error}"))
 
     def _advance(self, route: Frames | None, order: Order) -> bool:
-        """False while the order has work in the background."""
+        """False while the order has more work."""
+        self._work = self._work or self._carry_out(order)
         try:
-            result = None if self._job else self._begin(order)
-            if self._job:
-                future, finish = self._job
-                if not future.done():
-                    return False
-                self._job = None
-                result = finish(future)
+            self._wait_s = next(self._work)
+            return False
+        except StopIteration as end:
+            answer = Answer(end.value)
         except UserError as error:
             self._loop.log.say(order.command, f"refused: {error}")
             answer = Answer(error=str(error))
         except Exception as error:
             answer = Answer(error=self._loop.report(f"the command {order.command}", error))
-        else:
-            answer = Answer(result)
+        self._work = None
+        self._wait_s = TICK_S
         self._loop.undo()
         self._answer(route, answer)
         return True
 
-    def _begin(self, order: Order) -> Any:
+    def _carry_out(self, order: Order) -> Work[Any]:
         loop = self._loop
         if order.command == "status":
-            return self._start(Future.result, self._describe, loop.view())
+            return (yield from self._in_background(self._describe, loop.view()))
         if order.command == "reload":
-            running = {name: stream.settings for name, stream in loop.machine.streams.items()}
-            return self._start(self._adopt, self._prepare, running)
+            return (yield from self._reload())
         name = loop.machine.pick(order.monitor)
+        stream = loop.machine.streams[name]
         if order.command == "thresholds":
-            return loop.machine.streams[name].monitor.thresholds()
+            return stream.monitor.thresholds()
         if order.command == "export":
-            return self._start(Future.result, _exported, loop.machine.streams[name].monitor.frozen(order.group))
+            return (yield from self._in_background(_exported, stream.monitor.frozen(order.group)))
         said = []
-        if order.command == "reset":
-            loop.machine.streams[name].monitor.check_group(order.group)
-            said = loop.refresh_reference(name)
-        said += loop.apply(Operate(order.command, name, order.group, order.cuts, order.events))
+        if order.command == "reset" and stream.settings.reference:
+            stream.monitor.check_group(order.group)
+            said = loop.refresh_reference(name, (yield from self._in_background(fingerprint_of, stream.settings)))
+        if order.command == "refit" and stream.monitor.has_long_refit(order.group):
+            yield from self._refit_in_steps(name, order.group)
+        else:
+            said += loop.apply(Operate(order.command, name, order.group, order.cuts, order.events))
         loop.figures.commands += 1
         group = "" if order.group is None else f" of group {order.group!r}"
         done = f"{name}: {order.command}{group} after {loop.machine.streams[name].events:,} events"
         log.info("%s", printable(done))
         return [done, *said]
 
-    def _start(self, finish: Callable[[Future[Any]], Any], work: Callable[[Any], Any], given: Any) -> None:
+    def _in_background(self, work: Callable[[Any], T], given: Any) -> Work[T]:
         future = self._background.submit(work, given)
         future.add_done_callback(lambda _: self._wake())
-        self._job = future, finish
+        while not future.done():
+            yield TICK_S
+        return future.result()
 
-    def _prepare(self, running: dict[str, Settings]) -> tuple[Config, dict[str, Engine]]:
+    def _refit_in_steps(self, name: str, group: str | None) -> Work[None]:
+        yield from self._finish_refit(name, group)
+        self._loop.apply(Operate("refit", name, group, step="begin"))
+        yield from self._finish_refit(name, group)
+
+    def _finish_refit(self, name: str, group: str | None) -> Work[None]:
+        loop = self._loop
+        while loop.machine.streams[name].monitor.hasten_refit(group):  # an undo replaces the monitor
+            yield _BETWEEN_SLICES_S
+        loop.apply(Operate("refit", name, group, step="finish"))
+
+    def _prepare(self, running: dict[str, Settings]) -> tuple[Config, Ahead]:
         config = self._load()
-        new = {}
+        ahead = Ahead({}, {})
         for name in config.monitors:
             settings = config.shard_settings(name)
-            if name not in running:
-                new[name] = new_engine(settings)
+            if name in running:
+                ahead.fingerprints[name] = fingerprint_of(settings)
+            else:
+                ahead.monitors[name] = new_engine(settings)
             if settings != running.get(name):
                 precompile(settings)
-        return config, new
+        return config, ahead
 
-    def _adopt(self, prepared: Future[tuple[Config, dict[str, Engine]]]) -> list[str]:
+    def _reload(self) -> Work[list[str]]:
         loop = self._loop
+        running = {name: stream.settings for name, stream in loop.machine.streams.items()}
         try:
-            config, new = prepared.result()
-            said = loop.adopt(config, new) or ["the monitors are unchanged"]
+            config, ahead = yield from self._in_background(self._prepare, running)
+            said = loop.adopt(config, ahead) or ["the monitors are unchanged"]
         except UserError as error:
             loop.figures.failed_reloads += 1
             raise InputError(f"{error} (the old config stays)") from None

@@ -11,18 +11,17 @@ so that a test can run it on fakes and a seed can replay any failure.
 import gc
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
 from functools import partial
 
-from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.precompile import precompile
 from cpmonitor.engine.settings.convert import seconds
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats.config.sections import Config
-from cpmonitor.formats.files.reference import needs_reading
+from cpmonitor.formats.files.reference import fingerprint_of, needs_reading
 from cpmonitor.formats.storage.journal import Command, Messages
 from cpmonitor.formats.storage.layout import RELEASE, Change, DaemonState, Loss, Operate, Tree, state_from, tree_of
 from cpmonitor.formats.storage.store import NO_MEMORY, Recovered, Store
@@ -31,7 +30,7 @@ from cpmonitor.service.heap import release_free_memory
 from cpmonitor.service.intake import Asker, Intake
 from cpmonitor.service.network.transport import TimeSource, Transport
 from cpmonitor.service.outputs import Outputs, described
-from cpmonitor.service.planning import ASIDE_S, Plan, Shelf, contents
+from cpmonitor.service.planning import ASIDE_S, Ahead, Plan, Shelf, contents
 from cpmonitor.service.recovery import repeat_all
 from cpmonitor.service.state_machine import Decided, Refused, StateMachine, input_name, part_of
 from cpmonitor.service.telemetry.logs import LimitedLog, log, printable
@@ -155,27 +154,30 @@ class Loop:
             self._outputs.announce(name, each)
         return said
 
-    def adopt(self, config: Config, new: Mapping[str, Engine]) -> list[str]:
-        """Take a config's monitors, all or none. `new` may hold some that were built ahead. Returns what changed."""
-        return self._adopt({name: config.shard_settings(name) for name in config.monitors}, new, config.monitors)
+    def adopt(self, config: Config, ahead: Ahead | None = None) -> list[str]:
+        """Take a config's monitors, all or none. Returns what changed."""
+        wanted = {name: config.shard_settings(name) for name in config.monitors}
+        return self._adopt(wanted, ahead or Ahead({}, {name: fingerprint_of(each) for name, each in wanted.items()}))
 
-    def refresh_reference(self, name: str) -> list[str]:
+    def refresh_reference(self, name: str, fingerprint: str | None) -> list[str]:
         """Read one monitor's reference again, if its file was replaced."""
-        return self._adopt({name: stream.settings for name, stream in self.machine.streams.items()}, {}, [name])
+        wanted = {name: stream.settings for name, stream in self.machine.streams.items()}
+        return self._adopt(wanted, Ahead({}, {name: fingerprint}))
 
-    def _adopt(self, wanted: dict[str, Settings], new: Mapping[str, Engine], look_at: Iterable[str]) -> list[str]:
-        """The references of the monitors in `look_at` are read again where they were replaced."""
+    def _adopt(self, wanted: dict[str, Settings], ahead: Ahead) -> list[str]:
         streams = self.machine.streams
-        unchanged = {name for name in wanted if name in streams and streams[name].settings == wanted[name]}
-        unchanged -= {
-            name for name in look_at if name in unchanged and needs_reading(streams[name].monitor, wanted[name])
+        must_read = {
+            name
+            for name, fingerprint in ahead.fingerprints.items()
+            if name in streams and needs_reading(streams[name].monitor, wanted[name], fingerprint)
         }
+        unchanged = {name for name in wanted if name in streams and streams[name].settings == wanted[name]} - must_read
         only = next(iter(wanted)) if len(wanted) == 1 else ""
         routes = {input_name(end): end.monitor or only for end in self.config.inputs}
         if unchanged == wanted.keys() == streams.keys() and routes == self.machine.routes:
             return []
         self._expire()
-        plan = Plan(self.machine, wanted, unchanged, new, routes, self._shelf, self._clock.time())
+        plan = Plan(self.machine, wanted, unchanged, must_read, ahead.monitors, routes, self._shelf, self._clock.time())
         said = self.apply(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
         self._last_event = {name: time for name, time in self._last_event.items() if name in wanted}
@@ -309,14 +311,14 @@ class Loop:
             self.apply(Loss(loss))
         if outdated:
             self.checkpoint()
-        self.adopt(self.config, {})
+        self.adopt(self.config)
         if (repeated or loss) and not outdated:
             self.checkpoint()
 
     def _begin_afresh(self, lost: bool) -> None:
         store = self._store
         self._store = None  # the first checkpoint holds all this, so no journal need come before it
-        self.adopt(self.config, {})
+        self.adopt(self.config)
         if lost:
             self.apply(Loss("no checkpoint could be read, so the monitor started empty"))
         self._store = store

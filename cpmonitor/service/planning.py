@@ -33,6 +33,13 @@ MAX_ASIDE = 1000
 MAX_STAND_INS = 100  # for one state
 
 
+class Ahead(NamedTuple):
+    """What is slow to make for a change of config, and needs nothing of the running state. Both are by monitor."""
+
+    monitors: dict[str, Engine]  # some that are new
+    fingerprints: dict[str, str | None]  # of the references that are read again if they were replaced
+
+
 class Fit(NamedTuple):
     """How well a state that was gathered under some settings serves others. Greater is better, the first field most."""
 
@@ -100,7 +107,7 @@ class Shelf:
 class Plan:
     """`change` adopts the wanted settings, `adopted` holds the trees of the files that it names, and `said` tells.
 
-    `new` may hold monitors that were built ahead.
+    `new` may hold monitors that were built ahead, and those in `must_read` need their reference read again.
     """
 
     def __init__(
@@ -108,6 +115,7 @@ class Plan:
         machine: StateMachine,
         wanted: Mapping[str, Settings],
         unchanged: Collection[str],
+        must_read: Collection[str],
         new: Mapping[str, Engine],
         routes: Routes,
         shelf: Shelf,
@@ -117,6 +125,7 @@ class Plan:
         self.adopted: dict[str, Tree] = {}
         self.said: list[str] = []
         self._machine = machine
+        self._must_read = must_read
         self._shelf = shelf
         self._now = now
         self._position = shelf.next_position()
@@ -156,7 +165,7 @@ class Plan:
         elif running is None:
             self._carry(name, new or new_engine(settings))
             self.said.append(f"{name}: new")
-        elif settings.reference:  # that file may be wrong now, or change later
+        elif name in self._must_read:  # that file may be wrong now, or change later
             successor = Engine.from_state(running.monitor.state())
             dropped = reconfigure(successor, settings)
             self.said += changes(name, running.settings, settings) or [f"{name}: the reference is read again"]

@@ -107,8 +107,9 @@ class StateMachine:
         self.routes = state.routes
 
     def state(self) -> DaemonState:
+        """For a checkpoint, whose writer copies the long windows."""
         return DaemonState(
-            monitors={name: stream.monitor.state() for name, stream in self.streams.items()},
+            monitors={name: stream.monitor.state(lazily=True) for name, stream in self.streams.items()},
             streams={name: stream.stored() for name, stream in self.streams.items()},
             clients=self.requests.state(),
             senders=self.sequences.state(),
@@ -212,6 +213,8 @@ class StateMachine:
             return [f"used {monitor.calibrate(sample, order.group):,} of the file's {len(sample):,} events"]
         if order.action == "unveto":
             monitor.unveto()
+        elif order.action == "refit":
+            monitor.refit(order.group, order.step)
         else:
             getattr(monitor, order.action)(order.group)
         if order.action == "acknowledge" and order.group is None:

@@ -17,7 +17,7 @@ from cpmonitor.errors import InputError
 from cpmonitor.formats.files import json_text
 from cpmonitor.formats.files.events import read_events
 from cpmonitor.formats.files.file_set import find_files, given_files
-from cpmonitor.formats.files.reference import _fingerprint
+from cpmonitor.formats.files.reference import fingerprint_of
 from cpmonitor.formats.files.writers import refuse_overwrite
 
 BY_SITE = Settings(task="anomaly", group_by=("site",))
@@ -107,7 +107,7 @@ def test_an_output_must_not_become_an_input():
 
 def test_a_fingerprint_follows_the_events_and_not_their_place():
     def of(name, **more):
-        return _fingerprint(Settings(task="anomaly", reference=name, **more))
+        return fingerprint_of(Settings(task="anomaly", reference=name, **more))
 
     write("a/site=x/0.parquet", score=[1])
     shutil.copytree("a", "b")

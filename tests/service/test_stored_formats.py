@@ -22,7 +22,7 @@ from cpmonitor.engine.engine import Engine
 from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.errors import InputError, StateError
 from cpmonitor.formats.config.sections import Limits
-from cpmonitor.formats.files.reference import needs_reading, reconfigure
+from cpmonitor.formats.files.reference import fingerprint_of, needs_reading, reconfigure
 from cpmonitor.formats.storage import layout
 from cpmonitor.formats.storage.checkpoint import Document
 from cpmonitor.formats.storage.disk import Folder
@@ -174,5 +174,5 @@ def test_a_frozen_reference_of_format_1_is_not_said_to_fill_the_windows_again(tm
     state = Monitor(task="anomaly", alpha=0.1, reference=tmp_path / "sample.csv", rolling=False)._engine.state()
     state["in_force"]["reference_fingerprint"] = None
     engine = Engine.from_state(state)
-    assert needs_reading(engine, engine.settings)
+    assert needs_reading(engine, engine.settings, fingerprint_of(engine.settings))
     assert reconfigure(engine, engine.settings) == []

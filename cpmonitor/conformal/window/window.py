@@ -19,6 +19,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import kernel
 from cpmonitor.conformal.compiled.simd import aligned
 from cpmonitor.conformal.compiled.structs import FloatRows, Indices, Ints, Struct
+from cpmonitor.conformal.window import slices
 from cpmonitor.conformal.window.counted_btree import BUCKET, Forest
 from cpmonitor.conformal.window.indexing import index
 from cpmonitor.conformal.window.ranks import allowance, family, order_statistic
@@ -29,6 +30,7 @@ from cpmonitor.conformal.window.tail import Tail, any_is_shallow
 ONE_LEAF = np.array([[[0, 1]]])
 
 _SLOTS_FOR_A_SCORE = 4  # buckets are half full after a split, and drift leaves empty ones behind
+_ROOM_FOR_A_SCORE = 64  # at most, when all rings get their full length at once
 _HELD = np.dtype([("score", "f8"), ("cell", "u4"), ("slot", "u4")])
 _RING = np.dtype([("start", "i8"), ("length", "i8"), ("size", "i8"), ("cursor", "i8")])
 
@@ -39,6 +41,30 @@ class Content(NamedTuple):
     leaves: np.ndarray
     scores: np.ndarray
     raw_rows: np.ndarray
+
+
+class RingView(NamedTuple):
+    """One ring where it lies, until it takes another score. A score's *age* is the number of older ones."""
+
+    held: np.ndarray
+    raw_rows: np.ndarray
+    oldest: int  # its place in those
+    first_cell: int
+
+    @property
+    def size(self) -> int:
+        return len(self.held)
+
+    def content(self, first: int, last: int, step: int = 1) -> Content:
+        """A copy of those whose ages are in this range."""
+        start, stop = self.oldest + first, self.oldest + last
+        to_the_end = range(start, min(stop, self.size), step)
+        wrapped = slice(max(start + step * len(to_the_end) - self.size, 0), max(stop - self.size, 0), step)
+        cells, scores, raw_rows = (
+            np.concatenate([column[start:stop:step], column[wrapped]])
+            for column in (self.held["cell"], self.held["score"], self.raw_rows)
+        )
+        return Content((cells - self.first_cell).astype(np.uint8), scores, raw_rows)
 
 
 class Window(Struct):
@@ -105,6 +131,7 @@ class Window(Struct):
         cells: np.ndarray | None = None,
         joins: np.ndarray | None = None,
         first_position: int = 0,
+        raw_rows: np.ndarray | None = None,
     ) -> np.ndarray:
         """Each score's p-value. By default all of them join the first cell."""
         size = len(scores)
@@ -113,7 +140,9 @@ class Window(Struct):
             scores=np.array(scores, np.float64),
             joins=np.ones(size, bool) if joins is None else np.array(joins, bool),
             positions=np.arange(first_position, first_position + size),
-            raw=np.zeros((size, self.raw_rows.shape[1])),
+            raw=np.zeros((size, self.raw_rows.shape[1]))
+            if raw_rows is None
+            else np.array(raw_rows, np.float64, order="C"),
             features=np.zeros((size, 0)),
             p_values=np.empty(size),
             among=np.empty(size, np.int32),
@@ -124,16 +153,30 @@ class Window(Struct):
             self.make_space()
         return entries.p_values
 
+    def extend(self, ring: int, content: Content) -> None:
+        self.slide(content.scores, content.leaves + np.uint32(ring * self.leaves), raw_rows=content.raw_rows)
+        self.lengthen_in_time()
+
+    def view(self, ring: int) -> RingView:
+        start, _, size, cursor = self.rings[ring].tolist()
+        places = slice(start, start + size)
+        return RingView(self.held[places], self.raw_rows[places], cursor if cursor < size else 0, ring * self.leaves)
+
+    def views(self) -> list[RingView]:
+        return [self.view(ring) for ring in range(len(self.rings))]
+
     def contents(self) -> list[Content]:
         """Copies, by ring."""
-        found = []
-        for ring, (start, _, size, cursor) in enumerate(self.rings.tolist()):
-            cells, scores, raw_rows = (
-                np.concatenate([column[start + cursor : start + size], column[start : start + cursor]])
-                for column in (self.held["cell"], self.held["score"], self.raw_rows)
-            )
-            found.append(Content((cells - ring * self.leaves).astype(np.uint8), scores, raw_rows))
-        return found
+        return [view.content(0, view.size) for view in self.views()]
+
+    @property
+    def is_long(self) -> bool:
+        """Whether to build it again would be a pause."""
+        return len(self.held) - AHEAD > slices.AT_ONCE
+
+    def free_buckets(self) -> tuple[int, int]:
+        """Those that the index has left, and those that it began with."""
+        return len(self.forest.heads) - self.forest.buckets_used, self._spare_buckets
 
     def ring_sizes(self) -> np.ndarray:
         return self.rings["size"].copy()
@@ -156,16 +199,8 @@ class Window(Struct):
         """Lengthen full rings, build a full index again, and deepen a shallow tail. After a failure, call it again."""
         if not self.cramped:
             return
-        old = self.rings.tolist()
-        if any(size == length < self.capacity for _, length, size, _ in old):
-            rings, held, raw_rows = _laid_out(self.rings["size"].tolist(), self.capacity, self.raw_rows.shape[1])
-            rings["cursor"] = self.rings["cursor"]
-            for start, (old_start, _, size, _) in zip(rings["start"].tolist(), old, strict=True):
-                held[start : start + size] = self.held[old_start : old_start + size]
-                raw_rows[start : start + size] = self.raw_rows[old_start : old_start + size]
-            self.rings = rings
-            self.held = held
-            self.raw_rows = raw_rows
+        if any(size == length < self.capacity for _, length, size, _ in self.rings.tolist()):
+            self._lay_out_again()
         if self._spare_buckets < self._wanted_buckets() or self._is_forest_full():
             self._build_index()
         if self.tail and any_is_shallow(self, self.tail):
@@ -173,11 +208,35 @@ class Window(Struct):
             self.deepen()
         self.cramped = False
 
+    def lengthen_in_time(self) -> int:
+        """One ring that grows moves them all. So all get their full length while there is still little to move.
+
+        Returns after how many more scores to call again.
+        """
+        if len(self.raw_rows) == self.capacity * len(self.rings):
+            return slices.NEVER
+        if (left := _until_full_length(self.rings["size"].tolist(), self.capacity)) > 0:
+            return left
+        self._lay_out_again()
+        self.cramped = True  # for the index
+        self.make_space()
+        return slices.NEVER
+
+    def _lay_out_again(self) -> None:
+        rings, held, raw_rows = _laid_out(self.rings["size"].tolist(), self.capacity, self.raw_rows.shape[1])
+        rings["cursor"] = self.rings["cursor"]
+        for start, view in zip(rings["start"].tolist(), self.views(), strict=True):
+            held[start : start + view.size] = view.held
+            raw_rows[start : start + view.size] = view.raw_rows
+        self.rings = rings
+        self.held = held
+        self.raw_rows = raw_rows
+
     def _is_forest_full(self) -> bool:
-        return len(self.forest.heads) - self.forest.buckets_used < 2
+        return self.free_buckets()[0] < 2
 
     def _wanted_buckets(self) -> int:
-        slots_for_a_score = _SLOTS_FOR_A_SCORE // 2 if self._compact else _SLOTS_FOR_A_SCORE
+        slots_for_a_score = _SLOTS_FOR_A_SCORE // 2 if self._compact and not self.is_long else _SLOTS_FOR_A_SCORE
         return slots_for_a_score * len(self.held) // BUCKET + 4
 
     def _build_index(self) -> None:
@@ -187,16 +246,21 @@ class Window(Struct):
             if self._spare_buckets < wanted:
                 self.forest = Forest(len(self.sizes), wanted)
                 self._spare_buckets = wanted
-            if index(self, True) and len(self.forest.heads) - self.forest.buckets_used > self._spare_buckets / 4:
+            if index(self, True) and self.free_buckets()[0] > self._spare_buckets / 4:
                 return
             wanted = 2 * self._spare_buckets
 
 
+def _until_full_length(sizes: list[int], capacity: int) -> int:
+    return max(slices.AT_ONCE, len(sizes) * capacity // _ROOM_FOR_A_SCORE) - sum(sizes)
+
+
 def _laid_out(sizes: list[int], capacity: int, raw_row_width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rings for so many scores, with room to double, and their empty `held` and `raw_rows`."""
+    may_grow = _until_full_length(sizes, capacity) > 0
     rings, start = [], 0
     for size in sizes:
-        length = length_for(2 * size, capacity)
+        length = length_for(2 * size, capacity) if may_grow else capacity
         rings.append((start, length, size, size % capacity))
         start += length
     return np.array(rings, _RING), aligned(start + AHEAD, _HELD), np.zeros((start, raw_row_width))

@@ -12,6 +12,7 @@ from cpmonitor.conformal.compiled.jit import kernel, routine
 from cpmonitor.conformal.compiled.structs import Floats, Struct
 from cpmonitor.conformal.levels import errors_allowed
 from cpmonitor.conformal.partition.partition import Partition, Placed
+from cpmonitor.conformal.window.highest import highest
 from cpmonitor.conformal.window.window import Window
 
 _ERRORS_IN_A_BLOCK = 50  # expected; chance then halves or doubles the count in fewer than 1 block in 10,000
@@ -52,19 +53,18 @@ class Baseline(Struct):
         kept = 0
         beyond = 0
         allowed = 0
-        ordinary: list[int] = []  # the errors of earlier blocks
-        for ring, (leaves, scores, _) in enumerate(window.contents()):
-            count = len(scores) - min(math.ceil(changed * len(scores) / total), len(scores) // 2)
-            for leaf in range(window.leaves):
-                cell = scores[:count][leaves[:count] == leaf]
-                if rank := min(errors_allowed(len(cell), alpha), len(cell)):
-                    thresholds[ring, leaf] = limit = np.partition(cell, -rank)[-rank]
-                    kept += len(cell)
-                    beyond += int(np.sum(cell > limit))
-                    allowed += rank
-            if is_restless:
-                errors = np.cumsum(scores[:count] > thresholds[ring, leaves[:count]])
-                ordinary += (errors[block:] - errors[:-block])[:: block // 4].tolist()
+        ordinary: list[int] = []  # the fewest and the most errors of earlier blocks
+        for ring, view in enumerate(window.views()):
+            count = view.size - min(math.ceil(changed * view.size / total), view.size // 2)
+            found = highest(view, count, window.leaves, lambda size: min(errors_allowed(size, alpha), size))
+            thresholds[ring] = found.limits
+            kept += int(found.sizes[found.ranks > 0].sum())
+            beyond += len(found.beyond)
+            allowed += int(found.ranks.sum())
+            if is_restless and count > block:
+                starts = np.arange(1, count - block + 1, block // 4, dtype=found.beyond.dtype)
+                errors = np.searchsorted(found.beyond, starts + block) - np.searchsorted(found.beyond, starts)
+                ordinary += [int(errors.min()), int(errors.max())]
         if not kept:
             return None
         # "Far" is a factor of two in the odds, or more where thresholds rest on few scores. Ties lower the rate.

@@ -2,6 +2,7 @@
 
 Kernels decide a group's events (see `decide`). They stop after an event at which something falls due, such as a refit,
 an alarm or a verdict on the old thresholds, so that `tend` acts after the same event whatever the batch boundaries.
+They also stop for `work_ahead`, which changes no result, and so may come after any event.
 """
 
 from typing import Any
@@ -13,20 +14,22 @@ from cpmonitor.conformal.partition.hot_regions import is_within
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
 from cpmonitor.conformal.predict import STEERING, Rule
 from cpmonitor.conformal.tracking import learning
+from cpmonitor.conformal.window import slices
+from cpmonitor.conformal.window.copies import Copies
 from cpmonitor.conformal.window.window import Content, Window
 from cpmonitor.engine.calibration.alarm import Alarm
 from cpmonitor.engine.calibration.baseline import Baseline
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.calibration.references import Sample
-from cpmonitor.engine.calibration.refit import Refitter, sought_of, split_raw_rows
+from cpmonitor.engine.calibration.refit import Refitter, sought_of
+from cpmonitor.engine.calibration.upkeep import Upkeep, capacity_for, new_window, tune
 from cpmonitor.engine.calibration.weights import pick_for_a_fit, pick_for_a_window
-from cpmonitor.engine.ingest.coerce import ABSENT, marked
+from cpmonitor.engine.ingest.coerce import ABSENT
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.sections import Drift, cut_ends
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.vitals.quality import QualityWatch
-from cpmonitor.limits import MAX_WINDOW
 
 _RECENT_ERRORS = 400  # expected among the recent outcomes: enough to measure a rate to 5%
 _MOST_REPEATS = 20  # scores for each row of a weighted reference, in a window that grows to hold it
@@ -48,11 +51,20 @@ class Group(Struct):
     recent_by_cell: IntRows  # (judged, errors), halved whenever `recent_limit` are judged
     recent_by_ring: IntRows
     recent_limit: int
+    until_work: int  # rows that may be decided before `work_ahead` is called
 
     def __init__(
-        self, context: Context, name: str, state: dict[str, Any] | None = None, old: Settings | None = None
+        self,
+        context: Context,
+        name: str,
+        state: dict[str, Any] | None = None,
+        old: Settings | None = None,
+        retiring: "Group | None" = None,
     ) -> None:
-        """`state` was saved under `old`, settings that score events as ours do; by default, under our own."""
+        """`state` was saved under `old`, settings that score events as ours do; by default, under our own.
+
+        If it is that of a `retiring` group, that one's window is shared where it suits. Then call `take_charge`.
+        """
         settings = context.settings
         self.context = context
         self.name = name
@@ -67,9 +79,13 @@ class Group(Struct):
         self.recent_limit = round(_RECENT_ERRORS / settings.alpha)
         self._begin(labels=state["labels"] if state else 0)
         if state:
-            self._restore(state, old or settings)
+            self._restore(state, old or settings, retiring)
         else:
             self._install(Partition.single_leaf(len(settings.features)), [])
+
+    def take_charge(self) -> None:
+        """Of a window that may have served other settings until now."""
+        tune(self.window, self.context)
 
     def empty(self) -> None:
         """Warm up again. The partition stays until there is data for a new one."""
@@ -88,6 +104,8 @@ class Group(Struct):
         self.frozen_by = by
         self.is_frozen = by is not None
         self.rule.steers = bool(self.context.settings.adapt) and by is None
+        if "window" in vars(self):
+            self._ask_for_work()
 
     def acknowledge(self, now: Moment) -> None:
         """End the incident, and take the stream as it is for the new normal."""
@@ -110,10 +128,24 @@ class Group(Struct):
 
     def refit(self, position: int) -> None:
         """Fit on what there is now, and wait for the result."""
-        if self.refitter:
-            if self.refitter.busy:
-                self._finish_fit(position)
+        self.finish_refit(position)
+        self.begin_refit()
+        self.finish_refit(position)
+
+    def begin_refit(self) -> None:
+        if self.refitter and not self.refitter.busy:
             self._begin_fit()
+
+    def hasten_refit(self) -> bool:
+        """Do a slice of what `finish_refit` would do. False once that would be no pause."""
+        refitter = self.refitter
+        if refitter is None:
+            return False
+        self._ask_for_work()
+        return refitter.is_fitting or self._upkeep.hasten(refitter.fitted)
+
+    def finish_refit(self, position: int) -> None:
+        if self.refitter and self.refitter.busy:
             self._finish_fit(position)
 
     def calibrate(self, sample: Sample, position: int) -> None:
@@ -208,6 +240,21 @@ class Group(Struct):
             self.alarm.make_space()
         if self.refitter:
             self.refitter.pool.make_space()
+        self._ask_for_work()
+
+    def work_ahead(self) -> None:
+        """Do a slice of whatever would be a pause if it were done at once."""
+        upkeep = self._upkeep
+        rows = slices.NEVER
+        if self.window.is_long and not (self.is_frozen or self.is_sealed):
+            rows = upkeep.work_ahead(self.refitter)
+            self.window = upkeep.window
+        self.until_work = min(rows, upkeep.copies.keep_ahead())
+
+    def _ask_for_work(self) -> None:
+        """Before the next row, since what is due, or when, may have changed."""
+        may_have_work = self.window.is_long or self._upkeep.copies.are_under_way
+        self.until_work = 0 if may_have_work else slices.NEVER
 
     def close(self, position: int, why: str) -> None:
         """The group is gone, or begins again as another."""
@@ -280,7 +327,8 @@ class Group(Struct):
     def _begin_fit(self) -> None:
         assert self.refitter is not None
         sizes = self.window.ring_sizes()
-        from_window = None if self.refitter.holds_out else np.concatenate(self._routable_rows())
+        from_window = None if self.refitter.holds_out else self._upkeep.routable_rows()
+        self._ask_for_work()
         self.refitter.begin(from_window, int(sizes.mean()), self.partition.sample, self._scores_alarm)
         if not self.context.settings.rolling and sizes.min() == self.window.capacity:
             self.is_sealed = True
@@ -301,52 +349,46 @@ class Group(Struct):
         if partition.same_as(self.partition):
             self.partition = partition
             return
-        routable = self._routable_rows()
+        routable = self._upkeep.routable_sizes()
         enough_to_go_on = min(self.window.ring_sizes().sum(), 10 * self.context.needed * len(routable))
-        if sum(map(len, routable)) < enough_to_go_on:
+        if routable.sum() < enough_to_go_on:
             return  # too few scores have the features yet, and the window would warm up again
-        contents = []
-        for raw_rows in routable:
-            raw, features = split_raw_rows(raw_rows, self.context.task.raw_width)
-            contents.append(Content(partition.route(features), partition.standardise(features, raw), raw_rows))
-        self._install(partition, contents)
+        window = self._upkeep.window_under(partition)
+        tune(window, self.context)
+        self._serve(partition, window)
         if self.alarm:
             self.alarm.offer(partition, self.refitter.count)
 
     def _install(self, partition: Partition, contents: list[Content]) -> None:
+        capacity = self._capacity_for([len(content.scores) for content in contents])
+        window = new_window(self.context, partition, capacity, contents)
+        tune(window, self.context)
+        self._serve(partition, window)
+
+    def _capacity_for(self, sizes: list[int]) -> int:
+        return capacity_for(sizes if self.is_sealed else [], self.context)
+
+    def _serve(self, partition: Partition, window: Window, copies: Copies | None = None) -> None:
         """All is allocated before anything changes."""
-        context, settings = self.context, self.context.settings
-        capacity = settings.window
-        if self.is_sealed:
-            capacity = min(max([capacity, *(len(content.scores) for content in contents)]), MAX_WINDOW)
-        window = Window(
-            capacity=capacity,
-            rings=settings.class_windows,
-            ancestors=partition.tree.ancestors,
-            raw_row_width=context.task.raw_width + len(settings.features) if settings.partition else 0,
-            enough=context.enough if partition.leaves > 1 else 0,
-            rolling=settings.rolling,
-            ties_key=context.ties_key,
-            contents=contents,
-            compact=context.is_compact,
-            p_value_limit=settings.p_value_limit,
-        )
+        context = self.context
+        upkeep = Upkeep(context, partition, window, copies)
         recent = np.zeros((len(window.sizes), 2), np.int64)
-        self.rule.serve(window, context.assured_sizes(capacity))
+        self.rule.serve(window, context.assured_sizes(window.capacity))
         if "window" in vars(self):
             context.log.borrowed += self.window.borrowed
         self.window = window
         self.partition = partition
         self.recent_by_cell = recent
-
-    def _routable_rows(self) -> list[np.ndarray]:
-        """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
-        return [rows.compress(~marked(rows[:, -1], ABSENT), axis=0) for _, _, rows in self.window.contents()]
+        self._upkeep = upkeep
+        self._ask_for_work()
 
     def _notify(self, kind: str, summary: str, position: int, **details: Any) -> None:
         self.context.log.notify(kind, of_group(self.name, summary), position, group=self.name, **details)
 
-    def state(self) -> dict[str, Any]:
+    def state(self, lazily: bool = False) -> dict[str, Any]:
+        """If `lazily`, the arrays of a long window are `Later`."""
+        contents = self._upkeep.copies.contents() if lazily else self.window.contents()
+        self._ask_for_work()
         return {
             "frozen_by": self.frozen_by,
             "sealed": self.is_sealed,
@@ -355,24 +397,21 @@ class Group(Struct):
             "worth": self.worth,
             "labels": self.rule.labels,
             "steering": {name: self.rule.steering[name].copy() for name in STEERING.names or ()},
-            "windows": [
-                {"leaves": content.leaves, "scores": content.scores, "raw_rows": content.raw_rows}
-                for content in self.window.contents()
-            ],
+            "windows": [content._asdict() for content in contents],
             "borrowed": self.window.borrowed,
             "recent_by_class": self.recent_by_ring.copy(),
             "recent_by_cell": self.recent_by_cell.copy(),
             "quality": self.quality and self.quality.state(),
             "partition": self.partition.state(),
             "accepted_regions": self._accepted_regions,
-            "refits": self.refitter and self.refitter.state(),
+            "refits": self.refitter and self.refitter.state(lazily),
             "alarm": self.alarm and self.alarm.state(),
             "baseline": self.baseline and self.baseline.state(),
             "interval_tracker": self.rule.interval_tracker and learning.state_of(self.rule.interval_tracker),
             "set_tracker": self.rule.set_tracker and learning.state_of(self.rule.set_tracker),
         }
 
-    def _restore(self, state: dict[str, Any], old: Settings) -> None:
+    def _restore(self, state: dict[str, Any], old: Settings, retiring: "Group | None") -> None:
         new = self.context.settings
         same_features, same_level = old.partition_basis == new.partition_basis, old.alpha == new.alpha
         self.freeze(state["frozen_by"])
@@ -389,14 +428,10 @@ class Group(Struct):
                 saved_tracker = {name: part for name, part in saved_tracker.items() if name != "by_features"}
             learning.restore(self.rule.tracker, saved_tracker)
         self.rule.uncounted = self.rule.labels - self.rule.steering["labels"].sum()
-        contents = [Content(each["leaves"], each["scores"], each["raw_rows"]) for each in state["windows"]]
+        self._restore_window(state, old, retiring)
         if same_features and self.refitter:
-            self._install(Partition.from_state(state["partition"]), contents)
             self.refitter.restore(state["refits"])
             self._accepted_regions = state["accepted_regions"]
-        else:
-            contents = [self._without_features(content, old) for content in contents]
-            self._install(Partition.single_leaf(len(new.features)), contents)
         self.window.borrowed = state["borrowed"]
         if self.alarm and state["alarm"]:
             self.alarm.restore(state["alarm"], same_features)
@@ -408,6 +443,23 @@ class Group(Struct):
             self._drop_baseline()
         if sought_of(new) not in (None, sought_of(old)) and not self.partition.trivial:
             self.refit(position=0)  # the stored fit may have fenced the signal off
+
+    def _restore_window(self, state: dict[str, Any], old: Settings, retiring: "Group | None") -> None:
+        new = self.context.settings
+        if retiring and self._can_share(retiring.window, old):
+            self._serve(retiring.partition, retiring.window, retiring._upkeep.copies)
+            return
+        contents = [Content._make(np.asarray(each[name]) for name in Content._fields) for each in state["windows"]]
+        if old.partition_basis == new.partition_basis and self.refitter:
+            self._install(Partition.from_state(state["partition"]), contents)
+        else:
+            contents = [self._without_features(content, old) for content in contents]
+            self._install(Partition.single_leaf(len(new.features)), contents)
+
+    def _can_share(self, window: Window, old: Settings) -> bool:
+        new = self.context.settings
+        same_index = old.partition_basis == new.partition_basis and old.p_value_limit == new.p_value_limit
+        return same_index and window.capacity == self._capacity_for(window.ring_sizes().tolist())
 
     def _without_features(self, content: Content, old: Settings) -> Content:
         settings, width = self.context.settings, self.context.task.raw_width

@@ -5,7 +5,7 @@ each group have passed since. Otherwise a few groups too many would push each ot
 warm up; so the new group's events are invalid.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -171,7 +171,7 @@ class Groups(Struct):
                 "reference_dropped", of_group(name, "its reference made room for others"), position
             )
 
-    def state(self) -> dict[str, Any]:
+    def state(self, lazily: bool) -> dict[str, Any]:
         rows = self.slots.rows
         return {
             "groups": [
@@ -182,7 +182,7 @@ class Groups(Struct):
                     "presence": rows["presence"][[slot]].view(float),
                     "copied": self._copied.get(name),
                     "was_reset": name in self._were_reset,
-                    "group": self.by_slot[slot].state(),
+                    "group": self.by_slot[slot].state(lazily),
                 }
                 for name, slot in self._slot_of.items()
             ],
@@ -193,13 +193,14 @@ class Groups(Struct):
             "reference_fingerprint": self.references.fingerprint,
         }
 
-    def restore(self, state: dict[str, Any], old: Settings) -> None:
+    def restore(self, state: dict[str, Any], old: Settings, retiring: Mapping[str, Group]) -> None:
         """Take the place of all that is here. Each group gets its place in the state as its slot."""
         context = self._context
         self._clear()
         for saved in state["groups"]:
             name = saved["name"]
-            self._enter(Group(context, name, saved["group"], old), saved["last_seen"], saved["opened_at"])
+            group = Group(context, name, saved["group"], old, retiring.get(name))
+            self._enter(group, saved["last_seen"], saved["opened_at"])
             if saved["presence"] is not None:
                 self.slots.rows["presence"][self._slot_of[name]] = saved["presence"].view(PRESENCE)[0]
             if saved["copied"] is not None:
@@ -208,9 +209,8 @@ class Groups(Struct):
                 self._were_reset.add(name)
         for saved in state["references"]:
             if context.settings.reference or not saved["from_file"]:
-                name, group = saved["name"], saved["group"]
-                group = group if old == context.settings else Group(context, name, group, old).state()
-                self.references.add(name, Reference(group, saved["from_file"]))
+                name = saved["name"]
+                self.references.add(name, Reference(self._restated(name, saved["group"], old), saved["from_file"]))
         self.references.fingerprint = state["reference_fingerprint"] if context.settings.reference else None
         self.keep_spellings(self.names())
 
@@ -228,6 +228,17 @@ class Groups(Struct):
         if not len(self):
             for name in newer.by_name:
                 self.open(name, position)
+
+    def _restated(self, name: str, reference: dict[str, Any], old: Settings) -> dict[str, Any]:
+        """A reference under our settings. Its windows are not built if they would come out the same."""
+        context, new = self._context, self._context.settings
+        if old == new:
+            return reference
+        if any(getattr(old, key) != getattr(new, key) for key in ("partition_basis", "window", "rolling", "sought")):
+            return Group(context, name, reference, old).state()
+        windows = reference["windows"]
+        emptied = [{key: column[:0] for key, column in each.items()} for each in windows]
+        return Group(context, name, reference | {"windows": emptied}, old).state() | {"windows": windows}
 
     def _pass_on(self, group: Group, reference: str, sample: Sample, replaces: bool, position: int) -> None:
         """A group that is warm on live events changes only for a sample under its own name, or after a reset."""

@@ -24,6 +24,7 @@ from cpmonitor.conformal.partition.hot_regions import fenced_off
 from cpmonitor.conformal.partition.outliers import wild_numbers
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, Tree, standardised
 from cpmonitor.conformal.partition.sidebands import Sought
+from cpmonitor.conformal.window.copies import Later
 from cpmonitor.conformal.window.ring import Ring
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.weights import pick_for_a_fit, plain_size
@@ -42,7 +43,7 @@ _MOST_CELLS = 8192
 
 
 class Job(NamedTuple):
-    raw_rows: np.ndarray
+    raw_rows: np.ndarray | Later
     window_size: int  # the mean over its rings
     earlier: np.ndarray  # feature rows from before these
 
@@ -84,6 +85,18 @@ class Refitter(Struct):
     def busy(self) -> bool:
         return self._job is not None
 
+    @property
+    def is_fitting(self) -> bool:
+        """This and the next depend on timing, so they may only choose what work is done ahead."""
+        return self._running is not None and not self._running.done()
+
+    @property
+    def fitted(self) -> Partition | None:
+        """What `finish` will return, if that is known."""
+        if self._running is None or self.is_fitting or self._running.exception():
+            return None
+        return self._running.result()[0]
+
     def take_from_reference(self, sample: Sample, raw_rows: np.ndarray) -> np.ndarray:
         """Count a reference's rows, and hold out as many as the pool has use for. Returns those that it leaves."""
         positions = sample.positions
@@ -100,7 +113,7 @@ class Refitter(Struct):
         self.pool.extend(for_pool)
         return ~held
 
-    def begin(self, from_window: np.ndarray | None, window_size: int, earlier: np.ndarray, alarm: bool) -> None:
+    def begin(self, from_window: Later | None, window_size: int, earlier: np.ndarray, alarm: bool) -> None:
         self._submit(Job(self.pool.content() if from_window is None else from_window, window_size, earlier))
         self.due = self.count + self._half_interval(alarm)
         if len(self.pool) == self._capacity:  # from now on, let the pool and the window span the same stretch
@@ -123,8 +136,10 @@ class Refitter(Struct):
         self._since = self.count
         self.due = min(self.due, self.count + 2 * self._half_interval(alarm=True))
 
-    def state(self) -> dict[str, Any]:
+    def state(self, lazily: bool) -> dict[str, Any]:
         job = self._job
+        if job and not lazily:
+            job = job._replace(raw_rows=np.asarray(job.raw_rows))
         return {
             "count": self.count,
             "due": self.due,
@@ -132,7 +147,7 @@ class Refitter(Struct):
             "share": self.share,
             "run_bits": self.run_bits,
             "pool": self.pool.content(),
-            "job": job and {"raw_rows": job.raw_rows, "window_size": job.window_size, "earlier": job.earlier},
+            "job": job and job._asdict(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -166,7 +181,7 @@ def is_held_out(refitter: Refitter, position: int, count: int) -> bool:
 def fit(settings: Settings, raw_width: int, job: Job) -> tuple[Partition, float]:
     assert settings.partition is not None
     began, wishes = time.thread_time(), settings.partition
-    raw, features = split_raw_rows(job.raw_rows, raw_width)
+    raw, features = split_raw_rows(np.asarray(job.raw_rows), raw_width)
     if settings.features != settings.listed_features and np.isnan(features[:, -1]).sum() > _MOST_UNKNOWN * len(raw):
         features[:, -1] = np.nan  # older formats stored no prediction, so it waits until the window has it too
     sample = features[:: len(features) // _SAMPLE + 1].copy()

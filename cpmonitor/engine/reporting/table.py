@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.partition.partition import CENTRE
-from cpmonitor.conformal.window.window import Content
+from cpmonitor.conformal.window.window import Content, RingView
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.refit import split_raw_rows
 from cpmonitor.engine.reporting.export import limits_of, sign_of
@@ -45,7 +45,7 @@ def _add_group(table: Table, group: Group, levels: dict[str, float], boxes: int)
     partition, settings = group.partition, group.context.settings
     rings = len(group.window.rings)
     limits = {path: limits_of(group, level).reshape(rings, -1) for path, level in {"": None, **levels}.items()}
-    contents = [_thinned(content) for content in group.window.contents()] if partition.has_trend else []
+    contents = [_thinned(view) for view in group.window.views()] if partition.has_trend else []
     axes = _axes(group, contents, limits[""], boxes)
     bins, points = _boxes(axes)
     leaves, scales = partition.route(points), partition.local_scales(points)
@@ -67,9 +67,8 @@ def _add_group(table: Table, group: Group, levels: dict[str, float], boxes: int)
             table["disagreement"] += [disagreement] * len(points)
 
 
-def _thinned(content: Content) -> Content:
-    step = len(content.scores) // _MEASURING_EVENTS + 1
-    return Content._make(np.ascontiguousarray(column[::step]) for column in content)
+def _thinned(view: RingView) -> Content:
+    return view.content(0, view.size, step=view.size // _MEASURING_EVENTS + 1)
 
 
 def _axes(group: Group, contents: list[Content], limits: np.ndarray, boxes: int) -> list[Axis]:

@@ -4,9 +4,11 @@ The state holds what was observed (scores, counts, fitted arrays) and no index, 
 are tuned.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.ingest.ids import StoredKeys
 from cpmonitor.engine.labels.pending import room_for_predictions
 from cpmonitor.engine.pipeline import Pipeline
@@ -18,7 +20,8 @@ from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.engine.vitals.presence import new_presence
 
 
-def state_of(pipeline: Pipeline) -> dict[str, Any]:
+def state_of(pipeline: Pipeline, lazily: bool) -> dict[str, Any]:
+    """If `lazily`, the arrays of long windows are `Later`."""
     features = pipeline.reader.features
     return {
         "settings": pipeline.settings.to_dict(),
@@ -28,7 +31,7 @@ def state_of(pipeline: Pipeline) -> dict[str, Any]:
         "neighbours": pipeline.task.nonconformity.state(),
         "categories": {name: list(known) for name, known in features.categories.items()},
         "vetoes": [{name: list(cut) for name, cut in region.items()} for region in features.vetoes],
-        **pipeline.groups.state(),
+        **pipeline.groups.state(lazily),
         "pending": pipeline.pending and pipeline.pending.state(pipeline.groups.slots),
         "selection_bias": pipeline.selection_bias.state(),
         "trigger": pipeline.menu and pipeline.menu.state(),
@@ -43,11 +46,20 @@ def state_of(pipeline: Pipeline) -> dict[str, Any]:
 
 def pipeline_from(state: dict[str, Any]) -> Pipeline:
     pipeline = Pipeline(convert(state["settings"], Settings))
-    carry_over(pipeline, state)
+    _carry_over(pipeline, state, {})
     return pipeline
 
 
-def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
+def hand_over(old: Pipeline, new: Pipeline) -> None:
+    """Windows that suit the new settings move, index and all. So `old` is of no further use, unless this raises."""
+    same_classes = old.settings.class_names == new.settings.class_names
+    retiring = {group.name: group for group in old.groups} if same_classes else {}
+    _carry_over(new, state_of(old, lazily=same_classes), retiring)
+    for group in new.groups:
+        group.take_charge()
+
+
+def _carry_over(pipeline: Pipeline, state: dict[str, Any], retiring: Mapping[str, Group]) -> None:
     """Give a new pipeline, which may have read its reference, all of a state that applies under its own settings."""
     old, new = convert(state["settings"], Settings), pipeline.settings
     _carry_counts(pipeline, state, old)
@@ -57,10 +69,9 @@ def carry_over(pipeline: Pipeline, state: dict[str, Any]) -> None:
         pipeline.groups.slots.rows["presence"][: len(pipeline.groups)] = new_presence(pipeline.position)
         pipeline.log.borrowed += sum(saved["group"]["borrowed"] for saved in state["groups"])
     else:
-        same_features = old.partition_basis == new.partition_basis
         if old.class_names != new.class_names:
             state = with_classes(state, old, pipeline)
-        _carry_calibration(pipeline, state, old, same_features)
+        _carry_calibration(pipeline, state, old, retiring)
         if read.fingerprint is not None:
             replaces_windows = refills_windows(old, new, state["reference_fingerprint"])
             pipeline.groups.adopt(read, pipeline.position, replaces_windows)
@@ -90,12 +101,13 @@ def _carry_counts(pipeline: Pipeline, state: dict[str, Any], old: Settings) -> N
     pipeline.vitals.restore(state["vitals"], pipeline.position, pipeline.counters, pipeline.menu)
 
 
-def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings, same_features: bool) -> None:
+def _carry_calibration(pipeline: Pipeline, state: dict[str, Any], old: Settings, retiring: Mapping[str, Group]) -> None:
+    same_features = old.partition_basis == pipeline.settings.partition_basis
     if same_features:
         pipeline.context.categories.update({name: list(known) for name, known in state["categories"].items()})
     pipeline.task.nonconformity.restore(state["neighbours"])
     pipeline.selection_bias.restore(state["selection_bias"])
-    pipeline.groups.restore(state, old)
+    pipeline.groups.restore(state, old, retiring)
     if pipeline.search and state["search"] and keeps_search(old, pipeline.settings):
         pipeline.search.restore(state["search"])
     pipeline.segments.restore(state["segments"], old, pipeline.position)

@@ -15,11 +15,10 @@ def new_engine(settings: Settings) -> Engine:
     return Engine(settings, _read(settings) if settings.reference else None)
 
 
-def needs_reading(engine: Engine, settings: Settings) -> bool:
+def needs_reading(engine: Engine, settings: Settings, fingerprint: str | None) -> bool:
     """Whether an engine must read the reference of these settings to take them. They may be its own."""
     if not settings.reference:
         return False
-    fingerprint = _fingerprint(settings)
     needed = engine.needs_reference(settings, fingerprint)
     if fingerprint is None and not needed:
         log.warning("cannot read the reference %s, so it serves as it was last read", settings.reference)
@@ -28,7 +27,8 @@ def needs_reading(engine: Engine, settings: Settings) -> bool:
 
 def reconfigure(engine: Engine, settings: Settings) -> list[str]:
     """`Engine.reconfigure`, with the reference if that is needed."""
-    return engine.reconfigure(settings, _read(settings) if needs_reading(engine, settings) else None)
+    must_read = needs_reading(engine, settings, fingerprint_of(settings))
+    return engine.reconfigure(settings, _read(settings) if must_read else None)
 
 
 def _read(settings: Settings) -> ReferenceFile:
@@ -36,16 +36,20 @@ def _read(settings: Settings) -> ReferenceFile:
     from cpmonitor.formats.files.file_set import find_files
 
     assert settings.reference is not None
-    fingerprint = _fingerprint(settings)  # first, so that a file which changes meanwhile is read once more
+    fingerprint = fingerprint_of(settings)  # first, so that a file which changes meanwhile is read once more
     files = find_files(settings.reference, settings.reference_encoding)
     return ReferenceFile(read_table(files, settings), fingerprint or "")
 
 
-def _fingerprint(settings: Settings) -> str | None:
-    """Of all that decides its events, but not of where it lies, so that a copy elsewhere is the same reference."""
+def fingerprint_of(settings: Settings) -> str | None:
+    """Of all that decides its events, but not of where it lies, so that a copy elsewhere is the same reference.
+
+    It reads every byte. None if there is no reference, or it is unreadable.
+    """
+    if not settings.reference:
+        return None
     from cpmonitor.formats.files.file_set import find_files
 
-    assert settings.reference is not None
     prints = []
     try:
         for part in find_files(settings.reference, settings.reference_encoding).parts:

@@ -109,6 +109,7 @@ class Operate(Struct, tag="operate"):
     group: str | None = None
     cuts: dict[str, tuple[float | None, float | None]] = {}  # veto
     events: list[bytes] = []  # calibrate: Arrow IPC streams
+    step: Literal["begin", "finish"] | None = None  # refit: only that, so that events may come between
 
 
 class Configure(Struct, tag="configure"):

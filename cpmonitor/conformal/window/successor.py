@@ -1,0 +1,100 @@
+"""A window that is built beside a live one, a slice at a time, to take its place.
+
+It takes each ring's scores oldest first, and then those that have come meanwhile. It rolls as the live ring does, so
+what has left the one leaves the other, and at the end it holds just what building it at once would have given.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cpmonitor.conformal.window import slices
+from cpmonitor.conformal.window.window import Content, Window
+
+_LEAST_PACE = 2  # scores for each event. A slower one would take more scores that leave again before the end
+
+
+class Successor:
+    """The live window must take fewer scores than a ring holds between any two calls. After a failure, drop it."""
+
+    def __init__(
+        self,
+        live: Window,
+        newest: np.ndarray,
+        make: Callable[[list[Content]], Window],
+        rescore: Callable[[Content], Content] = lambda content: content,
+    ) -> None:
+        """It begins with so many of the `newest` scores of each ring. `make` gives a rolling window of its contents."""
+        self._live = live
+        self._cursors = live.rings["cursor"].copy()
+        self._behind = newest.copy()  # by ring: the newest scores, which it has yet to take
+        self._admitted = 0
+        self._make = make
+        self._rescore = rescore
+        self._window: Window | None = None
+        self._pace: float = _LEAST_PACE
+        self._gained_at: int | None = None  # in `admitted`
+
+    def behind(self) -> int:
+        self._look()
+        return int(self._behind.sum())
+
+    def admitted(self) -> int:
+        """By the live window, since this began."""
+        self._look()
+        return self._admitted
+
+    def follow(self, live: Window) -> None:
+        """A window with the same scores has taken the live one's place."""
+        self._look()
+        self._live = live
+        self._cursors = live.rings["cursor"].copy()
+
+    def keep_pace(self, events_left: int) -> int:
+        """Take as much as leaves at most a slice after so many more events. Returns after how many to call again."""
+        behind = self.behind()
+        self._pace = max(self._pace, (behind - slices.SLICE) / max(events_left, 1))
+        slack = slices.SLICE + self._pace * events_left - behind
+        if slack < slices.SLICE / 2:
+            self._advance(int(slices.SLICE - slack))
+            slack = slices.SLICE
+        return max(min(int(slack / (self._pace + 1)), self._live.capacity - 1), 1)
+
+    def gain(self) -> None:
+        """Take a slice, and as much as has come since the last call."""
+        admitted = self.admitted()
+        come = 0 if self._gained_at is None else admitted - self._gained_at
+        self._gained_at = admitted
+        self._advance(slices.SLICE + come)
+
+    def finish(self) -> Window:
+        window = self._advance(self.behind())
+        window.borrowed = 0
+        return window
+
+    def _advance(self, scores: int) -> Window:
+        """Take so many, from the rings in which it is furthest behind."""
+        parts: dict[int, Content] = {}
+        for ring in np.argsort(-self._behind).tolist():
+            count = min(scores, int(self._behind[ring]))
+            if count == 0 and parts:
+                break
+            view = self._live.view(ring)
+            first = view.size - int(self._behind[ring])
+            parts[ring] = self._rescore(view.content(first, first + count))
+            self._behind[ring] -= count
+            scores -= count
+        if self._window is None:
+            nothing = Content._make(column[:0] for column in next(iter(parts.values())))
+            self._window = self._make([parts.get(ring, nothing) for ring in range(len(self._behind))])
+        else:
+            for ring, content in parts.items():
+                self._window.extend(ring, content)
+        return self._window
+
+    def _look(self) -> None:
+        rings = self._live.rings
+        admitted = (rings["cursor"] - self._cursors) % self._live.capacity
+        self._cursors = rings["cursor"].copy()
+        self._admitted += int(admitted.sum())
+        self._behind = np.minimum(self._behind + admitted, rings["size"])

@@ -1,0 +1,168 @@
+"""How a group's window is built and replaced, such that no decision waits long for it.
+
+Rules:
+- A long window's successor, under a new partition or only with a new index, is built in slices between events.
+- That work is no state and changes no result. A partition takes effect at the count that its `Refitter` sets, however
+  much is done by then. So it may be dropped at any time, and after a restore it begins again.
+- Each method that does a slice returns how many rows the group may decide before it is called again.
+"""
+
+from bisect import bisect_left
+from functools import partial
+
+import numpy as np
+
+from cpmonitor.conformal.partition.partition import Partition
+from cpmonitor.conformal.window import slices
+from cpmonitor.conformal.window.copies import Copies, Later
+from cpmonitor.conformal.window.successor import Successor
+from cpmonitor.conformal.window.window import Content, RingView, Window
+from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
+from cpmonitor.engine.ingest.coerce import ABSENT, marked
+from cpmonitor.limits import MAX_WINDOW
+
+_SCORES_FOR_A_SPLIT = 8  # at least, in the long run: a bucket that has split takes 16 more
+_LOOKS_AT_A_FIT = 32  # in the time that is left
+
+
+class Upkeep:
+    """Of one window, whose scores are those of one partition."""
+
+    def __init__(self, context: Context, partition: Partition, window: Window, copies: Copies | None = None) -> None:
+        self.window = window
+        self.copies = copies or Copies(window)
+        self._context = context
+        self._partition = partition
+        self._refitted: Successor | None = None
+        self._refitted_under: Partition | None = None
+        self._reindexed: Successor | None = None
+        self._index_due = 0  # scores after `_reindexed` began
+
+    def work_ahead(self, refitter: Refitter | None) -> int:
+        """For a long window that takes scores. It may put another with the same scores in the place of `window`."""
+        try:
+            return min(self.window.lengthen_in_time(), self._renew_index(), self._prepare_refit(refitter))
+        except MemoryError:  # there may be enough by the time that the work is due
+            self._refitted = self._reindexed = None
+            return slices.AT_ONCE
+
+    def hasten(self, partition: Partition | None) -> bool:
+        """Do a slice for a partition that takes effect as soon as it can. False if nothing is left."""
+        if partition is None or not self.window.is_long or partition.same_as(self._partition):
+            return False
+        successor = self._successor_under(partition)
+        self._refitted = None  # unless the slice succeeds
+        successor.gain()
+        self._refitted = successor
+        return successor.behind() > 0
+
+    def window_under(self, partition: Partition) -> Window:
+        """With the routable scores."""
+        successor = self._successor_under(partition)
+        self._refitted = None
+        return successor.finish()
+
+    def routable_sizes(self) -> np.ndarray:
+        """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
+        return np.array([view.size - _without_features(view) for view in self.window.views()])
+
+    def routable_rows(self) -> Later:
+        """Of all rings, as they are now."""
+        rows = [content.raw_rows for content in self.copies.contents()]
+        firsts = (self.window.ring_sizes() - self.routable_sizes()).tolist()
+
+        def joined() -> np.ndarray:
+            parts = [np.asarray(each)[first:] for each, first in zip(rows, firsts, strict=True)]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return Later(joined)
+
+    def _prepare_refit(self, refitter: Refitter | None) -> int:
+        if not (refitter and refitter.busy):
+            self._refitted = None
+            return slices.NEVER
+        events_left = refitter.due - refitter.count
+        if refitter.is_fitting:
+            self._refitted = None
+            return max(events_left, slices.SLICE) // _LOOKS_AT_A_FIT
+        partition = refitter.fitted
+        if partition is None or partition.same_as(self._partition):
+            self._refitted = None
+            return slices.NEVER
+        return self._successor_under(partition).keep_pace(events_left)
+
+    def _successor_under(self, partition: Partition) -> Successor:
+        if self._refitted is None or self._refitted_under is not partition:
+            sizes = self.routable_sizes()
+            make = partial(new_window, self._context, partition, capacity_for(sizes.tolist(), self._context))
+            rescore = partial(_rescored, partition, self._context.task.raw_width)
+            self._refitted = Successor(self.window, sizes, make, rescore)
+            self._refitted_under = partition
+        return self._refitted
+
+    def _renew_index(self) -> int:
+        """Drift leaves empty buckets behind. A new index is begun when an eighth of them is left."""
+        window = self.window
+        free, buckets = window.free_buckets()
+        if self._reindexed is None:
+            if free > buckets // 8:
+                return _SCORES_FOR_A_SPLIT * (free - buckets // 9)
+            make = partial(new_window, self._context, self._partition, window.capacity)
+            self._reindexed = Successor(window, window.ring_sizes(), make)
+            self._index_due = _SCORES_FOR_A_SPLIT * free
+        successor = self._reindexed
+        events_left = min(self._index_due - successor.admitted(), _SCORES_FOR_A_SPLIT * free)
+        rows = successor.keep_pace(max(events_left, 0))
+        if successor.behind() > slices.SLICE:
+            return rows
+        renewed = successor.finish()
+        renewed.borrowed = window.borrowed
+        tune(renewed, self._context)
+        if self._refitted:
+            self._refitted.follow(renewed)
+        self.copies = Copies(renewed)  # nothing overwrites the old window any more
+        self.window = renewed
+        self._reindexed = None
+        return rows
+
+
+def capacity_for(sizes: list[int], context: Context) -> int:
+    """Of a window that keeps rings of these sizes whole, as one does that holds a reference and does not roll."""
+    return min(max([context.settings.window, *sizes]), MAX_WINDOW)
+
+
+def new_window(context: Context, partition: Partition, capacity: int, contents: list[Content]) -> Window:
+    """It rolls until it is tuned."""
+    settings = context.settings
+    return Window(
+        capacity=capacity,
+        rings=settings.class_windows,
+        ancestors=partition.tree.ancestors,
+        raw_row_width=context.task.raw_width + len(settings.features) if settings.partition else 0,
+        enough=context.enough if partition.leaves > 1 else 0,
+        contents=contents,
+        compact=context.is_compact,
+        p_value_limit=settings.p_value_limit,
+    )
+
+
+def tune(window: Window, context: Context) -> None:
+    """Set all that may change while a window keeps its rings and its index."""
+    window.enough = context.enough if window.leaves > 1 else 0
+    window.rolling = context.settings.rolling
+    window.ties_key = context.ties_key
+
+
+def _rescored(partition: Partition, raw_width: int, content: Content) -> Content:
+    raw, features = split_raw_rows(content.raw_rows, raw_width)
+    return Content(partition.route(features), partition.standardise(features, raw), content.raw_rows)
+
+
+def _without_features(view: RingView) -> int:
+    """How many of a ring's rows have none. They are its oldest."""
+
+    def has_features(age: int) -> bool:
+        return not marked(view.raw_rows[(view.oldest + age) % view.size, -1], ABSENT)
+
+    return bisect_left(range(view.size), True, key=has_features)
