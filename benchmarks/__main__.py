@@ -20,7 +20,8 @@ SUMMARY: dict[str, tuple[str, ...]] = {
     "summary": ("in_process", "by_window", "by_format", "by_library"),
 }
 TIMINGS: dict[str, tuple[str, ...]] = {
-    "library": ("features", "frames", "groups", "windows", "switches", "refit"),
+    "library": ("features", "frames", "groups", "windows", "switches"),
+    "pauses": ("pauses",),
     "memory": ("footprint", "flat"),
     "limits": ("most_groups", "pending"),
     "sockets": ("formats", "served", "client", "latency"),
@@ -42,7 +43,7 @@ MODULES = {
     part: module for modules in (SUMMARY, TIMINGS, STATISTICS) for module, parts in modules.items() for part in parts
 }
 SETS = {
-    "summary": ["in_process", "by_window", "by_format", "latency", "refit", "by_library"],  # as in docs/performance.md
+    "summary": ["in_process", "by_window", "by_format", "latency", "pauses", "by_library"],  # as in docs/performance.md
     "timings": [part for parts in TIMINGS.values() for part in parts],
     "statistics": [part for parts in STATISTICS.values() for part in parts],
 }

@@ -1,10 +1,6 @@
 """`Monitor` in this process."""
 
-import gc
-import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,7 +9,7 @@ from sortedcontainers import SortedList
 
 from benchmarks import streams
 from benchmarks.measure import Options, rate, row, table
-from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, INPUT_HZ, Run, rows
+from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, Run
 from cpmonitor import Monitor
 from cpmonitor.formats.tables import as_arrow
 
@@ -117,37 +113,3 @@ def switches(options: Options) -> None:
     for name, turned_on in streams.SWITCHES.items():
         runs = (Run(streams.switched(task, turned_on), options.rng()).filled() for task in streams.SWITCHED)
         row(name, *(1e9 / run_rate(options, run) for run in runs))
-
-
-def refit(options: Options) -> None:
-    seconds = options.size(6, 1)
-    table(
-        "Hold-up by a refit",
-        f"Milliseconds from an event's arrival to its decision, over {seconds} s of 100,000 events a second from a "
-        "cold start, at window 100,000 with two features. The row without a partition shows the machine's own pauses.",
-        *("Case", "Refits", "Median", "99.9th percentile", "Longest", "Longest in the second half"),
-    )
-    for name in ("anomaly", "anomaly, smooth_tree", "anomaly, conformal_tree"):
-        monitor = Run(CASES[name], options.rng()).monitor
-        size = seconds * INPUT_HZ
-        waits = paced_waits_s(monitor.process, partial(rows, CASES[name].events(options.rng(), size)), size)
-        row(
-            name,
-            monitor.snapshot().refits,
-            *np.percentile(1000 * waits, [50, 99.9, 100]),
-            1000 * waits[size // 2 :].max(),
-        )
-
-
-def paced_waits_s(decide: Callable[[Any], Any], take: Callable[[slice], Any], size: int) -> np.ndarray:
-    """Like the daemon, decide all that has arrived as one batch."""
-    gc.freeze()  # as the daemon does, or a full collection of the imported libraries would pass for a refit
-    finished = np.empty(size)
-    done = 0
-    began = time.perf_counter()
-    while done < size:
-        time.sleep(0.0005)
-        arrived = min(int((time.perf_counter() - began) * INPUT_HZ), size)
-        decide(take(slice(done, arrived)))
-        finished[done:arrived], done = time.perf_counter() - began, arrived
-    return finished - np.arange(size) / INPUT_HZ
