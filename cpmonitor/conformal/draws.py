@@ -6,6 +6,8 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, signed, unsigned
 
+_BITS_OF_ONE = int(np.float64(1).view(np.int64))
+
 
 class Purpose(IntEnum):
     """Draws for different purposes are independent. The numbers decide outputs, so they never change."""
@@ -43,7 +45,9 @@ def mix(value: int) -> int:
 @inline
 def uniform(key: int, counter: int) -> float:
     """Uniform on the open interval (0, 1)."""
-    return ((mix(key + counter * 0x61C8864680B583EB) & (2**52 - 1)) + 0.5) * 2.0**-52
+    fraction = mix(key + counter * 0x61C8864680B583EB) & (2**52 - 1)
+    from_one_to_two = np.int64(_BITS_OF_ONE | fraction).view(np.float64)  # unlike a conversion, this vectorises
+    return from_one_to_two - (1 - 2.0**-53)
 
 
 @kernel

@@ -87,19 +87,22 @@ def test_cells_rings_and_borrowing_equal_the_twin(shape, capacity, enough, rolli
 def test_a_limit_changes_no_p_value_up_to_it(shape, limit, capacity, enough, rolling, smoothed, random):
     """Cells lie at different heights, and come and go, so that they starve and borrow across unequal cuts."""
     rng, n = np.random.default_rng(random.getrandbits(32)), 30_000
-    cells = np.concatenate([rng.choice(6, n // 3, p=rng.dirichlet(np.full(6, 0.5))) for _ in range(3)])
+    rings = int(rng.integers(1, 3))
+    cells = np.concatenate([rng.choice(3 * rings, n // 3, p=rng.dirichlet([0.5] * 3 * rings)) for _ in range(3)])
     stream, joins = SHAPES[shape](rng, n) + rng.integers(0, 3, 6)[cells], rng.random(n) < 0.9
     settings = {"enough": enough, "rolling": rolling, "ties_key": 7 * smoothed}
-    whole = Window(capacity, 2, THREE_LEAVES, **settings)
-    limited = Window(capacity, 2, THREE_LEAVES, **settings, p_value_limit=limit)
+    whole = Window(capacity, rings, THREE_LEAVES, **settings)
+    limited = Window(capacity, rings, THREE_LEAVES, **settings, p_value_limit=limit)
     for piece, (a, b) in enumerate(pairwise([0, *np.sort(rng.integers(0, n, 40)), n])):
         exact, got = (each.slide(stream[a:b], cells[a:b], joins[a:b], first_position=a) for each in (whole, limited))
         np.testing.assert_array_equal(got, np.where(exact <= limit, exact, 1))
         if piece % 5 == 0:
             for level in (limit / 3, limit, 1):
-                assert all(limited.threshold(cell, level) == whole.threshold(cell, level) for cell in range(6))
+                assert all(limited.threshold(cell, level) == whole.threshold(cell, level) for cell in range(3))
         if piece == 20:
-            limited = Window(capacity, 2, THREE_LEAVES, **settings, p_value_limit=limit, contents=limited.contents())
+            limited = Window(
+                capacity, rings, THREE_LEAVES, **settings, p_value_limit=limit, contents=limited.contents()
+            )
 
 
 @pytest.mark.parametrize("shift", [0, 5, -5])

@@ -19,6 +19,7 @@ from cpmonitor.conformal.compiled.structs import array_at, fetch
 _vector_intrinsic = intrinsic(prefer_literal=True)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _CACHE_LINE = 64
+_BOOLEANS = 32  # in a run
 _HUGE_PAGE = 2 << 20  # NumPy asks Linux for these under arrays of twice the size, which spares lookups of addresses
 
 
@@ -36,6 +37,29 @@ def fill(array: np.ndarray, start: int, stop: int, value: Any) -> None:
     """`array[start:stop] = value`, which Numba would do an item at a time."""
     for index in range(unsigned(start), unsigned(stop)):
         array[index] = value
+
+
+@inline
+def count_true(first: np.ndarray, second: np.ndarray, start: int, stop: int) -> int:
+    """In how many rows two arrays of booleans are both true."""
+    count = 0
+    while start + _BOOLEANS <= stop:
+        count += _count_true_in_run(first, second, start)
+        start += _BOOLEANS
+    while start < stop:
+        count += first[unsigned(start)] & second[unsigned(start)]
+        start += 1
+    return count
+
+
+@_vector_intrinsic
+def _count_true_in_run(_: Any, first: Any, second: Any, start: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        runs = [_run(context, builder, signature.args[i], args[i], args[2], _BOOLEANS) for i in range(2)]
+        are_true = [builder.icmp_signed("!=", builder.load(run, align=1), run.type.pointee(None)) for run in runs]
+        return builder.zext(builder.ctpop(builder.bitcast(builder.and_(*are_true), _I32)), _I64)
+
+    return types.int64(first, second, types.int64), build
 
 
 @_vector_intrinsic
@@ -88,18 +112,39 @@ def add_after(_: Any, array: Any, start: Any, width: Any, offset: Any, amount: A
 
 @_vector_intrinsic
 def add_and_multiply(_: Any, array: Any, width: Any, amount: Any, factors: Any, start: Any) -> Any:
-    """`array[:width] = (array[:width] + amount) * factors[start : start + width]`; returns the sum, taken pairwise."""
+    """`array[:width] = (array[:width] + amount) * factors[start : start + width]`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         count = width.literal_value
         run = _run(context, builder, signature.args[0], args[0], _I64(0), count)
         other = _run(context, builder, signature.args[3], args[3], args[4], count)
         raised = builder.fadd(builder.load(run, align=1), _splat(builder, run.type.pointee, args[2]))
-        total = builder.fmul(raised, builder.load(other, align=1))
-        builder.store(total, run, align=1)
-        return _pairwise(builder, total, builder.fadd)
+        builder.store(builder.fmul(raised, builder.load(other, align=1)), run, align=1)
 
-    return array.dtype(array, width, array.dtype, factors, types.int64), build
+    return types.void(array, width, array.dtype, factors, types.int64), build
+
+
+@_vector_intrinsic
+def any_reaches(_: Any, array: Any, start: Any, width: Any, value: Any) -> Any:
+    """Whether any of `array[start : start + width]` is at least `value`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = _compare(">=", context, builder, signature, args)
+        bits = builder.bitcast(lanes, ir.IntType(width.literal_value))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(array, types.int64, width, array.dtype), build
+
+
+@_vector_intrinsic
+def sum_run(_: Any, array: Any, width: Any) -> Any:
+    """The sum of `array[:width]`, taken pairwise."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        run = _run(context, builder, signature.args[0], args[0], _I64(0), width.literal_value)
+        return _pairwise(builder, builder.load(run, align=1), builder.fadd)
+
+    return array.dtype(array, width), build
 
 
 @_vector_intrinsic

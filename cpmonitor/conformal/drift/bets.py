@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, signed
+from cpmonitor.conformal.compiled.jit import inline, signed, unsigned
 
 # (kind, share of events affected, their mean, their spread). The smallest sizes are the least effects: a change of
 # under about half of one loses money on every bet, however many events there are.
@@ -29,6 +29,7 @@ BET_COUNT = len(BETS)
 _STEPS = 100
 _FIRST_STEP = int(np.float64(0.5).view(np.int64) >> 50) - _STEPS
 _ENDS = np.r_[0, ((_FIRST_STEP + np.arange(1, _STEPS + 1)) << 50).view(np.float64)]
+_NEAREST, _FURTHEST = _ENDS[1] * 0.99, _ENDS[-2]  # distances in the first step and in the last
 _NORMAL = NormalDist()
 _ONE_SIDED = 0.6
 _FAR_OUT = 2.5  # standard deviations
@@ -37,8 +38,9 @@ _FAR_OUT = 2.5  # standard deviations
 @inline
 def bin_of(p_value: float) -> int:
     """Even bins hold the small p-values, which are the large scores."""
-    step = (signed(np.float64(min(p_value, 1 - p_value)).view(np.int64)) >> 50) - _FIRST_STEP
-    return 2 * min(max(step, 0), _STEPS - 1) + (p_value > 0.5)
+    distance = min(max(min(p_value, 1 - p_value), _NEAREST), _FURTHEST)
+    step = signed(np.float64(distance).view(np.uint64) >> unsigned(50)) - _FIRST_STEP
+    return 2 * step + (p_value > 0.5)
 
 
 def _tabulate() -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
-from cpmonitor.conformal.compiled.simd import rarely
+from cpmonitor.conformal.compiled.simd import on_stack, sum_run
 from cpmonitor.conformal.compiled.structs import Floats, Struct
 from cpmonitor.conformal.drift.means import ASPECTS, BLOCK, JITTER, LEVEL, SPIKES, SQUARE, STRIDE
 
 ROUND = BLOCK * STRIDE  # scores
 
+_ROUND_AND_LAST = ROUND + 1
 _REACH = 4.0  # rms deviations; beyond them a score counts by its logarithm, so that heavy tails do not rule the means
 _SPIKE = 5.0  # mean steps; one in 30,000 steps between independent normal scores rises further
 _FAR_OUT = 1.08  # times the reach; a rise to there is a spike too, which finds more where scores are independent
@@ -63,30 +64,41 @@ def close(blocks: Blocks, size: int) -> None:
     centre = blocks.centre
     reach = blocks.reach
     spike = blocks.spike
-    last, first = blocks.last - centre, unsigned(blocks.closed)
-    far_out = _FAR_OUT * reach
-    level = jitter = square = 0.0
+    first, far_out = unsigned(blocks.closed), _FAR_OUT * reach
+    aways = on_stack(_ROUND_AND_LAST, np.float64)  # from the centre: the last score's, and then each one's
+    aways[0] = blocks.last - centre
+    beyond_reach = 0
+    for i in range(unsigned(size)):
+        away = aways[i + unsigned(1)] = blocks.scores[first + i] - centre
+        beyond_reach += abs(away) > reach
+    for i in range(1, size + 1 if beyond_reach else 0):
+        if abs(aways[i]) > reach:
+            tamed = reach * (1 + math.log(min(abs(aways[i]) / reach, _LARGEST)))
+            aways[i] = math.copysign(min(tamed, _LARGEST), aways[i])
+    steps, squares = on_stack(ROUND, np.float64), on_stack(ROUND, np.float64)
     spikes = 0
-    for index in range(first, first + unsigned(size)):
-        away = blocks.scores[index] - centre
-        if rarely(abs(away) > reach):
-            away = math.copysign(min(reach * (1 + math.log(min(abs(away) / reach, _LARGEST))), _LARGEST), away)
-        level += away
-        jitter += abs(away - last)
+    for i in range(unsigned(size)):
+        last, away = aways[i], aways[i + unsigned(1)]
+        steps[i] = abs(away - last)
+        squares[i] = away * away
         spikes += (away - last > spike) | ((away > far_out) & (last <= reach))
-        square += away * away
-        last = away
-    blocks.aspects[LEVEL] = centre + level / size
-    blocks.aspects[JITTER] = jitter / size
+    blocks.aspects[LEVEL] = centre + _mean(aways[1:], size)
+    blocks.aspects[JITTER] = _mean(steps, size)
     blocks.aspects[SPIKES] = spikes / size
-    blocks.aspects[SQUARE] = square / size
-    blocks.last = centre + last
+    blocks.aspects[SQUARE] = _mean(squares, size)
+    blocks.last = centre + aways[size]
     changes = 0
     for index in range(first, first + unsigned(size)):
         changes += blocks.scores[index] != blocks.last_score
     blocks.run = 0 if changes else blocks.run + size // BLOCK
     blocks.closed += size
     blocks.last_score = blocks.scores[blocks.closed - 1]
+
+
+@inline
+def _mean(values: np.ndarray, size: int) -> float:
+    """Of a round or of a block."""
+    return sum_run(values, ROUND) / ROUND if size == ROUND else sum_run(values, BLOCK) / BLOCK
 
 
 @inline

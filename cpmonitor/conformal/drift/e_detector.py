@@ -16,7 +16,17 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import add_after, add_and_multiply, aligned, copy_run, count_below, on_stack
+from cpmonitor.conformal.compiled.simd import (
+    add_after,
+    add_and_multiply,
+    aligned,
+    any_reaches,
+    copy_run,
+    count_below,
+    on_stack,
+    rarely,
+    sum_run,
+)
 from cpmonitor.conformal.compiled.structs import Floats, Indices, Ints, Struct
 from cpmonitor.conformal.draws import uniform
 from cpmonitor.conformal.drift.bets import BET_COUNT, TABLE, Change, bin_of, explain
@@ -187,6 +197,8 @@ def _rank(detector: Detector, batch: Watched, start: int, count: int, bins: np.n
     above = on_stack(_BLOCK, np.int32)
     tied = on_stack(_BLOCK, np.int32)
     among = on_stack(_BLOCK, np.int32)
+    counts, totals = detector.counts, detector.totals
+    in_row, in_rows = detector.in_row, detector.in_rows
     ranked = 0
     for i in range(count):
         bins[i] = count_below(detector.edges, BINS, _ROW, batch.scores[unsigned(start + i)]) * _ROW
@@ -200,15 +212,19 @@ def _rank(detector: Detector, batch: Watched, start: int, count: int, bins: np.n
         cell = signed(batch.cells[row])
         coarse, fine = signed(bins[i] // _ROW), signed(bins[i] % _ROW)
         bin_ = cell * BINS + bins[i]
-        total = among[i] = detector.totals[cell] = detector.totals[cell] + 1
-        ties = tied[i] = detector.counts[bin_] = detector.counts[bin_] + 1
-        above[i] = total - ties - detector.in_rows[cell * _ROW + coarse] - detector.in_row[bin_]
-        add_after(detector.in_rows, cell * _ROW, _ROW, coarse, 1)
-        add_after(detector.in_row, bin_ - fine, _ROW, fine, 1)
+        total = among[i] = totals[cell] = totals[cell] + 1
+        ties = tied[i] = counts[bin_] = counts[bin_] + 1
+        above[i] = total - ties - in_rows[cell * _ROW + coarse] - in_row[bin_]
+        add_after(in_rows, cell * _ROW, _ROW, coarse, 1)
+        add_after(in_row, bin_ - fine, _ROW, fine, 1)
         ranked += 1
-    key = detector.key
+    key, p_values = detector.key, on_stack(_BLOCK, np.float64)
     for i in range(count):
-        bins[i] = bin_of((above[i] + uniform(key, batch.positions[unsigned(start + i)]) * tied[i]) / among[i])
+        p_values[i] = uniform(key, batch.positions[unsigned(start + i)])
+    for i in range(count):
+        p_values[i] = (above[i] + p_values[i] * tied[i]) / among[i]
+    for i in range(count):
+        bins[i] = bin_of(p_values[i])
     detector.history += ranked
 
 
@@ -220,8 +236,10 @@ def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: n
     capital = on_stack(BET_COUNT, np.float32)  # where the compiler can keep it in registers
     copy_run(detector.capital, capital, BET_COUNT)
     bets_made, last_place = detector.bets_made, detector.kept - 1
+    recent, recent_positions = detector.recent, detector.recent_positions
+    table = detector.table
     done, rang = 0, False
-    while done < count and not rang:
+    while done < count:
         row, outcome = unsigned(start + done), outcomes[done]
         done += 1
         budget = batch.budget[row] * share
@@ -229,12 +247,14 @@ def _bet(detector: Detector, batch: Watched, start: int, count: int, outcomes: n
         received += budget
         if batch.watched[row]:
             place = unsigned(bets_made & last_place)
-            detector.recent[place] = batch.cells[row] << 8 | outcome
-            detector.recent_positions[place] = batch.positions[row]
-            total = add_and_multiply(capital, BET_COUNT, unspent / _SPENDING, detector.table, outcome * BET_COUNT)
-            rang = total >= BET_COUNT
+            recent[place] = batch.cells[row] << 8 | outcome
+            recent_positions[place] = batch.positions[row]
+            add_and_multiply(capital, BET_COUNT, unspent / _SPENDING, table, outcome * BET_COUNT)
             unspent *= (_SPENDING - 1) / _SPENDING
             bets_made += 1
+            if rarely(any_reaches(capital, 0, BET_COUNT, 1)) and sum_run(capital, BET_COUNT) >= BET_COUNT:
+                rang = True
+                break
     copy_run(capital, detector.capital, BET_COUNT)
     if rang:
         for bet in range(BET_COUNT):

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, routine
-from cpmonitor.conformal.compiled.simd import lowest_bit
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.simd import copy_run, lowest_bit, on_stack
 from cpmonitor.conformal.compiled.structs import Floats, Struct
 
 BLOCK = 8  # scores
@@ -67,19 +67,26 @@ def add(means: Means, block: Floats, blocks: int) -> int:
     means.blocks = (means.blocks // blocks + 1) * blocks
     first = 0 if blocks == 1 else COARSE
     last = min(_EVERY_BLOCK + lowest_bit(means.blocks), len(means.values) - 1)
-    values = means.values
-    for aspect in range(ASPECTS):
-        mean = block[aspect]
-        for scale in range(first, last + 1):
-            if scale > max(first, _EVERY_BLOCK):
-                mean = (mean + values[scale, _HELD, aspect]) / 2
-            even = _STRIDES[scale] / means.blocks  # a mean is a plain one until it is full
-            for kind, weight in ((_RECENT, _RECENT_WEIGHTS[scale]), (_PAST, _PAST_WEIGHTS[scale])):
-                kept = values[scale, kind, aspect] if even < 1 else mean
-                values[scale, kind, aspect] = kept + (mean - kept) * max(weight, even)
-        if last + 1 < len(values):
-            values[last + 1, _HELD, aspect] = mean
+    values, incoming = means.values, on_stack(ASPECTS, np.float64)
+    copy_run(block, incoming, ASPECTS)
+    for scale in range(unsigned(first), unsigned(last + 1)):
+        if scale > max(first, _EVERY_BLOCK):
+            for aspect in range(ASPECTS):
+                incoming[aspect] = (incoming[aspect] + values[scale, _HELD, aspect]) / 2
+        even = _STRIDES[scale] / means.blocks  # a mean is a plain one until it is full
+        _blend(values, scale, _RECENT, incoming, max(_RECENT_WEIGHTS[scale], even), even >= 1)
+        _blend(values, scale, _PAST, incoming, max(_PAST_WEIGHTS[scale], even), even >= 1)
+    if last + 1 < len(values):
+        for aspect in range(ASPECTS):
+            values[unsigned(last + 1), _HELD, aspect] = incoming[aspect]
     return last + 1
+
+
+@inline
+def _blend(values: np.ndarray, scale: int, kind: int, incoming: np.ndarray, weight: float, is_first: bool) -> None:
+    for aspect in range(ASPECTS):
+        kept = incoming[aspect] if is_first else values[scale, kind, aspect]
+        values[scale, kind, aspect] = kept + (incoming[aspect] - kept) * weight
 
 
 @inline

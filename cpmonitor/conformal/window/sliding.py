@@ -102,22 +102,53 @@ def slide(window: Window, entries: Entries, start: int, stop: int) -> int:
 @routine
 def _skim(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
     """Decide and admit the entries that are known to have p-values above the limit. Returns the first other one."""
-    for entry in range(unsigned(start), unsigned(stop)):
-        cell = entries.cells[entry]
-        size = window.sizes[cell]
-        is_low = entries.scores[entry] < tail.cuts[cell]
-        if rarely(not (is_low & (size >= window.enough) & is_enough(tail, tail.above[cell], size))):
-            return signed(entry)
-        entries.among[entry] = size
-        entries.p_values[entry] = 1.0
+    while start < stop and not window.cramped:
+        cell = entries.cells[start]
+        if entries.scores[start] >= tail.cuts[cell] or not _may_skim(window, tail, cell):
+            break
+        _report_as_one(window, entries, start)
         ring = window.rings[window.ring_of[cell]]
-        if _joins(window, ring, entries, entry):
-            left = _admit(window, ring, entries, entry, NOT_INDEXED)
-            if rarely(left != 0):
-                count(window.forest, left, -1)
-            if rarely(window.cramped):
-                return signed(entry) + 1
-    return stop
+        if _joins(window, ring, entries, start):
+            count(window.forest, _admit(window, ring, entries, start, NOT_INDEXED), -1)
+        start = _skim_in_place(window, tail, entries, start + 1, stop)
+    return start
+
+
+@inline
+def _skim_in_place(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
+    """Nearly all of the work: while one full ring rolls, a score that leaves is overwritten, unless it is indexed."""
+    ring, has_leaves = window.rings[0], len(window.sizes) > 1
+    one_full_ring_rolls = len(window.rings) == 1 and ring.size == window.capacity and window.rolling
+    if not one_full_ring_rolls or not (has_leaves or _may_skim(window, tail, 0)):
+        return start
+    at, entry = unsigned(ring.cursor), unsigned(start)
+    end = unsigned(min(stop, start + window.capacity - 1 - ring.cursor))
+    while entry < end and window.held[at].slot == NOT_INDEXED:
+        cell = entries.cells[entry]
+        if entries.scores[entry] >= tail.cuts[cell] or (has_leaves and not _may_skim(window, tail, cell)):
+            break
+        _report_as_one(window, entries, entry)
+        if entries.joins[entry]:
+            if has_leaves:
+                window.sizes[window.held[at].cell] -= 1
+                window.sizes[cell] += 1
+            _write(window, at, entries, entry)
+            at += unsigned(1)
+        entry += unsigned(1)
+    ring.cursor = at
+    return signed(entry)
+
+
+@inline
+def _may_skim(window: Window, tail: Tail, cell: int) -> bool:
+    size = window.sizes[cell]
+    return size >= window.enough and is_enough(tail, tail.above[cell], size)
+
+
+@inline
+def _report_as_one(window: Window, entries: Entries, entry: int) -> None:
+    entries.among[entry] = window.sizes[entries.cells[entry]]
+    entries.p_values[entry] = 1.0
 
 
 @inline
@@ -238,14 +269,19 @@ def _admit(window: Window, ring: Any, entries: Entries, entry: int, slot: int) -
                 tail.above[held.cell] -= held.score >= tail.cuts[held.cell]
             else:
                 expect_removal(forest, window.held[at + unsigned(AHEAD)].slot)
-    held.score = score
-    held.cell = cell
+    _write(window, at, entries, entry)
     held.slot = slot
     window.sizes[cell] += 1
     if slot != NOT_INDEXED and tail:
         tail.indexed[cell] += 1
         tail.above[cell] += score >= tail.cuts[cell]
     ring.cursor = ring.cursor + 1 if ring.cursor + 1 < window.capacity else 0
+    return signed(left)
+
+
+@inline
+def _write(window: Window, at: int, entries: Entries, entry: int) -> None:
+    window.held[at].score = entries.scores[entry]
+    window.held[at].cell = entries.cells[entry]
     if rarely(window.raw_rows.shape[1] > 0):
         write_side_by_side(window.raw_rows, at, entries.raw, entries.features, entry)
-    return signed(left)

@@ -7,7 +7,7 @@ as it has space for, and each part takes note of exactly those.
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
-from cpmonitor.conformal.compiled.simd import fill
+from cpmonitor.conformal.compiled.simd import count_true, fill, on_stack
 from cpmonitor.conformal.partition.partition import Partition, Placed, are_alike, centred, place
 from cpmonitor.conformal.predict import Rows, issue_flags, issue_intervals, issue_sets
 from cpmonitor.conformal.window.ring import next_row, space_in, write_side_by_side
@@ -18,6 +18,8 @@ from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.refit import Refitter, is_held_out
 from cpmonitor.engine.ingest.batch import SIGNAL, Batch
 from cpmonitor.engine.tasks.kinds import FLAGS, SETS
+
+_RUN = 1024  # rows that are counted together
 
 
 @kernel
@@ -94,11 +96,15 @@ def is_judged(batch: Batch, row: int) -> bool:
 
 @inline
 def judged_and_missed(batch: Batch, start: int, stop: int) -> tuple[int, int]:
+    are_judged = on_stack(_RUN, np.bool_)
     judged = missed = 0
-    for row in range(unsigned(start), unsigned(stop)):
-        counts = is_judged(batch, row)
-        judged += counts
-        missed += counts & batch.missed[row]
+    while start < stop:
+        size = min(stop - start, _RUN)
+        for i in range(size):
+            are_judged[i] = is_judged(batch, unsigned(start + i))
+        judged += count_true(are_judged, are_judged, 0, size)
+        missed += count_true(are_judged, batch.missed[start:], 0, size)
+        start += size
     return judged, missed
 
 

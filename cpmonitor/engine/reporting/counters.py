@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.simd import count_true
 from cpmonitor.conformal.compiled.structs import Floats, IntRows, Ints, Struct
 from cpmonitor.conformal.window.ring import in_order
 from cpmonitor.engine.calibration.decide import is_judged, judged_and_missed
 from cpmonitor.engine.ingest.batch import FIRST_NAMED_SIGNAL, SIGNAL, UNDECLARED, Batch
-from cpmonitor.engine.outputs import INVALID
+from cpmonitor.engine.outputs import INVALID, WARMING
 from cpmonitor.engine.reporting.snapshot import Histogram
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.kinds import FLAGS, SETS
@@ -145,25 +146,18 @@ class Counters(Struct):
 @routine
 def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     """Count decided rows, and write their statuses and set sizes."""
-    warming = 0
-    invalid = 0
-    vetoed = 0
-    missed = 0
+    is_event, predicts = batch.is_event, batch.predicts
     labels = 0
     for row in range(unsigned(start), unsigned(stop)):
-        is_event, predicts = batch.is_event[row], batch.predicts[row]
-        batch.statuses[row] = batch.warming[row] if predicts else INVALID
-        warming += predicts & batch.warming[row]
-        invalid += is_event & ~predicts
-        vetoed += is_event & batch.vetoed[row]
-        missed += predicts & batch.missed[row]
+        batch.statuses[row] = (predicts[row] & batch.warming[row]) * WARMING + (not predicts[row]) * INVALID
+    for row in range(unsigned(start), unsigned(stop)):
         labels += not np.isnan(batch.labels[row])
-    counters.warming += warming
-    counters.invalid += invalid
-    counters.vetoed += vetoed
+    counters.warming += count_true(predicts, batch.warming, start, stop)
+    counters.invalid += count_true(is_event, is_event, start, stop) - count_true(is_event, predicts, start, stop)
+    counters.vetoed += count_true(is_event, batch.vetoed, start, stop)
     _count_outcomes(counters, batch, start, stop)
     if batch.emits == FLAGS:
-        counters.flags += missed
+        counters.flags += count_true(predicts, batch.missed, start, stop)
     else:
         for row in range(start, stop):
             _count_result(counters, batch, row)
