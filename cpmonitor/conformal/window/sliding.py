@@ -46,6 +46,7 @@ NOT_INDEXED = 2**32 - 1  # in place of a slot
 
 _COUNTS_AHEAD = 3
 _FITS_IN_CACHE = 200_000  # scores
+_TAIL_FITS_IN_CACHE = 8000  # fewer, since the rings and the columns keep passing through it
 _WORK = np.dtype([("less", "i4"), ("ties", "i4"), ("entry", "u4"), ("left", "u4"), ("joins", "?")], align=True)
 
 
@@ -79,6 +80,8 @@ def slide(window: Window, entries: Entries, start: int, stop: int) -> int:
         if tail.until_review <= 0:
             review(window, tail)
         tail.until_review -= stop - start
+        if window.capacity * tail.limit > _TAIL_FITS_IN_CACHE and stop - start > BLOCK:
+            _expect_tail(window, tail, entries, start, stop)
     while start < stop and not window.cramped:
         size = min(stop - start, BLOCK, room(forest))
         if tail:
@@ -97,6 +100,29 @@ def slide(window: Window, entries: Entries, start: int, stop: int) -> int:
         start += done
         window.cramped |= room(forest) == 0
     return start
+
+
+@routine
+def _expect_tail(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> None:
+    """Fetch the buckets of the next scores to join the index and to leave it. They lie too far apart to form blocks."""
+    forest, ring = window.forest, window.rings[0]
+    keys, buckets = on_stack(BLOCK, np.int64), on_stack(BLOCK, np.uint32)
+    found = 0
+    for entry in range(unsigned(start), unsigned(stop)):
+        if rarely(entries.scores[entry] >= tail.cuts[entries.cells[entry]]) and found < BLOCK:
+            keys[found], buckets[found] = key_of(entries.scores[entry]), forest.roots[entries.cells[entry]]
+            found += 1
+    for at in range(unsigned(ring.cursor), unsigned(min(ring.cursor + stop - start, ring.size))):
+        held = window.held[at]
+        if rarely(held.slot != NOT_INDEXED) and found < BLOCK:
+            expect_removal(forest, held.slot)
+            keys[found], buckets[found] = key_of(held.score), forest.roots[held.cell]
+            found += 1
+    locate_all(forest, keys, buckets, found)
+    for i in range(found):
+        expect_search(forest, buckets[i])
+    for i in range(found):
+        expect_count(forest, forest.heads[buckets[i]].link)
 
 
 @routine
