@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import on_stack, rarely
+from cpmonitor.conformal.compiled.simd import on_stack, prefetch, rarely
 from cpmonitor.conformal.window.counted_btree import (
     below,
     count,
@@ -45,6 +45,7 @@ BLOCK_AND_AHEAD = BLOCK + AHEAD
 NOT_INDEXED = 2**32 - 1  # in place of a slot
 
 _COUNTS_AHEAD = 3
+_RING_AHEAD = 1200  # places: beyond those that the next call will need
 _FITS_IN_CACHE = 200_000  # scores
 _TAIL_FITS_IN_CACHE = 8000  # fewer, since the rings and the columns keep passing through it
 _WORK = np.dtype([("less", "i4"), ("ties", "i4"), ("entry", "u4"), ("left", "u4"), ("joins", "?")], align=True)
@@ -128,53 +129,45 @@ def _expect_tail(window: Window, tail: Tail, entries: Entries, start: int, stop:
 @routine
 def _skim(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
     """Decide and admit the entries that are known to have p-values above the limit. Returns the first other one."""
+    is_plain = len(window.sizes) == 1 and window.raw_rows.shape[1] == 0 and window.rolling
     while start < stop and not window.cramped:
-        cell = entries.cells[start]
-        if entries.scores[start] >= tail.cuts[cell] or not _may_skim(window, tail, cell):
+        entry = unsigned(start)
+        cell = entries.cells[entry]
+        size = window.sizes[cell]
+        if (
+            entries.scores[entry] >= tail.cuts[cell]
+            or size < window.enough
+            or not is_enough(tail, tail.above[cell], size)
+        ):
             break
-        _report_as_one(window, entries, start)
+        entries.among[entry] = size
+        entries.p_values[entry] = 1.0
         ring = window.rings[window.ring_of[cell]]
-        if _joins(window, ring, entries, start):
-            count(window.forest, _admit(window, ring, entries, start, NOT_INDEXED), -1)
-        start = _skim_in_place(window, tail, entries, start + 1, stop)
+        if _joins(window, ring, entries, entry):
+            count(window.forest, _admit(window, ring, entries, entry, NOT_INDEXED), -1)
+        start += 1
+        if is_plain and size == window.capacity and is_enough(tail, tail.above[cell], size):
+            start = _overwrite(window, tail.cuts[0], entries, start, stop)
     return start
 
 
 @inline
-def _skim_in_place(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
-    """Nearly all of the work: while one full ring rolls, a score that leaves is overwritten, unless it is indexed."""
-    ring, has_leaves = window.rings[0], len(window.sizes) > 1
-    one_full_ring_rolls = len(window.rings) == 1 and ring.size == window.capacity and window.rolling
-    if not one_full_ring_rolls or not (has_leaves or _may_skim(window, tail, 0)):
-        return start
+def _overwrite(window: Window, cut: float, entries: Entries, start: int, stop: int) -> int:
+    """In a full window of one cell, no count changes while low scores take the places of those that are not indexed."""
+    ring, size = window.rings[0], window.capacity
+    held, scores = window.held, entries.scores
     at, entry = unsigned(ring.cursor), unsigned(start)
-    end = unsigned(min(stop, start + window.capacity - 1 - ring.cursor))
-    while entry < end and window.held[at].slot == NOT_INDEXED:
-        cell = entries.cells[entry]
-        if entries.scores[entry] >= tail.cuts[cell] or (has_leaves and not _may_skim(window, tail, cell)):
-            break
-        _report_as_one(window, entries, entry)
+    end = unsigned(min(stop, start + size - 1 - ring.cursor))
+    while entry < end and scores[entry] < cut and held[at].slot == NOT_INDEXED:
+        prefetch(held, at + unsigned(_RING_AHEAD), 1)
+        entries.among[entry] = size
+        entries.p_values[entry] = 1.0
         if entries.joins[entry]:
-            if has_leaves:
-                window.sizes[window.held[at].cell] -= 1
-                window.sizes[cell] += 1
-            _write(window, at, entries, entry)
+            held[at].score = scores[entry]
             at += unsigned(1)
         entry += unsigned(1)
     ring.cursor = at
     return signed(entry)
-
-
-@inline
-def _may_skim(window: Window, tail: Tail, cell: int) -> bool:
-    size = window.sizes[cell]
-    return size >= window.enough and is_enough(tail, tail.above[cell], size)
-
-
-@inline
-def _report_as_one(window: Window, entries: Entries, entry: int) -> None:
-    entries.among[entry] = window.sizes[entries.cells[entry]]
-    entries.p_values[entry] = 1.0
 
 
 @inline
@@ -295,19 +288,14 @@ def _admit(window: Window, ring: Any, entries: Entries, entry: int, slot: int) -
                 tail.above[held.cell] -= held.score >= tail.cuts[held.cell]
             else:
                 expect_removal(forest, window.held[at + unsigned(AHEAD)].slot)
-    _write(window, at, entries, entry)
+    held.score = score
+    held.cell = cell
     held.slot = slot
     window.sizes[cell] += 1
     if slot != NOT_INDEXED and tail:
         tail.indexed[cell] += 1
         tail.above[cell] += score >= tail.cuts[cell]
     ring.cursor = ring.cursor + 1 if ring.cursor + 1 < window.capacity else 0
-    return signed(left)
-
-
-@inline
-def _write(window: Window, at: int, entries: Entries, entry: int) -> None:
-    window.held[at].score = entries.scores[entry]
-    window.held[at].cell = entries.cells[entry]
     if rarely(window.raw_rows.shape[1] > 0):
         write_side_by_side(window.raw_rows, at, entries.raw, entries.features, entry)
+    return signed(left)

@@ -29,8 +29,11 @@ def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
         batch.watched[row] = batch.predicts[row] & batch.calibrate[row]
     if batch.emits == FLAGS:
         for row in range(unsigned(start), unsigned(stop)):
-            batch.learns[row] = batch.watched[row] & (not batch.labels[row] >= SIGNAL)
-            batch.exempt[row] = batch.vetoed[row] | (batch.labels[row] >= SIGNAL)
+            batch.learns[row] = batch.watched[row]
+            batch.exempt[row] = batch.vetoed[row]
+        for row in range(unsigned(start), unsigned(stop if batch.labelled else start)):
+            batch.learns[row] &= not batch.labels[row] >= SIGNAL
+            batch.exempt[row] |= batch.labels[row] >= SIGNAL
         return
     for row in range(unsigned(start), unsigned(stop)):
         label = batch.labels[row]

@@ -31,9 +31,11 @@ class Batch(Struct):
 
     # As read.
     sent: FloatRows  # the model's outputs
-    keys: Ints  # of the ids
+    keys: Ints  # of the ids; only a trigger and the join read them
     named: Bools  # an id was sent
     times: Floats  # NaN where there is none
+    timed: bool  # otherwise all rows have the same time
+    labelled: bool  # otherwise no row has a label
     labels: Floats  # NaN where there is none; a class is its index
     calibrate: Bools
     grouped: bool  # some row may have a value in `group_keys`

@@ -95,7 +95,7 @@ def advance(clock: EventClock, batch: Batch, start: int, stop: int) -> None:
     if alike_from == stop:
         return
     differing, first = 0, batch.times[start]
-    for row in range(unsigned(start), unsigned(stop)):
+    for row in range(unsigned(start), unsigned(stop if batch.timed else start)):
         differing += (batch.times[row] != first) & ~(np.isnan(batch.times[row]) & np.isnan(first))
     if differing or clock.strays or not batch.all_predict:
         _advance_each(clock, batch, alike_from, stop)

@@ -89,6 +89,8 @@ class Reader:
         self.checker.batch = self.batch
         self.checker.bad_label = fault_of(task.bad_label, COMMON_COLUMNS.index("label"))
         self.checker.needs_labels = settings.kind.needs_labels
+        self.checker.has_trigger = settings.trigger is not None
+        self.checker.joins_labels = settings.labels is not None
         self.head: Head  # the rows in hand
         self.ids: Ids | None = None  # of those, if any were sent
         self.stored_keys: StoredKeys | None = None

@@ -53,6 +53,8 @@ class Checker(Struct):
     limits: Annotated[np.ndarray, LIMITS, 1]  # by column of `Batch.sent`
     bad_label: int  # its fault
     needs_labels: bool  # otherwise a label decides nothing, so a bad one does not cost its event the decision
+    has_trigger: bool
+    joins_labels: bool
     refused_labels: int  # in this batch
 
 
@@ -62,11 +64,15 @@ def check(checker: Checker, size: int, written: int, position: int, stamp: float
     batch = checker.batch
     batch.size = size
     batch.grouped = written & GROUPS != 0
+    batch.timed = written & TIMES != 0
+    batch.labelled = written & LABELS != 0 or checker.joins_labels
     batch.admitted = 0
     batch.joined = 0
     batch.decided = 0
     batch.counted = 0
     _fill_in(batch, size, written, stamp)
+    if checker.has_trigger:
+        fill(batch.path_mask, 0, size, EVERY_PATH)
     checker.refused_labels = batch.fault_count = 0
     batch.all_predict = not written & FAULTS and _all_are_in_range(checker, size, written)
     if not batch.all_predict:
@@ -75,6 +81,7 @@ def check(checker: Checker, size: int, written: int, position: int, stamp: float
     fill(batch.predicts, 0, size, True)
     for row in range(unsigned(size)):
         batch.seen[row] = batch.positions[row] = position + signed(row)
+    for row in range(unsigned(size if checker.has_trigger or checker.joins_labels else 0)):
         batch.keys[row] = batch.keys[row] if batch.named[row] else position + signed(row)
     return size
 
@@ -151,7 +158,6 @@ def refuse(batch: Batch, row: int, cause: int) -> None:
 @inline
 def _fill_in(batch: Batch, size: int, written: int, stamp: float) -> None:
     fill(batch.vetoed, 0, size, False)
-    fill(batch.path_mask, 0, size, EVERY_PATH)
     if not written & IDS:
         fill(batch.named, 0, size, False)
     if not written & TIMES:

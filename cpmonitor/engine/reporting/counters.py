@@ -150,7 +150,7 @@ def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     labels = 0
     for row in range(unsigned(start), unsigned(stop)):
         batch.statuses[row] = (predicts[row] & batch.warming[row]) * WARMING + (not predicts[row]) * INVALID
-    for row in range(unsigned(start), unsigned(stop)):
+    for row in range(unsigned(start), unsigned(stop if batch.labelled else start)):
         labels += not np.isnan(batch.labels[row])
     counters.warming += count_true(predicts, batch.warming, start, stop)
     counters.invalid += count_true(is_event, is_event, start, stop) - count_true(is_event, predicts, start, stop)
