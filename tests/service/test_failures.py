@@ -219,9 +219,7 @@ def test_a_checkpoint_without_memory_is_told_and_tried_again(monkeypatch, call):
 
 def test_recovery_keeps_nothing_of_a_checkpoint_that_monitors_have_not_taken(monkeypatch):
     ballast = np.zeros(5_000_000)
-    monkeypatch.setattr(
-        Engine, "state", lambda self, lazily, real=Engine.state: {"own": real(self), "ballast": ballast}
-    )
+    monkeypatch.setattr(Engine, "state", lambda self, real=Engine.state, **_: {"own": real(self), "ballast": ballast})
     monkeypatch.setattr(Engine, "from_state", lambda state, real=Engine.from_state: real(state["own"]))
     daemon = started().stop()
     tracemalloc.start()
