@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, kernel
+from cpmonitor.conformal.compiled.jit import inline, kernel, signed, unsigned
+
+_CLASS_BITS = 2**12 - 1  # enough for `limits.MAX_CLASSES`
 
 
 def adaptive(probs: np.ndarray, draws: np.ndarray, penalty: float = 0.0, free_ranks: int = 0) -> np.ndarray:
@@ -13,24 +15,42 @@ def adaptive(probs: np.ndarray, draws: np.ndarray, penalty: float = 0.0, free_ra
     >>> adaptive(np.array([[0.2, 0.7, 0.1]]), draws=np.array([0.5]))
     array([[0.8 , 0.35, 0.95]])
     """
+    order = np.empty(probs.shape, np.int64)
+    _sort_keys(probs, order)
+    order.sort(axis=1)  # NumPy sorts numbers many times faster than it finds their stable order
     scores = np.empty_like(probs)
-    _adaptive(probs, np.argsort(-probs, axis=1, kind="stable"), draws, penalty, free_ranks, scores)
-    return scores
-
-
-def neighbour_ranks(embeddings: np.ndarray, reference: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """The least K such that a class labels one of the K nearest points, the columns of `reference`."""
-    scores = np.empty((len(embeddings), classes))
-    _neighbour_ranks(embeddings, reference, labels, np.empty(len(labels)), scores)
+    _adaptive(probs, order, draws, penalty, free_ranks, scores)
     return scores
 
 
 @kernel
+def _sort_keys(probs: np.ndarray, keys: np.ndarray) -> None:
+    """Integers that fall as a probability rises, with its class in place of their lowest bits."""
+    for row in range(unsigned(len(probs))):
+        for label in range(unsigned(probs.shape[1])):
+            bits = signed(np.float64(probs[row, label] + 0.0).view(np.int64))
+            keys[row, label] = ~(bits | _CLASS_BITS) | signed(label)
+
+
+@kernel
 def _adaptive(
-    probs: np.ndarray, order: np.ndarray, draws: np.ndarray, penalty: float, free_ranks: int, scores: np.ndarray
+    probs: np.ndarray, keys: np.ndarray, draws: np.ndarray, penalty: float, free_ranks: int, scores: np.ndarray
 ) -> None:
     for row in range(len(probs)):
-        adaptive_scores(probs[row], order[row], draws[row], penalty, free_ranks, scores[row])
+        _keys_to_order(probs[row], keys[row])
+        adaptive_scores(probs[row], keys[row], draws[row], penalty, free_ranks, scores[row])
+
+
+@inline
+def _keys_to_order(probs: np.ndarray, keys: np.ndarray) -> None:
+    """Sorted keys become their classes. An insertion sort puts right those that differ only in the bits given up."""
+    for rank in range(len(keys)):
+        label = keys[rank] & _CLASS_BITS
+        place = rank
+        while place > 0 and probs[unsigned(keys[place - 1])] < probs[label]:
+            keys[place] = keys[place - 1]
+            place -= 1
+        keys[place] = label
 
 
 @inline
@@ -45,33 +65,15 @@ def adaptive_scores(
 
 
 @kernel
-def _neighbour_ranks(
-    embeddings: np.ndarray, reference: np.ndarray, labels: np.ndarray, distances: np.ndarray, scores: np.ndarray
-) -> None:
-    # Plain loops: a matrix product would round differently for different batch sizes.
-    for row in range(len(embeddings)):
-        distances[:] = 0
-        for axis in range(len(reference)):
-            coordinate, line = embeddings[row, axis], reference[axis]
-            for point in range(len(labels)):
-                distances[point] += (line[point] - coordinate) ** 2
-        scores[row, :] = np.inf
-        for point in range(len(labels)):
-            scores[row, labels[point]] = min(scores[row, labels[point]], distances[point])
-        for label in range(scores.shape[1]):
-            nearest, nearer = scores[row, label], 0
-            for point in range(len(labels)):
-                nearer += distances[point] < nearest
-            scores[row, label] = 1 + nearer
-
-
-@kernel
 def note_likeliest(probs: np.ndarray, summaries: np.ndarray) -> None:
     """Write each row's largest probability, and the first class that has it."""
-    for row in range(len(probs)):
-        best = 0
-        for label in range(1, probs.shape[1]):
-            if probs[row, label] > probs[row, best]:
-                best = label
-        summaries[0, row] = probs[row, best]
-        summaries[1, row] = best
+    classes = unsigned(probs.shape[1])
+    for row in range(unsigned(len(probs))):
+        top = 0
+        for label in range(classes):  # the bits of probabilities have their order, and this loop takes several at once
+            top = max(top, signed(np.float64(probs[row, label]).view(np.int64)))
+        first = classes
+        for label in range(classes):
+            first = min(first, label if probs[row, label] == np.int64(top).view(np.float64) else classes)
+        summaries[0, row] = probs[row, first]
+        summaries[1, row] = first

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import compress
+from functools import lru_cache
+from itertools import compress, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _STATUS_NAMES = np.array(STATUSES)
 _ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # shared, since a copy would be most of an output
 _ALL_OK.flags.writeable = False
 _FEW = 16  # rows, for which NumPy's ways with many cost more than they save
+_MOST_LISTED = 12  # classes, of which every possible set is kept ready
 
 
 @dataclass(slots=True)
@@ -112,8 +114,30 @@ def _named_sets(members: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
         for index, row in enumerate(members.tolist()):
             sets[index] = tuple(compress(classes, row))
         return sets
+    if len(classes) <= _MOST_LISTED:
+        padded = np.zeros((len(members), 16), bool)
+        padded[:, : len(classes)] = members
+        return _all_sets(*classes).take(np.packbits(padded, bitorder="little").view("<u2"))
     packed = np.packbits(members, axis=1)
-    kinds = packed.view(f"u{packed.shape[1]}" if packed.shape[1] <= 2 else f"V{packed.shape[1]}").ravel()
-    _, firsts, which = np.unique(kinds, return_index=True, return_inverse=True)
-    distinct = (tuple(compress(classes, row)) for row in members[firsts].tolist())
-    return np.fromiter(distinct, dtype=object, count=len(firsts))[which]
+    first_rows: dict[bytes, int] = {}
+    as_bytes = packed.view(f"V{packed.shape[1]}").ravel().tolist()
+    like = np.fromiter(map(first_rows.setdefault, as_bytes, count()), np.int64, len(members))
+    sets = np.empty(len(members), object)
+    distinct = np.fromiter(first_rows.values(), np.int64, len(first_rows))
+    sets[distinct] = _as_tuples(members[distinct], classes)
+    return sets[like]
+
+
+@lru_cache(maxsize=64, typed=True)
+def _all_sets(*classes: Any) -> np.ndarray:
+    """Bit i of a set's index says whether it has class i."""
+    indices = np.arange(1 << len(classes))
+    return _as_tuples(indices[:, None] >> np.arange(len(classes)) & 1 == 1, classes)
+
+
+def _as_tuples(members: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
+    """This costs little for a class that is not in a set."""
+    rows, labels = np.divmod(np.flatnonzero(members), len(classes))
+    names = tuple(np.fromiter(classes, object, len(classes))[labels].tolist())
+    ends = np.searchsorted(rows, np.arange(len(members) + 1)).tolist()
+    return np.fromiter((names[start:stop] for start, stop in pairwise(ends)), object, len(members))

@@ -179,7 +179,7 @@ class Engine:
             columns[name] = value if np.ndim(value) else [value] * len(ids)
         events = {settings.column(name): values for name, values in columns.items()}
         table = self._pipeline.reader.table(events)
-        values = self._pipeline.task.read_labels(table["label"])
+        values = np.asarray(self._pipeline.task.read_labels(table["label"]), float)
         if not (given := marked(values, GARBLED) | ~np.isnan(values)).all():
             events = {settings.column(name): plain(table[name])[given] for name in columns}
         self.decide(events, strict=False)

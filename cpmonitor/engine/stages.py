@@ -17,7 +17,7 @@ from cpmonitor.engine.ingest.batch import SIGNAL, Batch
 from cpmonitor.engine.ingest.event_time import EventClock, advance
 from cpmonitor.engine.labels.join import join, remember
 from cpmonitor.engine.labels.pending import Pending
-from cpmonitor.engine.labels.selection_bias import SelectionBias, note_labelled, rank_predictions
+from cpmonitor.engine.labels.selection_bias import SelectionBias, watch_selection
 from cpmonitor.engine.reporting.counters import Counters, count
 from cpmonitor.engine.search import SearchCounts, count_run, until_look
 from cpmonitor.engine.segments.watch import SegmentWatch, watch_segments
@@ -86,8 +86,6 @@ def _admit(stages: Stages, batch: Batch) -> int:
     stop = until_next_look(lately, batch, start, min(start + _PIECE, batch.size))
     stop = batch.admitted = assign(stages.groups.slots, batch, start, stop)
     advance(stages.clock, batch, start, stop)
-    if batch.emits != FLAGS:
-        rank_predictions(stages.selection_bias, batch, start, stop)
     return NEW_GROUP if stop == start else DONE
 
 
@@ -166,7 +164,7 @@ def _count(stages: Stages, batch: Batch) -> int:
         if stages.menu:
             run_menu(stages.menu, IN_FORCE, batch, start, stop)
     if batch.emits != FLAGS:
-        note_labelled(stages.selection_bias, batch, start, stop)
+        watch_selection(stages.selection_bias, batch, bool(stages.pending), start, stop)
     take_vitals(stages.vitals, stages.groups, stages.counters, stages.menu, batch, start, stop)
     batch.counted = stop
     if stages.pending:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from streams import seeded
 
 from cpmonitor.conformal import scores
+from cpmonitor.conformal.neighbours import Neighbourhood
 from cpmonitor.conformal.partition import conformal_tree, smooth_tree
 from cpmonitor.conformal.partition.partition import KNOTS, LOCATION, NO_TREND, Partition, codes_of, from_codes
 from cpmonitor.conformal.partition.splines import Smoother
@@ -130,8 +131,6 @@ def test_class_scores_equal_their_twins(seed, classes):
     np.testing.assert_allclose(scores.adaptive(probs, draws, 0.1, 2), expected)
 
     points, labels, embeddings = rng.normal(size=(20, 3)), rng.integers(0, classes, 20), rng.normal(size=(5, 3))
-    for embedding, got in zip(
-        embeddings, scores.neighbour_ranks(embeddings, points.T.copy(), labels, classes), strict=True
-    ):
+    for embedding, got in zip(embeddings, Neighbourhood(points.T, labels, classes).ranks(embeddings), strict=True):
         order = labels[np.argsort(np.linalg.norm(points - embedding, axis=1))].tolist()
         assert got.tolist() == [order.index(label) + 1 if label in order else 21 for label in range(classes)]

@@ -55,7 +55,7 @@ def count_true(first: np.ndarray, second: np.ndarray, start: int, stop: int) -> 
 @_vector_intrinsic
 def _count_true_in_run(_: Any, first: Any, second: Any, start: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        runs = [_run(context, builder, signature.args[i], args[i], args[2], _BOOLEANS) for i in range(2)]
+        runs = [run_of(context, builder, signature.args[i], args[i], args[2], _BOOLEANS) for i in range(2)]
         are_true = [builder.icmp_signed("!=", builder.load(run, align=1), run.type.pointee(None)) for run in runs]
         return builder.zext(builder.ctpop(builder.bitcast(builder.and_(*are_true), _I32)), _I64)
 
@@ -101,10 +101,10 @@ def add_after(_: Any, array: Any, start: Any, width: Any, offset: Any, amount: A
     """`array[start + offset + 1 : start + width] += amount`, for integers."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        run = _run(context, builder, signature.args[0], args[0], args[1], width.literal_value)
+        run = run_of(context, builder, signature.args[0], args[0], args[1], width.literal_value)
         vector = run.type.pointee
-        after = builder.icmp_signed(">", vector(list(range(vector.count))), _splat(builder, vector, args[3]))
-        step = builder.select(after, _splat(builder, vector, args[4]), vector(None))
+        after = builder.icmp_signed(">", vector(list(range(vector.count))), splat(builder, vector, args[3]))
+        step = builder.select(after, splat(builder, vector, args[4]), vector(None))
         builder.store(builder.add(builder.load(run, align=1), step), run, align=1)
 
     return types.void(array, types.int64, width, array.dtype, array.dtype), build
@@ -116,9 +116,9 @@ def add_and_multiply(_: Any, array: Any, width: Any, amount: Any, factors: Any, 
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         count = width.literal_value
-        run = _run(context, builder, signature.args[0], args[0], _I64(0), count)
-        other = _run(context, builder, signature.args[3], args[3], args[4], count)
-        raised = builder.fadd(builder.load(run, align=1), _splat(builder, run.type.pointee, args[2]))
+        run = run_of(context, builder, signature.args[0], args[0], _I64(0), count)
+        other = run_of(context, builder, signature.args[3], args[3], args[4], count)
+        raised = builder.fadd(builder.load(run, align=1), splat(builder, run.type.pointee, args[2]))
         builder.store(builder.fmul(raised, builder.load(other, align=1)), run, align=1)
 
     return types.void(array, width, array.dtype, factors, types.int64), build
@@ -141,7 +141,7 @@ def sum_run(_: Any, array: Any, width: Any) -> Any:
     """The sum of `array[:width]`, taken pairwise."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        run = _run(context, builder, signature.args[0], args[0], _I64(0), width.literal_value)
+        run = run_of(context, builder, signature.args[0], args[0], _I64(0), width.literal_value)
         return _pairwise(builder, builder.load(run, align=1), builder.fadd)
 
     return array.dtype(array, width), build
@@ -152,7 +152,7 @@ def copy_run(_: Any, source: Any, target: Any, width: Any) -> Any:
     """`target[:width] = source[:width]`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        runs = [_run(context, builder, signature.args[i], args[i], _I64(0), width.literal_value) for i in range(2)]
+        runs = [run_of(context, builder, signature.args[i], args[i], _I64(0), width.literal_value) for i in range(2)]
         builder.store(builder.load(runs[0], align=1), runs[1], align=1)
 
     return types.void(source, target, width), build
@@ -185,6 +185,18 @@ def on_stack(_: Any, length: Any, dtype: Any) -> Any:
     return kind(length, dtype), build
 
 
+@_vector_intrinsic
+def view_of(_: Any, array: Any, start: Any, width: Any) -> Any:
+    """`array[start : start + width]`. A slice is clipped to the array, so loops over it would not know their length."""
+    kind = types.Array(array.dtype, 1, "C")
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        run = run_of(context, builder, array, args[0], args[1], width.literal_value)
+        return array_at(context, builder, kind, builder.ptrtoint(run, _I64), [_I64(width.literal_value)])
+
+    return kind(array, types.int64, width), build
+
+
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
     """The place of the lowest bit that is set."""
@@ -204,7 +216,7 @@ def rarely(_: Any, condition: Any) -> Any:
     return types.boolean(types.boolean), build
 
 
-def _run(context: Any, builder: Any, array_type: Any, array: Any, start: Any, width: int) -> Any:
+def run_of(context: Any, builder: Any, array_type: Any, array: Any, start: Any, width: int) -> Any:
     view = context.make_array(array_type)(context, builder, array)
     if numba.config.BOUNDSCHECK:
         for end in (start, builder.add(start, _I64(width - 1))):
@@ -213,16 +225,16 @@ def _run(context: Any, builder: Any, array_type: Any, array: Any, start: Any, wi
     return builder.bitcast(builder.gep(view.data, [start]), vector.as_pointer())
 
 
-def _splat(builder: Any, vector: Any, value: Any) -> Any:
+def splat(builder: Any, vector: Any, value: Any) -> Any:
     first = builder.insert_element(vector(None), value, _I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.count)(None))
 
 
 def _compare(operator: str, context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array, _, width, _ = signature.args
-    run = _run(context, builder, array, args[0], args[1], width.literal_value)
+    run = run_of(context, builder, array, args[0], args[1], width.literal_value)
     compare = builder.fcmp_ordered if isinstance(array.dtype, types.Float) else builder.icmp_signed
-    return compare(operator, builder.load(run, align=1), _splat(builder, run.type.pointee, args[3]))
+    return compare(operator, builder.load(run, align=1), splat(builder, run.type.pointee, args[3]))
 
 
 def _pairwise(builder: Any, vector: Any, add: Any) -> Any:

@@ -14,14 +14,14 @@ from cpmonitor.conformal.partition.partition import code_of
 from cpmonitor.conformal.tracking.learning import SLOW, clip
 
 BINS = 16
-_CODES = 64  # later categories share a place with earlier ones
+_CODES = 64  # later categories share a column with earlier ones
 _STEP = 0.03
-_HEAD_START = 10.0  # the step is at least this, over the labels in the place
+_HEAD_START = 10.0  # the step is at least this, over the labels in the column
 _MOST_EFFECT = 8.0
 
 
 class FeatureEffects(Struct):
-    effects: Annotated[np.ndarray, np.float32, 2]  # by feature and place
+    effects: Annotated[np.ndarray, np.float32, 2]  # by feature and column
     counts: Annotated[np.ndarray, np.float32, 2]
     means: Floats  # this and the next two: of each feature's numbers
     spreads: Floats
@@ -39,7 +39,7 @@ class FeatureEffects(Struct):
 def effect_of(tables: FeatureEffects, values: np.ndarray) -> float:
     total = 0.0
     for feature in range(len(tables.means)):
-        total += tables.effects[feature, _place_of(tables, feature, values[feature])]
+        total += tables.effects[feature, _column_of(tables, feature, values[feature])]
     return clip(total, -_MOST_EFFECT, _MOST_EFFECT)
 
 
@@ -48,27 +48,27 @@ def learn_effects(tables: FeatureEffects, values: np.ndarray, extra_miss: float,
     """`extra_miss` is 1 or 0, less alpha."""
     features = len(tables.means)
     for feature in range(features):
-        place = _place_of(tables, feature, values[feature])
-        tables.counts[feature, place] = count = min(tables.counts[feature, place] + 1, _HEAD_START / _STEP)
+        column = _column_of(tables, feature, values[feature])
+        tables.counts[feature, column] = count = min(tables.counts[feature, column] + 1, _HEAD_START / _STEP)
         step = min(_HEAD_START / (count + 30), most_step) / features
-        effect = tables.effects[feature, place] + step * extra_miss
-        tables.effects[feature, place] = clip(effect, -_MOST_EFFECT, _MOST_EFFECT)
+        effect = tables.effects[feature, column] + step * extra_miss
+        tables.effects[feature, column] = clip(effect, -_MOST_EFFECT, _MOST_EFFECT)
         if abs(values[feature]) < 1e100:
             tables.numbers[feature] += 1
-            tables.means[feature], tables.spreads[feature] = followed(
+            tables.means[feature], tables.spreads[feature] = move_mean_and_spread(
                 tables.means[feature], tables.spreads[feature], tables.numbers[feature], values[feature]
             )
 
 
 @inline
-def _place_of(tables: FeatureEffects, feature: int, value: float) -> int:
+def _column_of(tables: FeatureEffects, feature: int, value: float) -> int:
     if np.isnan(value):
         return BINS + code_of(value) % _CODES
     return bin_of(standing_of(tables.means[feature], tables.spreads[feature], value))
 
 
 @inline
-def followed(mean: float, spread: float, count: float, value: float) -> tuple[float, float]:
+def move_mean_and_spread(mean: float, spread: float, count: float, value: float) -> tuple[float, float]:
     """A moving mean and mean deviation, after their `count`-th value. One wild value does not last in them."""
     rate, deviation = max(1 / count, SLOW), value - mean
     if count > 8 and spread > 0:

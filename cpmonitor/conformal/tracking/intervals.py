@@ -7,14 +7,15 @@ from typing import Annotated
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine
+from cpmonitor.conformal.compiled.simd import view_of
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.tracking.by_features import (
     BINS,
     FeatureEffects,
     bin_of,
     effect_of,
-    followed,
     learn_effects,
+    move_mean_and_spread,
     standing_of,
 )
 from cpmonitor.conformal.tracking.learning import (
@@ -28,11 +29,11 @@ from cpmonitor.conformal.tracking.learning import (
     Gate,
     Regression,
     clip,
-    fit,
     forecast,
     half_hour_of_week,
-    note,
-    weigh,
+    record_correction,
+    update_gate,
+    update_weights,
     widening,
 )
 
@@ -53,13 +54,13 @@ _LEAST_REACH = 0.01  # steering could not widen nothing
 _FRESH_FOR = 16  # predictions, after which the last label counts half
 _HEAD_START = 8  # labels that the window's first width counts for
 
-# A row of `tracked`. All lengths are in the model's own scale, and from the middle of its band.
+# A memo. All lengths are in the model's own scale, and from the middle of its band.
 _USUAL_ERROR, _MIDDLE, _CENTRE, _BIN, _HALF_HOUR_OF_WEEK = range(5)
 _WINDOW_ENDS = 5  # this and the next: two numbers each
 _OWN_ENDS = 7
 _FOR_CENTRE = 9
 _FOR_SCALE = _FOR_CENTRE + _CENTRE_INPUTS
-INTERVAL_WIDTH = _FOR_SCALE + _SCALE_INPUTS
+INTERVAL_MEMO_WIDTH = _FOR_SCALE + _SCALE_INPUTS
 
 # A row of `cells`: moving averages over the labels of one bin, or of one half-hour of the day or the week.
 _LABELS, _FAST_ERROR, _SLOW_ERROR, _LOG_SIZE = range(4)
@@ -98,6 +99,7 @@ class IntervalTracker(Struct):
     mean_prediction: float
     prediction_spread: float
     log_half_width: float  # of the window's intervals, lately
+    not_state = ("slow_rate",)
 
     def __init__(self, alpha: float, window: int, features: int) -> None:
         self.slow_rate = min(max(4 / window, SLOW), 1 / 16)  # a short window asks for a short memory
@@ -123,39 +125,40 @@ def track_interval(
     label_range: np.ndarray,
     alpha: float,
     level: float,
-    tracked: np.ndarray,
+    memo: np.ndarray,
 ) -> None:
     """`ends` holds the window's interval, and takes ours if that is to be issued. `band` is low, high and scale."""
     prediction, unit = band[0] / 2 + band[1] / 2, band[2]
     middle = (ends[0] / 2 + ends[1] / 2 - prediction) / unit
     half_width = (ends[1] / 2 - ends[0] / 2) / unit
     if not (_LEAST_LENGTH < half_width < 1 / _LEAST_LENGTH and abs(prediction) < 1e100):
-        tracked[:] = 0
+        memo[:] = 0
         return
-    _gather_inputs(tracker, prediction, unit, half_width, time, tracked)
+    _gather_inputs(tracker, prediction, unit, half_width, time, memo)
 
     centre, scale = 0.0, tracker.centred_error
     if tracker.centre_helps.gain > 0:  # a part need not be sure to help, since the whole must be
-        centre = tracker.usual_error * forecast(tracker.centre, tracked[_FOR_CENTRE:_FOR_SCALE])
+        centre = tracker.usual_error * forecast(tracker.centre, view_of(memo, _FOR_CENTRE, _CENTRE_INPUTS))
     if tracker.scale_helps.gain > 0:
-        scale *= _scale_factor(tracker, tracked)
-    scale *= math.exp(effect_of(tracker.by_features, features))
-    tracked[_MIDDLE] = middle
-    tracked[_CENTRE] = centre
+        scale *= _scale_factor(tracker, memo)
+    if len(tracker.by_features.means):
+        scale *= math.exp(effect_of(tracker.by_features, features))
+    memo[_MIDDLE] = middle
+    memo[_CENTRE] = centre
 
     window_size = clip(ends[1], label_range[0], label_range[1]) - clip(ends[0], label_range[0], label_range[1])
     for end in range(2):
         reach = (2 * end - 1) * tracker.reach * scale
         windows = clip(ends[end], label_range[0], label_range[1])
         ours = clip(prediction + unit * (middle + centre + reach), label_range[0], label_range[1])
-        tracked[_WINDOW_ENDS + end] = (windows - prediction) / unit
-        tracked[_OWN_ENDS + end] = (ours - prediction) / unit
+        memo[_WINDOW_ENDS + end] = (windows - prediction) / unit
+        memo[_OWN_ENDS + end] = (ours - prediction) / unit
         if tracker.helps.is_open:
             ends[end] = prediction + unit * (middle + centre + reach * widening(alpha, level))
 
     shift = centre * unit if tracker.helps.is_open else 0.0
     size = clip(ends[1], label_range[0], label_range[1]) - clip(ends[0], label_range[0], label_range[1])
-    rate = note(tracker.correction, tracker.helps.is_open, abs(shift), size, window_size)
+    rate = record_correction(tracker.correction, tracker.helps.is_open, abs(shift), size, window_size)
     tracker.correction.shifts[0] += rate * (shift - tracker.correction.shifts[0])
 
 
@@ -166,18 +169,18 @@ def _gather_inputs(
     unit: float,
     half_width: float,
     time: float,
-    tracked: np.ndarray,
+    memo: np.ndarray,
 ) -> None:
     tracker.predictions += 1
     standing = standing_of(tracker.mean_prediction, tracker.prediction_spread, prediction)
-    tracker.mean_prediction, tracker.prediction_spread = followed(
+    tracker.mean_prediction, tracker.prediction_spread = move_mean_and_spread(
         tracker.mean_prediction, tracker.prediction_spread, tracker.predictions, prediction
     )
     log_spread = _heed_window(tracker, half_width)
-    tracked[_USUAL_ERROR] = usual = tracker.usual_error
-    tracked[_BIN] = bin_of(standing)
-    tracked[_HALF_HOUR_OF_WEEK] = half_hour_of_week(time)
-    of_bin, of_day, of_week = _cells_of(tracked)
+    memo[_USUAL_ERROR] = usual = tracker.usual_error
+    memo[_BIN] = bin_of(standing)
+    memo[_HALF_HOUR_OF_WEEK] = half_hour_of_week(time)
+    of_bin, of_day, of_week = _cells_of(memo)
     cells = tracker.cells
     fresh = 1 / (1 + tracker.unlabelled / _FRESH_FOR)  # or one label would speak for a whole batch
     tracker.unlabelled += 1
@@ -207,9 +210,9 @@ def _gather_inputs(
         np.float64(cells[of_week, _LOG_SIZE]),
     )
     for i in range(_CENTRE_INPUTS):
-        tracked[_FOR_CENTRE + i] = clip(for_centre[i] / usual, -_FURTHEST_INPUT, _FURTHEST_INPUT)
+        memo[_FOR_CENTRE + i] = clip(for_centre[i] / usual, -_FURTHEST_INPUT, _FURTHEST_INPUT)
     for i in range(_SCALE_INPUTS):
-        tracked[_FOR_SCALE + i] = for_scale[i]
+        memo[_FOR_SCALE + i] = for_scale[i]
     tracker.last_prediction = prediction
 
 
@@ -233,15 +236,15 @@ def _heed_window(tracker: IntervalTracker, half_width: float) -> float:
 
 
 @inline
-def _cells_of(tracked: np.ndarray) -> tuple[int, int, int]:
+def _cells_of(memo: np.ndarray) -> tuple[int, int, int]:
     """The rows of `cells` for the bin, the half-hour of the day and that of the week."""
-    half_hour = int(tracked[_HALF_HOUR_OF_WEEK]) % WEEK
-    return int(tracked[_BIN]) % BINS, BINS + half_hour % DAY, BINS + DAY + half_hour
+    half_hour = int(memo[_HALF_HOUR_OF_WEEK]) % WEEK
+    return int(memo[_BIN]) % BINS, BINS + half_hour % DAY, BINS + DAY + half_hour
 
 
 @inline
-def _scale_factor(tracker: IntervalTracker, tracked: np.ndarray) -> float:
-    return math.exp(clip(forecast(tracker.scale, tracked[_FOR_SCALE:]), -2, 3))
+def _scale_factor(tracker: IntervalTracker, memo: np.ndarray) -> float:
+    return math.exp(clip(forecast(tracker.scale, view_of(memo, _FOR_SCALE, _SCALE_INPUTS)), -2, 3))
 
 
 @routine
@@ -252,40 +255,48 @@ def learn_interval(
     label: float,
     alpha: float,
     delay: float,
-    tracked: np.ndarray,
+    memo: np.ndarray,
 ) -> None:
-    usual = np.float64(tracked[_USUAL_ERROR])
+    usual = np.float64(memo[_USUAL_ERROR])
     if usual == 0 or tracker.predictions == 0:
         return
     prediction = band[0] / 2 + band[1] / 2
     # Rounded as the ends were, so that a label on the edge of its range is inside.
     offset = np.float64(np.float32(clip((label - prediction) / band[2], -1e9 / _LEAST_LENGTH, 1e9 / _LEAST_LENGTH)))
-    windows, ours = tracked[_WINDOW_ENDS:_OWN_ENDS], tracked[_OWN_ENDS:_FOR_CENTRE]
+    windows, ours = view_of(memo, _WINDOW_ENDS, 2), view_of(memo, _OWN_ENDS, 2)
     near = clip(offset, -1e9 * usual, 1e9 * usual)  # further out, rounding would decide which loss is less
-    weigh(tracker.helps, _winkler(windows, near, alpha) / usual, _winkler(ours, near, alpha) / usual, delay)
+    update_gate(tracker.helps, _winkler(windows, near, alpha) / usual, _winkler(ours, near, alpha) / usual, delay)
     step = min(max(_REACH_STEP, 7 / (tracker.labels + 20)), _LOOP_GAIN / max(delay - _SHORT_DELAY, 1.0))
     extra_miss = (not ours[0] <= offset <= ours[1]) - alpha
     tracker.reach = max(tracker.reach + step * extra_miss, _LEAST_REACH)
     learn_effects(tracker.by_features, features, extra_miss, 1 / (1 + delay / 2))
 
-    for_centre = tracked[_FOR_CENTRE:_FOR_SCALE]
+    for_centre = view_of(memo, _FOR_CENTRE, _CENTRE_INPUTS)
     centre = usual * forecast(tracker.centre, for_centre)
-    factor = _scale_factor(tracker, tracked)
+    factor = _scale_factor(tracker, memo)
     furthest = _FURTHEST_LESSON * max(tracker.usual_error, tracker.centred_error * factor)
-    if _is_stray(tracker, abs(offset - tracked[_MIDDLE] - centre) / furthest):
+    if _is_stray(tracker, abs(offset - memo[_MIDDLE] - centre) / furthest):
         return
     tracker.labels += 1
-    error = clip(offset - tracked[_MIDDLE], centre - furthest, centre + furthest)
-    weigh(tracker.centre_helps, abs(error) / usual, abs(error - centre) / usual, delay)
-    fit(tracker.centre, for_centre, (error - centre) / usual, (1.25 * tracker.centred_error / usual) ** 2)
+    error = clip(offset - memo[_MIDDLE], centre - furthest, centre + furthest)
+    update_gate(tracker.centre_helps, abs(error) / usual, abs(error - centre) / usual, delay)
+    update_weights(
+        tracker.centre,
+        for_centre,
+        _CENTRE_INPUTS,
+        (error - centre) / usual,
+        (1.25 * tracker.centred_error / usual) ** 2,
+    )
 
-    size = abs(error - tracked[_CENTRE]) / tracker.centred_error
-    weigh(tracker.scale_helps, size, size / factor + math.log(factor), delay)  # as for errors of Laplace's law
-    fit(tracker.scale, tracked[_FOR_SCALE:], min(size / factor - 1, 2.0), 1.0)
+    size = abs(error - memo[_CENTRE]) / tracker.centred_error
+    update_gate(tracker.scale_helps, size, size / factor + math.log(factor), delay)  # as for errors of Laplace's law
+    update_weights(
+        tracker.scale, view_of(memo, _FOR_SCALE, _SCALE_INPUTS), _SCALE_INPUTS, min(size / factor - 1, 2.0), 1.0
+    )
 
     tracker.last_labelled = prediction
     tracker.unlabelled = 0
-    _average(tracker, error, size, tracked)
+    _average(tracker, error, size, memo)
 
 
 @inline
@@ -305,7 +316,7 @@ def _winkler(ends: np.ndarray, label: float, alpha: float) -> float:
 
 
 @inline
-def _average(tracker: IntervalTracker, error: float, size: float, tracked: np.ndarray) -> None:
+def _average(tracker: IntervalTracker, error: float, size: float, memo: np.ndarray) -> None:
     log_size = math.log(size + 0.15)  # without the addition, errors near zero would rule the mean
     seen = tracker.labels + _HEAD_START
     tracker.usual_error += max(1 / seen, tracker.slow_rate) * (abs(error) - tracker.usual_error)
@@ -317,7 +328,7 @@ def _average(tracker: IntervalTracker, error: float, size: float, tracked: np.nd
     tracker.fast_log_size += FAST * (log_size - tracker.fast_log_size)
     tracker.medium_log_size += MEDIUM * (log_size - tracker.medium_log_size)
 
-    rows = _cells_of(tracked)
+    rows = _cells_of(memo)
     tracker.last_cells_error = tracker.cells[rows[1], _FAST_ERROR]
     furthest = _FURTHEST_INPUT * tracker.usual_error  # a cell may be from before the errors shrank
     for row in rows:

@@ -8,6 +8,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import inline
 from cpmonitor.conformal.compiled.simd import on_stack
 from cpmonitor.conformal.compiled.structs import FloatRows, Floats, Struct
+from cpmonitor.conformal.compiled.vectors import load, store, zeros
 
 # Rates of moving averages, for each label.
 FAST = 1 / 4
@@ -16,8 +17,6 @@ SLOW = 1 / 512
 CELL_SLOW = 0.04  # for each label in one cell, such as a half-hour of the day
 _GATE_RATE = 1 / 2000
 
-_FROM_SETTINGS = ("scoring", "slow_rate", "credit", "prior_variance")  # the fields that are no state
-_MOST_INPUTS = 12
 _WEIGHT_DRIFT = 1e-7  # the variance that each weight gains with a label
 _MARGIN = 0.01  # of a loss: a smaller gain is not worth having
 _GREATEST_GAIN = 2.0
@@ -35,6 +34,7 @@ class Regression(Struct):
     weights: Floats
     covariance: FloatRows
     prior_variance: float
+    not_state = ("prior_variance",)
 
     def __init__(self, inputs: int, prior_variance: float) -> None:
         self.weights = np.zeros(inputs)
@@ -49,6 +49,7 @@ class Gate(Struct):
     variance: float
     is_open: bool
     credit: float  # the most that it keeps of past gains
+    not_state = ("credit",)
 
     def __init__(self, credit: float = _DEBT) -> None:
         self.credit = credit
@@ -69,7 +70,9 @@ class Correction(Struct):
 
 
 def state_of(part: Struct) -> dict[str, Any]:
-    values = {name: getattr(part, name) for name in type(part).__annotations__ if name not in _FROM_SETTINGS}
+    """All of its fields, but for those that it lists in `not_state`, which the settings give."""
+    names = [name for name in type(part).__annotations__ if name not in getattr(part, "not_state", ())]
+    values = {name: getattr(part, name) for name in names}
     return {name: state_of(value) if isinstance(value, Struct) else copy(value) for name, value in values.items()}
 
 
@@ -90,28 +93,29 @@ def forecast(model: Regression, inputs: np.ndarray) -> float:
 
 
 @inline
-def fit(model: Regression, inputs: np.ndarray, surprise: float, noise: float) -> None:
-    """Learn from a target that lay `surprise` above the forecast. `noise` is its variance."""
-    count, covariance = len(inputs), model.covariance
-    pull = on_stack(_MOST_INPUTS, np.float64)
+def update_weights(model: Regression, inputs: np.ndarray, count: int, surprise: float, noise: float) -> None:
+    """Learn from a target that lay `surprise` above the forecast. `noise` is its variance.
+
+    `count` is the number of inputs, as a constant.
+    """
+    covariance = model.covariance
+    pull = zeros(count)
     for i in range(count):
-        pull[i] = 0.0
+        pull = pull + load(covariance, i * count, count) * np.float64(inputs[i])
+    pulls = on_stack(count, np.float64)
+    store(pulls, 0, pull)
     for i in range(count):
-        for j in range(count):
-            pull[j] += covariance[i, j] * inputs[i]
-    for i in range(count):
-        noise += pull[i] * inputs[i]
+        noise += pulls[i] * inputs[i]
     trust = 1 / noise
+    store(model.weights, 0, load(model.weights, 0, count) + pull * surprise * trust)
     for i in range(count):
-        model.weights[i] += pull[i] * surprise * trust
-        for j in range(count):
-            covariance[i, j] -= pull[i] * pull[j] * trust
+        store(covariance, i * count, load(covariance, i * count, count) - pull * pulls[i] * trust)
         if covariance[i, i] < model.prior_variance:
             covariance[i, i] += _WEIGHT_DRIFT
 
 
 @inline
-def weigh(gate: Gate, loss_without: float, loss_with: float, delay: float) -> None:
+def update_gate(gate: Gate, loss_without: float, loss_with: float, delay: float) -> None:
     """Losses are in units in which 1 is a bad event. One great loss shuts a gate, but no one gain holds it open.
 
     A gate remembers more where labels come late, so that the end of a batch of them does not decide for the next.
@@ -127,7 +131,9 @@ def weigh(gate: Gate, loss_without: float, loss_with: float, delay: float) -> No
 
 
 @inline
-def note(correction: Correction, is_issued: bool, distance: float, issued_size: float, window_size: float) -> float:
+def record_correction(
+    correction: Correction, is_issued: bool, distance: float, issued_size: float, window_size: float
+) -> float:
     """Returns the rate at which the caller is to move `shifts`."""
     correction.is_issued = is_issued
     correction.results += 1

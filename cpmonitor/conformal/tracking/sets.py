@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, routine
-from cpmonitor.conformal.compiled.simd import on_stack
+from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.simd import fill, on_stack, view_of
 from cpmonitor.conformal.compiled.structs import FloatRows, Floats, Struct
 from cpmonitor.conformal.draws import uniform
 from cpmonitor.conformal.scores import adaptive_scores
@@ -20,11 +20,11 @@ from cpmonitor.conformal.tracking.learning import (
     Gate,
     Regression,
     clip,
-    fit,
     forecast,
     half_hour_of_week,
-    note,
-    weigh,
+    record_correction,
+    update_gate,
+    update_weights,
     widening,
 )
 
@@ -39,7 +39,7 @@ _LEAST_GAIN = 0.05  # of the Brier score: less does not pay for thresholds that 
 _ODDS_STEP = 0.02
 _LOOP_GAIN = 2.5  # the most that the step may be, times the labels' delay
 
-# A row of `tracked` has the half-hour of the day, counted from 1. Then for each class: its inputs, and these.
+# A memo has the half-hour of the day, counted from 1. Then for each class: its inputs, and these.
 _PROBABILITY = _CLASS_INPUTS
 _IS_IN_SET = _CLASS_INPUTS + 1
 _FOR_A_CLASS = _CLASS_INPUTS + 2
@@ -50,7 +50,7 @@ _WINDOWS = 2
 _FAST_SHARE, _SLOW_SHARE, _EXCESS, _MEAN_LOG, _BY_HALF_HOUR = range(5)
 
 
-def set_width(classes: int) -> int:
+def set_memo_width(classes: int) -> int:
     return 1 + _FOR_A_CLASS * classes
 
 
@@ -88,6 +88,7 @@ class SetTracker(Struct):
     correction: Correction
     averages: FloatRows
     scoring: SetScoring
+    not_state = ("scoring",)
 
     def __init__(self, classes: int, rings: int, scoring: SetScoring) -> None:
         self.correct = Regression(_CLASS_INPUTS, prior_variance=0.2)
@@ -110,15 +111,19 @@ def track_set(
     is_short: np.ndarray,
     alpha: float,
     steering: np.ndarray,
-    tracked: np.ndarray,
+    memo: np.ndarray,
+    corrected: np.ndarray,
 ) -> None:
-    """`members` holds the window's set, and takes ours if that is to be issued. A class whose ring `is_short` stays."""
+    """`members` holds the window's set, and takes ours if that is to be issued. A class whose ring `is_short` stays.
+
+    `corrected` takes the probabilities of `correct`.
+    """
     classes, averages = len(probs), tracker.averages
     half_hour = half_hour_of_week(time) % DAY
-    tracked[0] = 1 + half_hour
+    memo[0] = 1 + half_hour
     for label in range(classes):
         log_probability = _LOG_WEIGHT * math.log(probs[label] + _LEAST_PROBABILITY)
-        inputs = tracked[_place_of(label) :]
+        inputs = view_of(memo, _start_in_memo(label), _FOR_A_CLASS)
         inputs[0] = log_probability
         inputs[1] = averages[_MEAN_LOG, label]
         inputs[2] = averages[_EXCESS, label]
@@ -126,8 +131,7 @@ def track_set(
         inputs[4] = math.sqrt(averages[_SLOW_SHARE, label])
         inputs[5] = math.sqrt(averages[_BY_HALF_HOUR + half_hour, label])
         averages[_MEAN_LOG, label] += MEDIUM * (log_probability - averages[_MEAN_LOG, label])
-    corrected = on_stack(MOST_CLASSES, np.float64)[:classes]
-    _correct(tracker, tracked, corrected)
+    correct(tracker, memo, corrected)
     scores = on_stack(MOST_CLASSES, np.float64)[:classes]
     _score(tracker.scoring, corrected, position, scores)
 
@@ -138,19 +142,21 @@ def track_set(
         ring = label if len(steering) > 1 else 0
         plausibility = max(1 - scores[label] / tracker.scoring.worst_score, 1e-15)
         needed = tracker.least_odds[ring] * _rarity(tracker, ring) * (1 - plausibility)
-        tracked[_place_of(label) + _PROBABILITY] = corrected[label]
-        tracked[_place_of(label) + _IS_IN_SET] = _OURS * (plausibility >= needed) + _WINDOWS * members[label]
-        own_size += is_short[ring] or plausibility >= needed
+        memo[unsigned(_start_in_memo(label) + _PROBABILITY)] = corrected[label]
+        memo[unsigned(_start_in_memo(label) + _IS_IN_SET)] = (
+            _OURS * (plausibility >= needed) + _WINDOWS * members[label]
+        )
+        own_size += is_short[ring] | (plausibility >= needed)
         window_size += members[label]
         if is_issued:
-            members[label] = is_short[ring] or plausibility * widening(alpha, steering[ring].level) >= needed
+            members[label] = is_short[ring] | (plausibility * widening(alpha, steering[ring].level) >= needed)
             moved += abs(corrected[label] - probs[label]) / 2
         size += members[label]
     tracker.extra_size += max(1 / (tracker.correction.results + 1), SLOW) * (
         own_size - window_size - tracker.extra_size
     )
     shifts = tracker.correction.shifts
-    rate = note(tracker.correction, is_issued, moved, size, window_size)
+    rate = record_correction(tracker.correction, is_issued, moved, size, window_size)
     for label in range(classes):
         shifts[label] += rate * (is_issued * (corrected[label] - probs[label]) - shifts[label])
 
@@ -163,16 +169,19 @@ def _rarity(tracker: SetTracker, ring: int) -> float:
 
 
 @inline
-def _place_of(label: int) -> int:
+def _start_in_memo(label: int) -> int:
     return 1 + _FOR_A_CLASS * label
 
 
-@inline
-def _correct(tracker: SetTracker, tracked: np.ndarray, corrected: np.ndarray) -> None:
+@routine
+def correct(tracker: SetTracker, memo: np.ndarray, corrected: np.ndarray) -> None:
+    """Write the probabilities that the present weights make of a memo."""
     total = 0.0
     for label in range(len(corrected)):
-        inputs = tracked[_place_of(label) : _place_of(label) + _CLASS_INPUTS]
-        corrected[label] = math.exp(clip(inputs[0] / _LOG_WEIGHT + forecast(tracker.correct, inputs), -200, 200))
+        inputs = view_of(memo, _start_in_memo(label), _CLASS_INPUTS)
+        corrected[label] = clip(inputs[0] / _LOG_WEIGHT + forecast(tracker.correct, inputs), -200, 200)
+    for label in range(len(corrected)):
+        corrected[label] = math.exp(corrected[label])
         total += corrected[label]
     for label in range(len(corrected)):
         corrected[label] /= total
@@ -185,29 +194,32 @@ def _score(scoring: SetScoring, probs: np.ndarray, position: int, scores: np.nda
             scores[label] = 1 - probs[label]
         return
     order = on_stack(MOST_CLASSES, np.int64)[: len(probs)]
-    for label in range(len(probs)):  # an insertion sort, the likeliest first
-        rank = label
-        while rank > 0 and probs[order[rank - 1]] < probs[label]:
-            order[rank] = order[rank - 1]
-            rank -= 1
-        order[rank] = label
+    fill(order, 0, len(order), 0)  # probabilities that are no numbers would leave gaps
+    for label in range(unsigned(len(probs))):  # counting takes several classes at once, which sorting cannot
+        ahead = 0
+        for earlier in range(label):
+            ahead += probs[earlier] >= probs[label]
+        for later in range(label + unsigned(1), unsigned(len(probs))):
+            ahead += probs[later] > probs[label]
+        order[ahead] = label
     adaptive_scores(probs, order, uniform(scoring.draws_key, position), scoring.penalty, scoring.free_ranks, scores)
 
 
 @routine
-def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, steering: Any, tracked: np.ndarray) -> None:
-    """`steering` is the record of the label's ring."""
-    if tracked[0] == 0:
+def learn_set(
+    tracker: SetTracker, truth: int, ring: int, alpha: float, steering: Any, memo: np.ndarray, corrected: np.ndarray
+) -> None:
+    """`steering` is the record of the label's ring, and `corrected` is what `correct` makes of the memo now."""
+    if memo[0] == 0:
         return
     averages, classes = tracker.averages, tracker.averages.shape[1]
     tracker.labels += 1
     tracker.ring_labels[ring] += 1
     step = _ODDS_STEP
-    if (
-        tracker.least_odds[ring] <= tracker.scoring.first_odds
-    ):  # hurry to cover a hard class, but not to miss an easy one
+    is_hard_class = tracker.least_odds[ring] <= tracker.scoring.first_odds
+    if is_hard_class:  # hurry to cover it, but not to miss an easy one
         step = max(step, 10 / (tracker.ring_labels[ring] + 10))
-    in_sets = int(tracked[_place_of(truth) + _IS_IN_SET])
+    in_sets = int(memo[unsigned(_start_in_memo(truth) + _IS_IN_SET)])
     missed = (in_sets & _OURS) == 0
     rate = max(1 / tracker.labels, SLOW)
     tracker.miss_rate += rate * (missed - tracker.miss_rate)
@@ -216,15 +228,13 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, steering
     odds = tracker.least_odds[ring] * math.exp(min(step, _LOOP_GAIN / (1 + steering.delay)) * (alpha - missed))
     tracker.least_odds[ring] = clip(odds, 1e-16, 1e16)
 
-    corrected = on_stack(MOST_CLASSES, np.float64)[:classes]
-    _correct(tracker, tracked, corrected)
     gradient = on_stack(_CLASS_INPUTS, np.float64)  # of the label's log probability
     for i in range(_CLASS_INPUTS):
-        gradient[i] = tracked[_place_of(truth) + i]
-    by_half_hour = averages[_BY_HALF_HOUR + int(tracked[0] - 1) % DAY]
+        gradient[i] = memo[unsigned(_start_in_memo(truth) + i)]
+    by_half_hour = averages[_BY_HALF_HOUR + int(memo[0] - 1) % DAY]
     models_brier = our_brier = 0.0
     for label in range(classes):
-        inputs = tracked[_place_of(label) :]
+        inputs = view_of(memo, _start_in_memo(label), _FOR_A_CLASS)
         for i in range(_CLASS_INPUTS):
             gradient[i] -= corrected[label] * inputs[i]
         happened = 1.0 if label == truth else 0.0
@@ -235,5 +245,5 @@ def learn_set(tracker: SetTracker, truth: int, ring: int, alpha: float, steering
         averages[_FAST_SHARE, label] += FAST * (happened + _TRACE - averages[_FAST_SHARE, label])
         averages[_SLOW_SHARE, label] += SLOW * (happened + _TRACE - averages[_SLOW_SHARE, label])
         by_half_hour[label] += CELL_SLOW * (happened + _TRACE - by_half_hour[label])
-    fit(tracker.correct, gradient, 1.0, 1.0)
-    weigh(tracker.is_sharper, (1 - _LEAST_GAIN) * models_brier, our_brier, steering.delay)
+    update_weights(tracker.correct, gradient, _CLASS_INPUTS, 1.0, 1.0)
+    update_gate(tracker.is_sharper, (1 - _LEAST_GAIN) * models_brier, our_brier, steering.delay)

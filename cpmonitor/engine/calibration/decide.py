@@ -9,7 +9,10 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
 from cpmonitor.conformal.compiled.simd import count_true, fill, on_stack
 from cpmonitor.conformal.partition.partition import Partition, Placed, are_alike, centred, place
-from cpmonitor.conformal.predict import Rows, issue_flags, issue_intervals, issue_sets
+from cpmonitor.conformal.predict.flags import issue_flags
+from cpmonitor.conformal.predict.intervals import issue_intervals
+from cpmonitor.conformal.predict.rule import Rows
+from cpmonitor.conformal.predict.sets import issue_sets
 from cpmonitor.conformal.window.ring import next_row, space_in, write_side_by_side
 from cpmonitor.conformal.window.sliding import Entries
 from cpmonitor.engine.calibration.alarm import catch_up, look_ahead
@@ -169,7 +172,7 @@ def _issue(group: Group, batch: Batch, start: int, stop: int) -> int:
         batch.sent,
         batch.features,
         batch.times,
-        batch.tracked,
+        batch.memos,
     )
     if batch.emits == SETS:
         return issue_sets(window, group.partition, placed, rule, rows, entries, batch.members, start, stop)

@@ -12,7 +12,7 @@ import numpy as np
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
 from cpmonitor.conformal.partition.hot_regions import is_within
 from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
-from cpmonitor.conformal.predict import STEERING, Rule
+from cpmonitor.conformal.predict.rule import STEERING, Rule
 from cpmonitor.conformal.tracking import learning
 from cpmonitor.conformal.window import slices
 from cpmonitor.conformal.window.copies import Copies
@@ -274,7 +274,8 @@ class Group(Struct):
         """All that starts afresh with an empty window."""
         settings = self.context.settings
         label_range, tracker = cut_ends(settings.label_range or (None, None)), self.context.task.new_tracker()
-        rule = Rule(settings.alpha, self.context.needed, settings.class_windows, labels, label_range, tracker)
+        rings, needs_labels = settings.class_windows, settings.kind.needs_labels
+        rule = Rule(settings.alpha, self.context.needed, rings, labels, label_range, tracker, needs_labels)
         if "window" in vars(self):
             rule.serve(self.window, self.rule.assured_sizes)
         self.rule = rule

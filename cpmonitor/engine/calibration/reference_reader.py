@@ -131,4 +131,4 @@ def _fit_neighbours(reader: Reader, table: Table, first_position: int) -> np.nda
     embeddings = table["embedding"]
     points = matrix(embeddings, nonconformity.usual_width(plain(embeddings[:1000])))
     positions = np.arange(first_position, first_position + table.size)
-    return nonconformity.fit(points, reader.task.read_labels(table["label"]), positions)
+    return nonconformity.fit(points, np.asarray(reader.task.read_labels(table["label"]), float), positions)

@@ -61,7 +61,6 @@ class Batch(Struct):
     elapsed: Floats
     surely_elapsed: Floats
     budget: Floats
-    ranks: Annotated[np.ndarray, np.float32, 2]  # of the summaries; see `selection_bias`
 
     # Once joined.
     learns: Bools  # the row has a score for the window
@@ -86,7 +85,8 @@ class Batch(Struct):
     issued: Annotated[np.ndarray, np.uint8, 2]  # the result's bytes; the next two are views of them
     members: Annotated[np.ndarray, np.bool_, 2]
     bounds: FloatRows
-    tracked: Annotated[np.ndarray, np.float32, 2]  # see `tracking`
+    memos: Annotated[np.ndarray, np.float32, 2]  # see `tracking`
+    ranks: Annotated[np.ndarray, np.float32, 2]  # of the summaries, where a label is late; see `selection_bias`
     issued_at: Ints
     set_sizes: _Shorts
     warming: Bools
@@ -114,7 +114,7 @@ class Batch(Struct):
         outputs: int,
         raw: int,
         issued_bytes: int,
-        tracked: int,
+        memos: int,
         features: int,
         segments: int,
         groups: int,
@@ -123,7 +123,7 @@ class Batch(Struct):
         self.emits = emits
         self.capacity = 0
         self.sent_width = 0
-        self._widths = outputs, raw, issued_bytes, tracked, features, segments, groups
+        self._widths = outputs, raw, issued_bytes, memos, features, segments, groups
         self.heads: dict[int, Head] = {}
 
     def head(self, size: int) -> "Head":
@@ -143,7 +143,7 @@ class Batch(Struct):
         self.capacity = 0  # until all is allocated
         self.heads.clear()
         rows = 1 << max(rows - 1, 1).bit_length()
-        outputs, raw, issued_bytes, tracked, features, segments, groups = self._widths
+        outputs, raw, issued_bytes, memos, features, segments, groups = self._widths
         for dtype, names in _VECTORS.items():
             for name in names:
                 setattr(self, name, np.zeros(rows, dtype))
@@ -160,7 +160,7 @@ class Batch(Struct):
         self.placed_aside = Placed(rows)
         self.placed_before = Placed(rows)
         self.issued = np.zeros((rows, issued_bytes), np.uint8)
-        self.tracked = np.zeros((rows, tracked), np.float32)
+        self.memos = np.zeros((rows, memos), np.float32)
         self.members = self.issued.view(bool)
         self.bounds = self.issued.view(float) if self.emits == INTERVALS else np.zeros((0, 2))
         self.missed = self.members.ravel() if self.emits == FLAGS else np.zeros(rows, bool)

@@ -80,7 +80,7 @@ class Reader:
             outputs=task.output_width,
             raw=task.raw_width,
             issued_bytes=task.issued_bytes,
-            tracked=task.tracked_width,
+            memos=task.memo_width,
             features=len(settings.features),
             segments=len(settings.segment_columns),
             groups=len(settings.group_by),
@@ -278,7 +278,7 @@ class Reader:
             head.times[...] = times(table["time"])
         if "label" in table:
             written |= refusals.LABELS
-            self.task.write_labels(table["label"], head.labels)
+            head.labels[...] = self.task.read_labels(table["label"])
         if "calibrate" in table:
             written |= refusals.CALIBRATE
             truths = _truths(table["calibrate"])

@@ -14,7 +14,8 @@ Rules:
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, kernel, routine
+from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
+from cpmonitor.conformal.compiled.simd import fill
 from cpmonitor.engine.calibration.slots import Slots, agree, is_held_since
 from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
 from cpmonitor.engine.keyed_queue import NONE, add, find, find_older, next_slot, remove
@@ -30,6 +31,11 @@ _MOST_DOUBT = 1 << 15
 @routine
 def join(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) -> int:
     """Returns the first row not done. That is `start` only if Python must `own_next_page`."""
+    if _has_nothing_to_join(pending, batch, start, stop):
+        fill(batch.pending_slots, start, stop, NONE)
+        fill(batch.delays_s, start, stop, np.nan)
+        pending.rows += stop - start
+        return stop
     undecided = batch.seen[start]  # the first position that is
     for row in range(start, stop):
         batch.pending_slots[row] = NONE
@@ -65,19 +71,34 @@ def join(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) ->
     return stop
 
 
+@inline
+def _has_nothing_to_join(pending: Pending, batch: Batch, start: int, stop: int) -> bool:
+    """No row waits or is a late label, and nothing in the tables could grow old."""
+    if not batch.all_predict or pending.waiting.oldest != NONE or pending.held.oldest != NONE:
+        return False
+    any_waits = False
+    for row in range(unsigned(start), unsigned(stop)):
+        any_waits |= batch.named[row] & np.isnan(batch.labels[row])
+    return not any_waits
+
+
 @routine
 def remember(pending: Pending, batch: Batch, start: int, stop: int) -> None:
     """Store the results of the predictions that wait."""
-    for row in range(start, stop):
+    if pending.waiting.count == 0:
+        return
+    for row in range(unsigned(start), unsigned(stop)):
         slot = batch.pending_slots[row]
         if slot != NONE:
             prediction = pending.predictions[slot]
             prediction.issued_at = batch.issued_at[row]
             prediction.p_value = batch.p_values[row]
             prediction.warming = batch.warming[row]
+            prediction.rank_0 = batch.ranks[row, 0]
+            prediction.rank_1 = batch.ranks[row, 1]
             page, at = page_of(pending.pages, slot)
             _copy(batch.issued[row], page.issued[at])
-            _copy(batch.tracked[row], page.tracked[at])
+            _copy(batch.memos[row], page.memos[at])
 
 
 @inline
@@ -105,7 +126,6 @@ def _admit_prediction(pending: Pending, slots: Slots, batch: Batch, row: int) ->
     prediction.group = group
     prediction.calibrate = batch.calibrate[row]
     prediction.summary = batch.summaries[0, row]
-    prediction.rank_0, prediction.rank_1 = batch.ranks[row, 0], batch.ranks[row, 1]
     page, at = page_of(pending.pages, slot)
     _copy(batch.outputs[row], page.numbers[at])
     _copy(batch.features[row], page.numbers[at, batch.outputs.shape[1] :])
@@ -220,7 +240,7 @@ def _answer(pending: Pending, slots: Slots, batch: Batch, row: int, slot: int) -
     _copy(page.numbers[at, : batch.outputs.shape[1]], batch.outputs[row])
     _copy(page.numbers[at, batch.outputs.shape[1] :], batch.features[row])
     _copy(page.issued[at], batch.issued[row])
-    _copy(page.tracked[at], batch.tracked[row])
+    _copy(page.memos[at], batch.memos[row])
     batch.predicted_at[row] = pending.segments[slot, 0]
     _copy(pending.segments[slot, 1:], batch.segments[row])
     remove(pending.waiting, slot)
@@ -331,7 +351,7 @@ def _expire_oldest(pending: Pending, slots: Slots) -> bool:
 
 @inline
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(source)):
+    for i in range(unsigned(len(source))):
         target[i] = source[i]
 
 

@@ -13,19 +13,19 @@ from cpmonitor.conformal.compiled.structs import FloatRows, Struct, Structs
 from cpmonitor.conformal.window.ring import lengthened
 
 _PAGE_BYTES = 1 << 20
-_COLUMNS = ("numbers", "issued", "tracked")
+_COLUMNS = {"numbers": "numbers", "issued": "issued", "memos": "tracked"}  # and the key under which each is stored
 
 
 class Page(Struct):
     numbers: FloatRows  # a prediction's outputs, and then its features
     issued: Annotated[np.ndarray, np.uint8, 2]  # see `Batch.issued`
-    tracked: Annotated[np.ndarray, np.float32, 2]  # see `Batch.tracked`
+    memos: Annotated[np.ndarray, np.float32, 2]  # see `Batch.memos`
     shared: bool
 
-    def __init__(self, numbers: np.ndarray, issued: np.ndarray, tracked: np.ndarray, shared: bool = False) -> None:
+    def __init__(self, numbers: np.ndarray, issued: np.ndarray, memos: np.ndarray, shared: bool = False) -> None:
         self.numbers = numbers
         self.issued = issued
-        self.tracked = tracked
+        self.memos = memos
         self.shared = shared
 
 
@@ -35,11 +35,11 @@ class Pages(Struct):
     pages: Structs[Page]
     rows: int
 
-    def __init__(self, numbers: int, issued_bytes: int, tracked: int) -> None:
+    def __init__(self, numbers: int, issued_bytes: int, memos: int) -> None:
         self._blank = Page(
-            np.zeros((0, numbers)), np.zeros((0, issued_bytes), np.uint8), np.zeros((0, tracked), np.float32)
+            np.zeros((0, numbers)), np.zeros((0, issued_bytes), np.uint8), np.zeros((0, memos), np.float32)
         )
-        self.row_bytes = 8 * numbers + issued_bytes + 4 * tracked
+        self.row_bytes = 8 * numbers + issued_bytes + 4 * memos
         self.rows = page_rows(self.row_bytes)
         self.pages = Structs([])
 
@@ -52,8 +52,8 @@ class Pages(Struct):
         self.pages[slot // self.rows] = self._whole_copy(self.pages[slot // self.rows])
 
     def _whole_copy(self, page: Page) -> Page:
-        numbers, issued, tracked = (lengthened(getattr(page, name), self.rows) for name in _COLUMNS)
-        return Page(numbers, issued, tracked)
+        numbers, issued, memos = (lengthened(getattr(page, name), self.rows) for name in _COLUMNS)
+        return Page(numbers, issued, memos)
 
     def state(self, slots: int) -> list[dict[str, Any]]:
         """The pages of so many slots. The last is cut short."""
@@ -61,7 +61,7 @@ class Pages(Struct):
         for first in range(0, slots, self.rows):
             page = self.pages[first // self.rows]
             page.shared = True
-            saved.append({name: getattr(page, name)[: slots - first] for name in _COLUMNS})
+            saved.append({key: getattr(page, name)[: slots - first] for name, key in _COLUMNS.items()})
         return saved
 
     def restore(self, saved: list[dict[str, Any]]) -> None:
@@ -69,14 +69,12 @@ class Pages(Struct):
             self.rows = len(saved[0]["numbers"])
         elif saved:
             self.rows = max(self.rows, len(saved[0]["numbers"]))
-        self.pages = Structs(
-            Page(page["numbers"], page["issued"], self._tracked_of(page), shared=True) for page in saved
-        )
+        self.pages = Structs(Page(page["numbers"], page["issued"], self._memos_of(page), shared=True) for page in saved)
 
-    def _tracked_of(self, page: dict[str, Any]) -> np.ndarray:
-        """What was tracked under other settings, or not at all, teaches nothing."""
-        fits = page["tracked"].shape[1] == self._blank.tracked.shape[1]
-        return page["tracked"] if fits else lengthened(self._blank.tracked, len(page["tracked"]))
+    def _memos_of(self, page: dict[str, Any]) -> np.ndarray:
+        """Those of other settings teach nothing."""
+        fits = page["tracked"].shape[1] == self._blank.memos.shape[1]
+        return page["tracked"] if fits else lengthened(self._blank.memos, len(page["tracked"]))
 
 
 def page_rows(row_bytes: int) -> int:

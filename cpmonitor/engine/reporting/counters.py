@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
-from cpmonitor.conformal.compiled.simd import count_true
+from cpmonitor.conformal.compiled.simd import count_below, count_true, rarely
 from cpmonitor.conformal.compiled.structs import Floats, IntRows, Ints, Struct
 from cpmonitor.conformal.window.ring import in_order
 from cpmonitor.engine.calibration.decide import is_judged, judged_and_missed
@@ -34,19 +34,20 @@ EDGES = {
 }
 
 _ERRORS_IN_A_BLOCK = 10  # expected
+_EDGES_AT_ONCE = 16
 
 
 class Bins(Struct):
-    edges: Floats
+    edges: Floats  # padded with infinities to a multiple of `_EDGES_AT_ONCE`
     counts: Ints
     total: float
 
     def __init__(self, edges: np.ndarray) -> None:
-        self.edges = edges
+        self.edges = np.pad(edges.astype(float), (0, -len(edges) % _EDGES_AT_ONCE), constant_values=np.inf)
         self.counts = np.zeros(len(edges), np.int64)
 
     def histogram(self) -> Histogram:
-        return Histogram(self.edges.copy(), self.counts.copy(), self.total)
+        return Histogram(self.edges[: len(self.counts)].copy(), self.counts.copy(), self.total)
 
 
 class Counters(Struct):
@@ -158,10 +159,11 @@ def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     _count_outcomes(counters, batch, start, stop)
     if batch.emits == FLAGS:
         counters.flags += count_true(predicts, batch.missed, start, stop)
+    elif batch.emits == SETS:
+        _count_sets(counters, batch, start, stop)
     else:
-        for row in range(start, stop):
-            _count_result(counters, batch, row)
-    for row in range(start, stop if labels else start):
+        _count_intervals(counters, batch, start, stop)
+    for row in range(unsigned(start), unsigned(stop if labels else start)):
         if not np.isnan(batch.labels[row]):
             _count_label(counters, batch, row)
 
@@ -210,18 +212,40 @@ def _count_p_values(counters: Counters, batch: Batch, start: int, stop: int, all
 
 
 @inline
-def _count_result(counters: Counters, batch: Batch, row: int) -> None:
-    size = 0
-    if batch.predicts[row] and batch.emits == SETS:
-        for label in range(batch.members.shape[1]):
-            size += batch.members[row, label]
-        _observe(counters.set_sizes, size)
-        counters.empty += size == 0
-    elif batch.predicts[row]:
-        _observe(counters.widths, width_of(batch, row))
-        counters.empty += batch.bounds[row, 1] < batch.bounds[row, 0]
-        counters.unbounded += width_of(batch, row) == np.inf
-    batch.set_sizes[row] = size
+def _count_sets(counters: Counters, batch: Batch, start: int, stop: int) -> None:
+    for row in range(unsigned(start), unsigned(stop)):
+        size = 0
+        if batch.predicts[row]:
+            for label in range(unsigned(batch.members.shape[1])):
+                size += batch.members[row, label]
+            _observe(counters.set_sizes, size)
+            counters.empty += size == 0
+        batch.set_sizes[row] = size
+
+
+@inline
+def _count_intervals(counters: Counters, batch: Batch, start: int, stop: int) -> None:
+    """Most widths fall in the bin of the one before. The sums stay in registers."""
+    bins = counters.widths
+    total, place, in_a_row = bins.total, 0, 0
+    low = high = np.nan
+    for row in range(unsigned(start), unsigned(stop)):
+        if not batch.predicts[row]:
+            continue
+        width = width_of(batch, row)
+        if rarely(not low < width <= high):
+            bins.counts[place] += in_a_row
+            place, in_a_row = _bin_of(bins, width), 0
+            low, high = bins.edges[place - 1] if place else -np.inf, bins.edges[place]
+        in_a_row += 1
+        if rarely(width == np.inf):
+            counters.unbounded += 1
+        elif rarely(width == 0):
+            counters.empty += batch.bounds[row, 1] < batch.bounds[row, 0]
+        else:
+            total += width
+    bins.counts[place] += in_a_row
+    bins.total = total
 
 
 @inline
@@ -253,9 +277,16 @@ def _count_label(counters: Counters, batch: Batch, row: int) -> None:
 
 @inline
 def _observe(bins: Bins, value: float) -> None:
-    below = 0
-    for place in range(unsigned(len(bins.edges))):
-        below += bins.edges[place] < value
-    bins.counts[below] += 1
+    bins.counts[_bin_of(bins, value)] += 1
     if value < np.inf:
         bins.total += value
+
+
+@inline
+def _bin_of(bins: Bins, value: float) -> int:
+    below = 0
+    for first in range(0, len(bins.edges), _EDGES_AT_ONCE):
+        below += count_below(bins.edges, first, _EDGES_AT_ONCE, value)
+        if below < first + _EDGES_AT_ONCE:
+            break
+    return below

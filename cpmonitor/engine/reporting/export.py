@@ -10,7 +10,7 @@ from cpmonitor.conformal.partition.partition import (
     SPREAD,
     unstandardise,
 )
-from cpmonitor.conformal.predict import level_and_threshold
+from cpmonitor.conformal.predict.thresholds import level_and_threshold
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.reporting import snapshot
 from cpmonitor.engine.reporting.exchangeability import exchangeability_of

@@ -6,7 +6,7 @@ from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import Column
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.signals import SignalLabels
-from cpmonitor.engine.tasks.task import Columns, Task
+from cpmonitor.engine.tasks.task import Columns, Labels, Task
 
 
 class Anomaly(Task):
@@ -17,7 +17,7 @@ class Anomaly(Task):
         super().__init__(settings)
         self._labels = SignalLabels()
 
-    def read_labels(self, column: Column) -> np.ndarray:
+    def read_labels(self, column: Column) -> Labels:
         return self._labels.of(column)
 
     def signal_names(self) -> list[str]:

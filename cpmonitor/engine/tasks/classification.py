@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.conformal.tracking.sets import MOST_CLASSES, SetTracker, set_width
+from cpmonitor.conformal.tracking.sets import MOST_CLASSES, SetTracker, set_memo_width
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, Table, marked, matrix, numbers
 from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.class_columns import ClassColumns, class_indices
-from cpmonitor.engine.tasks.task import Columns, LabelIndices, Task
+from cpmonitor.engine.tasks.task import Columns, LabelIndices, Labels, Task
 from cpmonitor.errors import InputError
 
 
@@ -35,7 +35,7 @@ class Classification(Task):
         # Tracked thresholds are one for each class, so they would undo what a partition evens out.
         can_track = settings.adapt and not settings.partition and len(settings.classes) <= MOST_CLASSES
         self._scoring = self.nonconformity.tracked_scoring() if can_track else None
-        self.tracked_width = set_width(len(settings.classes)) if self._scoring else 0
+        self.memo_width = set_memo_width(len(settings.classes)) if self._scoring else 0
 
     def new_tracker(self) -> SetTracker | None:
         if self._scoring is None:
@@ -84,15 +84,8 @@ class Classification(Task):
     def column_of(self, index: int, table: Table) -> str:
         return self._by_class[index] if self._by_class and self._by_class[index] in table else self._matrix
 
-    def read_labels(self, column: Column) -> np.ndarray:
+    def read_labels(self, column: Column) -> Labels:
         return self._labels.of(column)
-
-    def write_labels(self, column: Column, labels: np.ndarray) -> None:
-        is_one_plain_label = type(column) is np.ndarray and column.shape == (1,) and column.dtype.kind in "iU"
-        if is_one_plain_label:  # an array of it would cost as much as deciding it
-            labels[0] = self._labels[column.item()]
-        else:
-            labels[...] = self._labels.of(column)
 
     def results(self, batch: Batch) -> Columns:
         return {"set": batch.members, "set_size": batch.set_sizes}

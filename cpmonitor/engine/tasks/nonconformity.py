@@ -227,9 +227,7 @@ class Neighbours(Nonconformity):
         return taken
 
     def score(self, rows: Scoring) -> None:
-        from cpmonitor.conformal.scores import neighbour_ranks
-
-        rows.outputs[:] = neighbour_ranks(rows.sent, self._points, self._labels, rows.outputs.shape[1])
+        rows.outputs[:] = self._neighbourhood.ranks(rows.sent)
         rows.summaries[0] = np.partition(rows.outputs, 1, axis=1)[:, 1]
         rows.summaries[1] = rows.outputs.argmin(axis=1)
 
@@ -239,6 +237,10 @@ class Neighbours(Nonconformity):
     def restore(self, state: dict[str, Any] | None) -> None:
         self._points = state["points"] if state else np.zeros((0, 0))
         self._labels = state["labels"] if state else np.zeros(0, np.int64)
+        if self.fitted:
+            from cpmonitor.conformal.neighbours import Neighbourhood
+
+            self._neighbourhood = Neighbourhood(self._points, self._labels, len(self.settings.classes))
 
 
 # The first of each task is its default. An anomaly score has no name, because there is no choice.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cpmonitor.conformal.tracking.intervals import INTERVAL_WIDTH, IntervalTracker
+from cpmonitor.conformal.tracking.intervals import INTERVAL_MEMO_WIDTH, IntervalTracker
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.ingest.coerce import Column, numbers
 from cpmonitor.engine.settings.settings import Settings
@@ -16,11 +16,11 @@ class Regression(Task):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.tracked_width = INTERVAL_WIDTH if settings.adapt else 0
+        self.memo_width = INTERVAL_MEMO_WIDTH if settings.adapt else 0
 
     def new_tracker(self) -> IntervalTracker | None:
         settings = self.settings
-        if not self.tracked_width:
+        if not self.memo_width:
             return None
         return IntervalTracker(settings.alpha, settings.window, len(settings.listed_features))
 

@@ -12,13 +12,16 @@ from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, disti
 from cpmonitor.engine.settings.settings import Settings
 
 Columns = dict[str, np.ndarray]
+Labels = np.ndarray | list[float]
+
+_FEW = 32  # labels, for which making an array costs more than it saves
 
 
 class Task:
     output_width: int  # see `nonconformity`
     raw_width = 1  # see `partition.centred`
     issued_bytes: int  # of a result, as it waits for its label
-    tracked_width = 0  # of a row of `Batch.tracked`
+    memo_width = 0  # see `tracking`
     bad_label = "bad_label"  # the cause for which a label is refused
 
     def __init__(self, settings: Settings) -> None:
@@ -52,7 +55,7 @@ class Task:
         """The column from which `read` took a row's number at this index."""
         return self.required[index]
 
-    def read_labels(self, column: Column) -> np.ndarray:
+    def read_labels(self, column: Column) -> Labels:
         """NaN where there is none, and GARBLED or infinite where it is bad. A class is its index."""
         raise NotImplementedError
 
@@ -62,9 +65,6 @@ class Task:
 
     def restore_signal_names(self, names: list[str]) -> None:
         """Only anomalies have any."""
-
-    def write_labels(self, column: Column, labels: np.ndarray) -> None:
-        labels[...] = self.read_labels(column)
 
     def new_tracker(self) -> IntervalTracker | SetTracker | None:
         """For one group."""
@@ -83,11 +83,18 @@ class LabelIndices(dict[Any, float]):
     def __init__(self, indices: Mapping[str, int]) -> None:
         self._indices = indices
 
-    def of(self, column: Column) -> np.ndarray:
-        items = column.tolist() if type(column) is np.ndarray and column.ndim == 1 else column
+    def of(self, column: Column) -> Labels:
+        is_flat = type(column) is np.ndarray and column.ndim == 1
+        if is_flat and len(column) > _FEW and column.dtype.kind in "iu":
+            least, most = int(column.min()), int(column.max())
+            if most - least < len(column) and most < 2**63:  # then each number is looked up once
+                by_number = np.array([self[number] for number in range(least, most + 1)], float)
+                return by_number[column.astype(np.int64) - least]
+        items = column.tolist() if is_flat else column
         if type(items) is list:
             try:
-                return np.fromiter(map(self.__getitem__, items), np.float64, len(items))
+                indices = map(self.__getitem__, items)
+                return list(indices) if len(items) <= _FEW else np.fromiter(indices, np.float64, len(items))
             except TypeError:  # some value is a list or the like
                 pass
         names, which = distinct(column, self._spelled)

@@ -102,7 +102,8 @@ def take_vitals(
                 step = -1 if batch.predicts[row] else 1
                 vitals.refusal_run = min(max(vitals.refusal_run + step, 0), _LONGEST_REFUSAL_RUN)
     if batch.emits != FLAGS:
-        _note_results_and_labels(vitals, groups, batch, start, stop)
+        _note_sizes(groups, batch, start, stop)
+        _note_labels(vitals, groups, batch, start, stop)
     elif not batch.all_predict:
         for row in range(start, stop):
             totals[LABELS] += not batch.is_event[row]
@@ -119,20 +120,26 @@ def take_back_flag(group: Group, batch: Batch, row: int) -> None:
 
 
 @routine
-def _note_results_and_labels(vitals: Vitals, groups: Groups, batch: Batch, start: int, stop: int) -> None:
-    totals = vitals.lately.totals
-    for row in range(start, stop):
-        time = batch.surely_elapsed[row]
+def _note_sizes(groups: Groups, batch: Batch, start: int, stop: int) -> None:
+    for row in range(unsigned(start), unsigned(stop)):
         if batch.predicts[row] and not batch.warming[row]:
             size = batch.set_sizes[row] if batch.emits == SETS else width_of(batch, row)
             quality = groups.by_slot[batch.groups[row]].quality
             if quality and size < _LARGEST:
-                add_value(quality.size, size, time)
+                add_value(quality.size, size, batch.surely_elapsed[row])
+
+
+@routine
+def _note_labels(vitals: Vitals, groups: Groups, batch: Batch, start: int, stop: int) -> None:
+    totals = vitals.lately.totals
+    for row in range(unsigned(start), unsigned(stop)):
+        if batch.is_event[row] and np.isnan(batch.labels[row]):
+            continue
         is_undeclared = batch.emits == SETS and batch.labels[row] == UNDECLARED and batch.calibrate[row]
         if batch.learns[row] or is_undeclared:
             totals[LABELS] += 1
             totals[UNDECLARED_LABELS] += is_undeclared
-            note_judged(vitals.label_flow, batch.seen[row] + batch.is_event[row], time)
+            note_judged(vitals.label_flow, batch.seen[row] + batch.is_event[row], batch.surely_elapsed[row])
             _note_error(vitals, groups, batch, row)
         elif not batch.is_event[row] and np.isnan(batch.labels[row]):
             is_refused = batch.faults[row] != 0
@@ -145,7 +152,7 @@ def _note_results_and_labels(vitals: Vitals, groups: Groups, batch: Batch, start
 def _note_error(vitals: Vitals, groups: Groups, batch: Batch, row: int) -> None:
     label, time = batch.labels[row], batch.surely_elapsed[row]
     if batch.emits == SETS:
-        error = 1.0 if label == UNDECLARED or not _is_likeliest(batch.outputs[row], int(label)) else 0.0
+        error = 1.0 if label == UNDECLARED else np.float64(not _is_likeliest(batch.outputs[row], int(label)))
     else:
         error = min(abs(batch.outputs[row, 0] / 2 + batch.outputs[row, 1] / 2 - label), _LARGEST)
     vitals.scored += 1

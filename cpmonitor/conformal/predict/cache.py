@@ -1,0 +1,124 @@
+"""Thresholds that are known, so that few labels cost a search of the window's index. Nothing here is state.
+
+A label moves its cell's threshold by one rank at most, unless it steers. So each cell keeps the *nearby* scores: those
+of a short run of consecutive ranks around its threshold's. They are told of each score that joins or leaves the cell,
+and the run grows by one whenever the index must be asked for the next.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine
+from cpmonitor.conformal.compiled.simd import rarely
+from cpmonitor.conformal.compiled.structs import FloatRows, IntRows, Ints, Struct
+
+_MOST_NEARBY = 24
+_CELL = np.dtype(
+    [
+        ("as_of", "i8"),  # its ring's `changes`, when its limit was found
+        ("rank", "i8"),  # of the threshold, at the next two
+        ("size", "i8"),
+        ("level", "f8"),
+        ("first_rank", "i8"),  # this and the rest: of the nearby scores
+        ("count", "i8"),
+        ("lowest", "i8"),
+        ("highest", "i8"),
+    ]
+)
+_RING = np.dtype([("changes", "i8"), ("queued", "i8")])
+
+
+class ThresholdCache(Struct):
+    limits: FloatRows  # by leaf and ring
+    cells: Annotated[np.ndarray, _CELL, 1]
+    nearby: IntRows  # by cell: rising, as the keys of `counted_btree`
+    rings: Annotated[np.ndarray, _RING, 1]
+    changes: int  # of any ring's scores or level
+    last_changed: int  # a ring
+    leaves_as_of: Ints  # `changes`, when all of a leaf's limits were right
+    first_queued: int  # a row; see `labels`
+
+    def __init__(self, rings: int, leaves: int) -> None:
+        self.limits = np.zeros((leaves, rings))
+        self.cells = np.zeros(rings * leaves, _CELL)
+        self.cells["as_of"] = -1
+        self.nearby = np.zeros((rings * leaves, _MOST_NEARBY), np.int64)
+        self.rings = np.zeros(rings, _RING)
+        self.leaves_as_of = np.full(leaves, -2, np.int64)  # more than the last change behind
+
+
+@inline
+def note_change(cache: ThresholdCache, ring: int) -> None:
+    cache.rings[ring].changes += 1
+    cache.changes += 1
+    cache.last_changed = ring
+
+
+@inline
+def is_nearby(cache: ThresholdCache, cell: int, rank: int) -> bool:
+    return 0 <= rank - cache.cells[cell].first_rank < cache.cells[cell].count
+
+
+@inline
+def nearby_key(cache: ThresholdCache, cell: int, rank: int) -> int:
+    return cache.nearby[cell, rank - cache.cells[cell].first_rank]
+
+
+@inline
+def note_found(cache: ThresholdCache, cell: int, rank: int, key: int) -> None:
+    """The index has given the key of a rank that was not nearby."""
+    known = cache.cells[cell]
+    if rank == known.first_rank - 1:
+        known.first_rank = rank
+    elif rank != known.first_rank + known.count:
+        known.first_rank = rank
+        known.count = 0
+    _insert(cache, cell, key)
+
+
+@inline
+def note_joining(cache: ThresholdCache, cell: int, key: int) -> None:
+    known = cache.cells[cell]
+    known.first_rank += key < known.lowest
+    if rarely((known.lowest <= key) & (key <= known.highest) & (known.count > 0)):
+        _insert(cache, cell, key)
+
+
+@inline
+def note_leaving(cache: ThresholdCache, cell: int, key: int) -> None:
+    known = cache.cells[cell]
+    known.first_rank -= key < known.lowest
+    if rarely((known.lowest <= key) & (key <= known.highest) & (known.count > 0)):
+        _remove(cache, cell, key)
+
+
+@routine
+def _insert(cache: ThresholdCache, cell: int, key: int) -> None:
+    """Where that fills the run, the end that is further from the threshold gives way."""
+    known, keys = cache.cells[cell], cache.nearby[cell]
+    place = known.count
+    while place > 0 and keys[place - 1] > key:
+        keys[place] = keys[place - 1]
+        place -= 1
+    keys[place] = key
+    known.count += 1
+    if known.count == _MOST_NEARBY:
+        if known.rank - known.first_rank < _MOST_NEARBY // 2:
+            known.count -= 1
+        else:
+            known.first_rank += 1
+            _remove(cache, cell, keys[0])
+    known.lowest = keys[0]
+    known.highest = keys[known.count - 1]
+
+
+@routine
+def _remove(cache: ThresholdCache, cell: int, key: int) -> None:
+    known, keys = cache.cells[cell], cache.nearby[cell]
+    known.count -= 1
+    for place in range(known.count):
+        if keys[place] >= key:
+            keys[place] = keys[place + 1]
+    known.lowest = keys[0]
+    known.highest = keys[max(known.count - 1, 0)]

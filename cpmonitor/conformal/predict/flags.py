@@ -1,0 +1,24 @@
+"""A p-value and a flag for each score."""
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, unsigned
+from cpmonitor.conformal.predict.rule import Rule
+from cpmonitor.conformal.window.ranks import assured_level
+from cpmonitor.conformal.window.sliding import Entries, slide
+from cpmonitor.conformal.window.window import Window
+
+
+@inline
+def issue_flags(
+    window: Window, rule: Rule, entries: Entries, warming: np.ndarray, flags: np.ndarray, start: int, stop: int
+) -> int:
+    stop = slide(window, entries, start, stop)
+    alpha, needed = rule.alpha, rule.needed
+    for row in range(unsigned(start), unsigned(stop)):
+        warming[row] = entries.among[row] < needed
+        flags[row] = (entries.among[row] >= needed) & (entries.p_values[row] <= alpha)
+    if len(rule.assured_sizes):
+        for row in range(start, stop):
+            flags[row] &= entries.p_values[row] <= assured_level(alpha, rule.assured_sizes, entries.among[row])
+    return stop

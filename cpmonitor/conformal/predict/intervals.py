@@ -1,0 +1,118 @@
+"""An interval for each prediction."""
+
+import math
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
+from cpmonitor.conformal.compiled.simd import fill, rarely
+from cpmonitor.conformal.partition.partition import Partition, Placed, Trend, local_scale, standardise, unstandardise
+from cpmonitor.conformal.predict.labels import empty_queue, is_borrowing, pass_over, take_label, update_limits
+from cpmonitor.conformal.predict.rule import Rows, Rule, is_short
+from cpmonitor.conformal.predict.thresholds import smoothed_threshold
+from cpmonitor.conformal.tracking.intervals import IntervalTracker, learn_interval, track_interval
+from cpmonitor.conformal.tracking.learning import clip
+from cpmonitor.conformal.window.sliding import Entries
+from cpmonitor.conformal.window.window import Window
+
+
+@routine
+def issue_intervals(
+    window: Window,
+    partition: Partition,
+    placed: Placed,
+    rule: Rule,
+    rows: Rows,
+    entries: Entries,
+    issued: np.ndarray,
+    start: int,
+    stop: int,
+) -> int:
+    """`issued` holds the ends."""
+    tracker = rule.interval_tracker
+    rule.cache.first_queued = start
+    for row in range(unsigned(start), unsigned(stop)):
+        if window.cramped:
+            return signed(row)
+        if rows.predicts[row]:
+            leaf = placed.leaves[row]
+            update_limits(window, rule, entries, leaf, row)
+            window.borrowed += is_borrowing(window, 0, leaf)
+            limit, closed = rule.cache.limits[leaf, 0], True
+            if rarely(window.ties_key != 0):
+                empty_queue(window, rule, entries, signed(row))
+                limit, closed = smoothed_threshold(window, rule, signed(leaf), limit, entries.positions[row])
+            issued[row, 0], issued[row, 1] = _ends(partition, placed, rows.outputs, limit, closed, row)
+            if tracker:
+                _offer(tracker, rule, rows, issued[row], row)
+            for end in range(2):
+                issued[row, end] = clip(issued[row, end], rule.label_range[0], rule.label_range[1])
+            rows.warming[row] = is_short(window, rule, 0)
+            rows.issued_at[row] = rule.labels
+        if not rows.learns[row]:
+            rows.missed[row] = False
+            pass_over(window, rule, entries, row)
+            continue
+        label = rows.labels[row]
+        rows.missed[row] = not (issued[row, 0] <= label) & (label <= issued[row, 1])
+        if tracker and rule.steers:
+            band, delay = rows.outputs[row], rule.steering[0].delay
+            learn_interval(tracker, band, rows.features[row], label, rule.alpha, delay, rows.memos[row])
+        take_label(window, rule, rows, entries, row)
+    empty_queue(window, rule, entries, stop)
+    return stop
+
+
+@inline
+def _ends(
+    partition: Partition, placed: Placed, bands: np.ndarray, limit: float, closed: bool, row: int
+) -> tuple[float, float]:
+    """Of the labels whose standardised score is below `limit` or, if it is `closed`, equal to it."""
+    low = bands[row, 0]
+    high = bands[row, 1]
+    scale = bands[row, 2]
+    centre, location, spread = local_scale(partition, placed, row)
+    reach = unstandardise(partition.trend, limit, location, spread)
+    if partition.trend.scale_knots:
+        reach = max(reach, (low - high) / 2 / scale)
+    if rarely(not closed):
+        lower = -_open_end(partition.trend, location, spread, -low, scale, -centre, reach, limit)
+        return lower, _open_end(partition.trend, location, spread, high, scale, centre, reach, limit)
+    return -_closed_end(-low, (reach - centre) * scale), _closed_end(high, (reach + centre) * scale)
+
+
+@inline
+def _closed_end(base: float, reach: float) -> float:
+    """`base + reach`, moved past the rounding of both, so that a label whose score ties the limit is inside."""
+    if math.isinf(reach) or (np.float32(base) == base and np.float32(reach) == reach):
+        return base + reach
+    return base + reach + 2.0**-50 * abs(reach)
+
+
+@routine
+def _open_end(
+    trend: Trend, location: float, spread: float, base: float, scale: float, centre: float, reach: float, limit: float
+) -> float:
+    """The largest label whose score is below `limit`. Decimal labels have scores that differ by rounding alone."""
+    end = base + (reach + centre) * scale
+    margin = 2.0**-48 * max(abs(base), abs(reach * scale), abs(centre * scale), 1e-290)
+    if math.isinf(margin):
+        return end
+    inside, outside = end - margin, end + margin
+    for _ in range(64):
+        middle = inside / 2 + outside / 2
+        if not inside < middle < outside:
+            break
+        below = standardise(trend, (middle - base) / scale - centre, location, spread) < limit
+        inside, outside = (middle, outside) if below else (inside, middle)
+    return inside
+
+
+@inline
+def _offer(tracker: IntervalTracker, rule: Rule, rows: Rows, ends: np.ndarray, row: int) -> None:
+    memo = rows.memos[row]
+    if not rule.steers:
+        fill(memo, 0, len(memo), 0)
+        return
+    band, level = rows.outputs[row], rule.steering[0].level
+    track_interval(tracker, band, rows.features[row], rows.times[row], ends, rule.label_range, rule.alpha, level, memo)

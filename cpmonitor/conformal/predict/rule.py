@@ -1,0 +1,99 @@
+"""How a window's scores become a decision, and the steering of its level.
+
+Steering is adaptive conformal inference (Gibbs and Candès). Its step shrinks with the labels' delay, because a loop
+that acts on old errors oscillates once the step exceeds about 1 / delay.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline
+from cpmonitor.conformal.compiled.structs import Floats, Ints, Struct
+from cpmonitor.conformal.predict.cache import ThresholdCache
+from cpmonitor.conformal.tracking.intervals import IntervalTracker
+from cpmonitor.conformal.tracking.sets import SetTracker
+from cpmonitor.conformal.window.window import Window
+
+STEERING = np.dtype([("level", "f8"), ("delay", "f8"), ("labels", "i8"), ("warm_since", "i8")])
+
+_STEP = 0.04  # without delay, as a share of alpha
+_LOOP_GAIN = 0.25  # step times delay, for long delays
+
+
+class Rule(Struct):
+    alpha: float
+    needed: int  # scores, before a ring stops warming
+    assured_sizes: Ints
+    steers: bool
+    steering: Annotated[np.ndarray, STEERING, 1]  # by ring
+    labels: int  # of all rings so far: the clock by which delays are measured
+    uncounted: int  # of those labels, by `steering`: they came before it began
+    cache: ThresholdCache  # flags have none
+    label_range: Floats
+    interval_tracker: IntervalTracker | None
+    set_tracker: SetTracker | None
+
+    def __init__(
+        self,
+        alpha: float,
+        needed: int,
+        rings: int,
+        labels: int,
+        label_range: tuple[float, float],
+        tracker: IntervalTracker | SetTracker | None,
+        needs_labels: bool,
+    ) -> None:
+        self.label_range = np.array(label_range, float)
+        self.tracker = tracker
+        self.interval_tracker = tracker if isinstance(tracker, IntervalTracker) else None
+        self.set_tracker = tracker if isinstance(tracker, SetTracker) else None
+        self.alpha = alpha
+        self.needed = needed
+        self.labels = labels
+        self.uncounted = labels
+        self.steering = np.array([(alpha, 0, 0, labels)] * rings, STEERING)
+        self._needs_labels = needs_labels
+
+    def serve(self, window: Window, assured_sizes: np.ndarray) -> None:
+        """Call it whenever Python has changed the window's scores, or the levels."""
+        if self._needs_labels:
+            self.cache = ThresholdCache(len(window.rings), window.leaves)
+        self.assured_sizes = assured_sizes
+
+
+class Rows(NamedTuple):
+    predicts: np.ndarray
+    learns: np.ndarray
+    outputs: np.ndarray  # each class's score; or the predicted band's low end, high end and scale
+    labels: np.ndarray
+    issued_at: np.ndarray  # `Rule.labels` at the prediction
+    warming: np.ndarray
+    missed: np.ndarray
+    sent: np.ndarray  # the model's outputs
+    features: np.ndarray
+    times: np.ndarray
+    memos: np.ndarray  # see `tracking`
+
+
+@inline
+def is_short(window: Window, rule: Rule, ring: int) -> bool:
+    return window.rings[ring].size < rule.needed
+
+
+@inline
+def steer(window: Window, rule: Rule, ring: int, issued_at: int, missed: bool) -> None:
+    """Take note of a label, before its score joins the window."""
+    steering = rule.steering[ring]
+    rule.labels += 1
+    steering.labels += 1
+    if is_short(window, rule, ring):
+        steering.warm_since = rule.labels
+    labels_between = rule.labels - 1 - issued_at
+    if labels_between != 0 or steering.delay != 0:
+        # The delay is a running mean, in this ring's labels, which a few stragglers cannot carry off.
+        waited = labels_between * steering.labels / (rule.labels - rule.uncounted)
+        steering.delay += (min(waited, 4 * steering.delay + 64) - steering.delay) / (16 + steering.delay)
+    if rule.steers and issued_at >= steering.warm_since:
+        gain = min(_STEP * rule.alpha, _LOOP_GAIN / (1 + steering.delay))
+        steering.level = min(steering.level + gain * (rule.alpha - missed), (1 + rule.alpha) / 2)

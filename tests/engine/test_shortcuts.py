@@ -1,0 +1,124 @@
+"""What makes sets and intervals fast changes no result: each shortcut against a slow twin."""
+
+from collections import deque
+from itertools import compress
+
+import numpy as np
+import pytest
+from engines import engine
+
+from cpmonitor import Monitor
+from cpmonitor.conformal import scores
+from cpmonitor.conformal.draws import Purpose, stream, uniforms
+from cpmonitor.conformal.levels import errors_allowed
+from cpmonitor.engine.decisions import Decisions
+from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.labels.selection_bias import NEIGHBOURS
+
+EVENTS = 6000
+ERRORS = {
+    "steady": lambda rng: rng.integers(10**6, size=EVENTS),
+    "ties": lambda rng: rng.integers(12, size=EVENTS),
+    "rising": lambda rng: np.arange(EVENTS) + rng.integers(40, size=EVENTS),
+    "falling": lambda rng: np.arange(EVENTS)[::-1] + rng.integers(40, size=EVENTS),
+}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def threshold_of(window, alpha=0.1):
+    allowed = errors_allowed(len(window), alpha)
+    return sorted(window)[-allowed] if allowed else np.inf
+
+
+@pytest.mark.parametrize("window", [20, 500])
+@pytest.mark.parametrize("labelled", [1.0, 0.7])
+@pytest.mark.parametrize("kind", ERRORS)
+def test_each_interval_has_the_threshold_of_the_labels_before_it(rng, kind, labelled, window):
+    labels = np.where(rng.random(EVENTS) < labelled, ERRORS[kind](rng), np.nan)
+    monitor = Monitor(task="regression", window=window, adapt=False, drift=False)
+    upper = monitor.process({"prediction": np.zeros(EVENTS), "label": labels})["upper"]
+    held, expected = deque(maxlen=window), []
+    for label in labels:
+        expected.append(threshold_of(held))
+        if not np.isnan(label):
+            held.append(label)
+    assert upper.tolist() == expected
+
+
+@pytest.mark.parametrize("per_class", [True, False])
+def test_each_set_has_the_thresholds_of_the_labels_before_it(rng, per_class):
+    probs, labels = rng.dirichlet(np.ones(3), EVENTS).round(2), rng.choice(3, EVENTS, p=[0.8, 0.15, 0.05])
+    monitor = Monitor(task="classification", classes=[0, 1, 2], window=60, adapt=False, per_class=per_class)
+    sets = monitor.process({"probs": probs, "label": labels})["set"]
+    windows = [deque(maxlen=60) for _ in range(3)] if per_class else [deque(maxlen=60)] * 3
+    for got, row, label in zip(sets, 1 - probs, labels, strict=True):
+        assert got == tuple(each for each in range(3) if row[each] <= threshold_of(windows[each]))
+        windows[label].append(row[label])
+
+
+@pytest.mark.parametrize("labelled", [1.0, 0.5, 0.05])
+def test_owed_ranks_are_those_among_the_predictions_before(rng, labelled):
+    size = 45_000
+    predictions = rng.normal(size=size).round(2)
+    labels = np.where(rng.random(size) < labelled, 0.0, np.nan)
+    subject = engine(task="regression", adapt=False, drift=False)
+    subject.decide({"prediction": predictions[:300], "label": labels[:300]})
+    subject = Engine.from_state(subject.state())
+    subject.decide({"prediction": predictions[300:], "label": labels[300:]})
+
+    draws = uniforms(stream(subject.settings.seed, Purpose.SELECTION_BIAS, 0) | 1, np.arange(size))
+    expected = np.empty(size, np.float32)
+    for at, value in enumerate(predictions):
+        before = predictions[max(at - NEIGHBOURS, 0) : at]
+        expected[at] = (np.sum(before > value) + draws[at] * (1 + np.sum(before == value))) / (len(before) + 1)
+    state = subject.state()["in_force"]["selection_bias"]
+    assert np.array_equal(state["all"][:, 0], expected[-8192:])
+    assert np.array_equal(state["labelled"][:, 0], expected[labels == 0][-8192:])
+    assert np.array_equal(state["neighbours"][:, 0], predictions[-NEIGHBOURS:])
+
+
+def test_a_late_label_gets_the_rank_that_it_would_have_had_at_once(rng):
+    predictions, ids = rng.normal(size=2000), np.arange(2000)
+    at_once, late = engine(task="regression"), engine(task="regression")
+    at_once.decide({"prediction": predictions, "label": predictions})
+    late.decide({"prediction": predictions, "id": ids})
+    late.decide({"label": predictions, "id": ids})
+    first, second = (each.state()["in_force"]["selection_bias"]["labelled"] for each in (at_once, late))
+    assert len(first) == 2000
+    assert np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("count", [2, 12, 13, 300])
+def test_sets_are_named_alike_for_any_number_of_classes(rng, count):
+    members = (rng.random((40, count)) < 0.3).repeat(2, axis=0)
+    members[7] = False
+    for classes in (tuple(range(count)), (False, True, *range(2, count)), tuple(map(str, range(count)))):
+        decisions = Decisions({"status": np.zeros(80, np.int8), "set": members}, classes, None, [(0, "")])
+        assert repr(decisions.to_dict()["set"].tolist()) == repr([tuple(compress(classes, row)) for row in members])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64])
+def test_integer_labels_mean_the_same_in_an_array_as_in_a_list(rng, dtype):
+    labels = rng.integers(0 if dtype is np.uint64 else -100, 100, 500).astype(dtype)
+    states = []
+    for column in (labels, labels.tolist()):
+        subject = engine(task="classification", classes=[7, 3, 99])
+        subject.decide({"probs": np.full((500, 3), 0.3), "label": column})
+        states.append(subject.state()["in_force"]["counters"]["by_class"][:, 0].tolist())
+    assert states[0] == states[1] == [np.sum(labels == name) for name in (7, 3, 99)]
+
+
+def test_adaptive_scores_order_equal_and_nearly_equal_probabilities(rng):
+    probs = rng.choice([0.0, -0.0, 0.001, 0.002], (20, 300)) * (1 + 2.0**-52 * rng.integers(3, size=(20, 300)))
+    for row, got in zip(probs, scores.adaptive(probs, np.zeros(20), penalty=1.0), strict=True):
+        assert np.array_equal(np.argsort(got), np.argsort(-row, kind="stable"))
+
+
+def test_the_likeliest_class_is_the_first_of_those_that_tie():
+    summaries = np.zeros((2, 3))
+    scores.note_likeliest(np.array([[0.2, 0.4, 0.4], [-0.0, 0.0, -0.0], [-0.0, 0.3, 0.7]]), summaries)
+    assert summaries.tolist() == [[0.4, 0.0, 0.7], [1, 0, 2]]
