@@ -18,7 +18,8 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, routine, unsigned
+from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
+from cpmonitor.conformal.compiled.simd import fill, on_stack, rarely
 from cpmonitor.conformal.compiled.structs import FloatRows, Ints, Struct
 from cpmonitor.conformal.draws import Purpose, stream, uniform
 from cpmonitor.conformal.window.ring import in_order
@@ -47,6 +48,7 @@ _PATH = np.dtype(
 )
 _ANY_CLASS = -1
 _TICK_S = 0.02
+_RUN = 512  # rows at most that a path takes at once
 _ACCEPTS_IN_A_HORIZON = 50  # over which a rate is corrected, unless a second holds more
 _HASTE = 12.0  # how much steeper a rate's correction is beyond what chance explains
 _ALL, _ORDINARY, _INVALID, _WARMING = range(4)  # kinds of accept that have a limit for each second
@@ -166,52 +168,84 @@ def _describe(row: Any, name: str, path: Path, settings: Settings) -> None:
 
 @routine
 def run_menu(menu: Menu, number: int, batch: Batch, start: int, stop: int) -> None:
-    """Write `accept` and `paths` for decided rows, and why those accepted are."""
+    """Write `accept` and `paths` for decided rows, and why those accepted are.
+
+    Between two ticks no path depends on another or on the cap, so each takes those rows by itself.
+    """
     rows = menu.rows[menu.starts[number] : menu.starts[number + 1]]
-    for row in range(start, stop):
-        if not batch.is_event[row]:
-            continue
-        time, status = batch.now[row], batch.statuses[row]
-        if time > menu.last_time:
-            menu.elapsed_s += time - menu.last_time
-            menu.dead_s += max(min(time, menu.closed_until) - menu.last_time, 0)
-        menu.last_time = time
-        if time >= menu.next_tick:
-            _tick(menu, time)
-        passed, fired = _fire(menu, rows, batch, row)
-        batch.paths[row] = fired
-        outcome = _REJECTED
-        if fired or status != OK:
-            outcome = _admit(menu, rows, fired, OK if batch.vetoed[row] else status, time)
-        if outcome == _ACCEPTED:
-            _explain(menu, rows, passed, batch, row)
-        batch.accept[row] = outcome == _ACCEPTED
-        menu.outcomes[_REFUSED if status == INVALID and outcome != _ACCEPTED else outcome] += 1
+    passed = on_stack(_RUN, np.int64)  # from `start` on, a bit for each path that a row passes before its prescale
+    while start < stop:
+        if batch.is_event[start] and batch.now[start] >= menu.next_tick:
+            _tick(menu, batch.now[start])
+        end = _until_tick(menu, batch, start, min(start + _RUN, stop))
+        fill(passed, 0, end - start, 0)
+        fill(batch.paths, start, end, 0)
+        for bit in range(len(rows)):
+            _run_path(menu, menu.paths[rows[bit]], 1 << bit, passed, batch, start, end)
+        _accept(menu, rows, passed, batch, start, end)
+        start = end
 
 
 @inline
-def _fire(menu: Menu, rows: np.ndarray, batch: Batch, row: int) -> tuple[int, int]:
-    """A bit for each path that the event passes: before its prescale, and after."""
-    is_ordinary = batch.statuses[row] == OK and not batch.vetoed[row]
-    p_value = batch.p_values[row] if batch.emits == FLAGS else 0.0
-    passed = fired = 0
-    for bit in range(len(rows)):
-        path = menu.paths[unsigned(rows[bit])]
-        meets_cuts = (batch.path_mask[row] >> bit) & 1
-        if not meets_cuts or not (path.always or (is_ordinary and _result_fits(path, batch, row))):
+def _until_tick(menu: Menu, batch: Batch, start: int, stop: int) -> int:
+    for row in range(unsigned(start + 1), unsigned(stop)):
+        if rarely(batch.now[row] >= menu.next_tick):
+            return signed(row)
+    return stop
+
+
+@inline
+def _run_path(menu: Menu, path: Any, bit: int, passed: np.ndarray, batch: Batch, start: int, stop: int) -> None:
+    is_of_flags, always, level = batch.emits == FLAGS, path.always, path.level
+    eligible, least_p = 0, path.least_p
+    for row in range(unsigned(start), unsigned(stop)):
+        if not (batch.is_event[row] and batch.path_mask[row] & bit):
             continue
-        path.eligible += 1
-        path.least_p = min(path.least_p, p_value)
-        if path.always or (p_value <= path.level and not _is_flooded(path)):
+        is_ordinary = batch.statuses[row] == OK and not batch.vetoed[row]
+        if not (always or (is_ordinary and (is_of_flags or _result_fits(path, batch, row)))):
+            continue
+        p_value = batch.p_values[row] if is_of_flags else 0.0
+        eligible += 1
+        if rarely(p_value < least_p):
+            least_p = p_value
+        if always or (rarely(p_value <= level) and not _is_flooded(path)):
             counts = menu.paths[unsigned(path.counted_in)]
             counts.passed += 1
-            passed |= 1 << bit
+            passed[row - unsigned(start)] |= bit
             if path.share == 1 or uniform(path.key, batch.keys[row]) < path.share:
                 path.kept += 1
                 if not path.is_off:
                     counts.prescaled += 1
-                    fired |= 1 << bit
-    return passed, fired
+                    batch.paths[row] |= bit
+    path.eligible += eligible
+    path.least_p = least_p
+
+
+@inline
+def _accept(menu: Menu, rows: np.ndarray, passed: np.ndarray, batch: Batch, start: int, stop: int) -> None:
+    """Put the rows that fired under the cap, and keep the account of dead time."""
+    last_time, elapsed_s = menu.last_time, menu.elapsed_s
+    plainly_rejected = 0
+    for row in range(unsigned(start), unsigned(stop)):
+        if not batch.is_event[row]:
+            continue
+        time, status = batch.now[row], batch.statuses[row]
+        if time > last_time:
+            elapsed_s += time - last_time
+            if menu.closed_until > last_time:
+                menu.dead_s += min(time, menu.closed_until) - last_time
+        last_time = time
+        batch.accept[row] = False
+        if not rarely(batch.paths[row] != 0 or status != OK):
+            plainly_rejected += 1
+            continue
+        outcome = _admit(menu, rows, batch.paths[row], OK if batch.vetoed[row] else status, time)
+        if outcome == _ACCEPTED:
+            batch.accept[row] = True
+            _explain(menu, rows, passed[row - unsigned(start)], batch, row)
+        menu.outcomes[_REFUSED if status == INVALID and outcome != _ACCEPTED else outcome] += 1
+    menu.outcomes[_REJECTED] += plainly_rejected
+    menu.last_time, menu.elapsed_s = last_time, elapsed_s
 
 
 @routine
@@ -233,8 +267,6 @@ def _explain(menu: Menu, rows: np.ndarray, passed: int, batch: Batch, row: int) 
 
 @inline
 def _result_fits(path: Any, batch: Batch, row: int) -> bool:
-    if batch.emits == FLAGS:
-        return True
     if path.contains != _ANY_CLASS and not batch.members[row, path.contains]:
         return False
     size = batch.set_sizes[row] if batch.emits == SETS else width_of(batch, row)
