@@ -6,6 +6,7 @@ monitors:
     task: anomaly
     alpha: 1e-3
     window: 1000000
+    p_value_limit: 0.01  # no path reads a larger p-value, so only the top of the window is indexed
     columns: {score: vae_loss}
     partition:
       features: [mass, pileup, phi]  # a flat rate in mass and pile-up; phi lets the tree fence off a hot region

@@ -26,6 +26,16 @@ def test_it_says_what_a_config_means(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def test_it_suggests_a_limit_that_every_path_fits_under(tmp_path):
+    paths = {"loose": {"alpha": 0.02}, "budget": {"rate_hz": 100, "prescale": 2}}
+    keys = {"task": "anomaly", "alpha": 0.001, "trigger": {"paths": paths}}
+    said = succeeds("check", config_with(tmp_path, **keys))
+    assert "p_value_limit: 0.05 would give" in said
+    assert "an input well above 4,000 Hz" in said
+    assert "exact up to 0.02" in succeeds("check", config_with(tmp_path, **keys, p_value_limit=0.02))
+    assert "p_value_limit" not in succeeds("check", config_with(tmp_path, **SETS, alpha=0.001))
+
+
 def test_a_frozen_window_is_described_as_large_as_its_reference(tmp_path):
     (tmp_path / "clean.csv").write_text("\n".join(["score", *map(str, range(5000))]))
     keys = {"task": "anomaly", "window": 1000, "reference": "clean.csv"}

@@ -11,6 +11,13 @@ def test_a_rate_in_hertz():
     assert "First decision after 999 events, 9.99 ms Window full after 100,000 events, 1 s" in said
 
 
+def test_it_suggests_a_limit_for_a_long_window_and_a_low_level():
+    assert "p_value_limit: 0.01 " in succeeds("plan", "--alpha", 1e-4)
+    assert "p_value_limit: 0.02 " in succeeds("plan", "--alpha", 0.01, "--window", 10**6)
+    assert "p_value_limit" not in succeeds("plan", "--alpha", 0.01)
+    assert "p_value_limit" not in succeeds("plan", "--alpha", 0.1, "--window", 10**6)
+
+
 def test_precision_features_and_windows_cost_memory():
     said = succeeds("plan", "--alpha", 0.01, "--precision", 0.01, "--features", 2, "--windows", 10)
     assert "Window 1,000,000 scores Memory 720 MB, and about 150 MB more during a fit" in said

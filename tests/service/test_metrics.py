@@ -12,6 +12,7 @@ from programs import require
 from prometheus_client.parser import text_string_to_metric_families
 from snapshots import class_window, diagnostics, group, histogram, labels, leaf, snapshot, troubled_regressor
 
+from cpmonitor import Monitor
 from cpmonitor.conformal.search import Grid, Spectrum
 from cpmonitor.engine.reporting.findings.names import NAMES
 from cpmonitor.engine.reporting.snapshot import InputRate, PathCounts, Segment, Segments, TriggerCounts
@@ -105,6 +106,13 @@ def test_the_doc_lists_every_finding():
 def test_p_value_buckets_are_the_share_at_each_nominal_level():
     buckets = {float(s.labels["le"]): s.value for s in samples({"m": snapshot()}, "p_value_bucket")}
     assert buckets == pytest.approx({level: 10_000 * min(level, 1) for level in (*metrics.NOMINAL_LEVELS, 1, np.inf)})
+
+
+def test_no_p_value_bucket_lies_above_the_limit():
+    monitor = Monitor(task="anomaly", p_value_limit=0.02)
+    monitor.process({"score": np.random.default_rng(0).normal(size=5000)})
+    buckets = samples({"m": monitor.snapshot()}, "p_value_bucket")
+    assert [bucket.labels["le"] for bucket in buckets] == ["0.005", "0.01", "0.02", "+Inf"]
 
 
 def test_what_is_unknown_has_no_sample():

@@ -94,6 +94,15 @@ def test_efficiency_and_calibration_are_those_of_the_decisions(jets_report):
     assert empirical == pytest.approx([np.mean(background > 1 - level + 1e-12) for level in nominal], abs=1e-3)
 
 
+def test_under_a_limit_no_curve_goes_beyond_it(jets_report):
+    panels, _ = reported(JETS | {"p_value_limit": 0.1}, jets())
+    assert "Empirical against nominal coverage" not in panels
+    assert panels["P-values"]["plot"]["layout"]["xaxis"]["range"] == [0, 0.1]
+    limited, whole = (each["Signal efficiency"]["plot"]["data"][0] for each in (panels, jets_report[0]))
+    assert limited["x"][-1] == pytest.approx(0.1)
+    assert limited["y"] == whole["y"][: len(limited["y"])]
+
+
 def test_a_thinned_sample_stays_bounded_and_gives_the_same_curve(jets_report, monkeypatch):
     monkeypatch.setattr(outcomes, "SAMPLE_ROWS", 6000)
     sample = outcomes.ThinnedRows(1)
