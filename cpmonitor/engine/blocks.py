@@ -14,15 +14,17 @@ Rules:
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, kernel
+from cpmonitor.conformal.compiled.jit import bound, inline, kernel
 from cpmonitor.conformal.compiled.structs import Bools, Ints, Struct
 from cpmonitor.engine.block_counts import NO_BLOCK, BlockCounts
-from cpmonitor.engine.ingest.coerce import Table, distinct
+from cpmonitor.engine.ingest.coerce import Table, distinct, only_value
 from cpmonitor.engine.ingest.reader import Reader
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import Settings
@@ -64,26 +66,41 @@ class Names(Struct):
     def __init__(self) -> None:
         self.names: list[Name] = []
         self.code_of: dict[Name, int] = {}
+        self.are_looked_up = False  # `meanings` is true of the blocks as they are now
+        self._only: tuple[Any, Any] | None = None  # the run and the block as they were sent, if all rows had the same
+        self._all_are_events = False
 
     def read(self, reader: Reader, table: Table) -> None:
+        """A block's small batches are alike, and to read one anew would cost more than to decide it."""
+        is_event = reader.find_events(table)
+        run = only_value(table["run"]) if "run" in table else ()
+        block = only_value(table["block"]) if "block" in table else ()
+        only = None if run is None or block is None else (run, block)
+        if only is None or only != self._only or table.size > len(self.codes):
+            self._only = None
+            self._read_names(table)
+            self._only = only
+        if is_event is not None:
+            self.is_event[: table.size] = is_event
+        elif not self._all_are_events:
+            self.is_event[:] = True
+        self._all_are_events = is_event is None
+
+    def _read_names(self, table: Table) -> None:
         runs, run_of = _distinct_names(table, "run")
         blocks, block_of = _distinct_names(table, "block")
-        is_event = reader.find_events(table)
-        is_one_block = len(runs) == len(blocks) == 1
-        if is_one_block and self.names == [(runs[0], blocks[0])] and table.size == len(self.codes):
-            self.is_event[:] = is_event  # new arrays would cost more than deciding a small batch
-            return
         if len(runs) == 1:
             pairs, codes = np.arange(len(blocks)), block_of
         else:
             pairs, codes = np.unique(run_of * len(blocks) + block_of, return_inverse=True)
         names = [(runs[pair // len(blocks)], blocks[pair % len(blocks)]) for pair in pairs.tolist()]
-        self.names = []  # until all is allocated
+        self.are_looked_up = False
+        self._all_are_events = False
         self.code_of = {name: code for code, name in enumerate(dict.fromkeys(names))}
         if len(self.code_of) < len(names):  # different values may have one spelling
             codes = np.array([self.code_of[name] for name in names])[codes]
         self.codes = np.ascontiguousarray(codes, np.int64)
-        self.is_event = is_event
+        self.is_event = np.empty(table.size, bool)
         self.meanings = np.empty(len(self.code_of), np.int64)
         self.indices = np.empty(table.size, np.int64)
         self.names = list(self.code_of)
@@ -93,6 +110,7 @@ class Names(Struct):
 
 
 class Blocks(Struct):
+    names: Names  # of the table in hand
     sizes: Ints  # by open block, oldest first
     last_events: Ints  # likewise: `events`, just after its newest
     events: int  # so far, without stragglers. This and the next six are `_NUMBERS`
@@ -110,7 +128,7 @@ class Blocks(Struct):
         self.sizes = np.zeros(0, np.int64)
         self.last_events = np.zeros(0, np.int64)
         self.counts = BlockCounts()
-        self.names = Names()  # of the table in hand
+        self.names = Names()
         self.current = NO_BLOCK
 
     @property
@@ -118,14 +136,21 @@ class Blocks(Struct):
         """Whether new settings must wait. A run without blocks may last for days, so they do not wait for that."""
         return self.current != NO_BLOCK and bool(self.open[self.current].name[1])
 
-    def assign(self, names: Names, start: int, stop: int, settings_wait: bool) -> int:
+    @cached_property
+    def _assign(self) -> Callable[[int, int, bool], int]:
+        return bound(_assign, self, 0, 0, False)
+
+    def assign(self, start: int, stop: int, settings_wait: bool) -> int:
         """Write `names.indices`. Stops short where it `must_look`, or before an event at which to `begin`."""
-        names.meanings[:] = _UNSEEN
-        for name, meaning in ((_NO_NAME, _UNNAMED), *((block.name, at) for at, block in enumerate(self.open))):
-            if name in names.code_of:
-                names.meanings[names.code_of[name]] = meaning
+        names = self.names
+        if not names.are_looked_up:
+            names.meanings[:] = _UNSEEN
+            for name, meaning in ((_NO_NAME, _UNNAMED), *((block.name, at) for at, block in enumerate(self.open))):
+                if name in names.code_of:
+                    names.meanings[names.code_of[name]] = meaning
+            names.are_looked_up = True
         while True:
-            start = _assign(self, names, start, stop, settings_wait)
+            start = self._assign(start, stop, settings_wait)
             if start == stop or self.must_look or names.at(start) not in self.closed:
                 return start
             names.meanings[names.codes[start]] = _CLOSED
@@ -135,6 +160,7 @@ class Blocks(Struct):
         if name == _NO_NAME:
             self.current = NO_BLOCK
             return
+        self.names.are_looked_up = False
         self.open.append(OpenBlock(name, config_hash, settings))
         self.sizes = np.append(self.sizes, 0)
         self.last_events = np.append(self.last_events, self.events)
@@ -145,6 +171,7 @@ class Blocks(Struct):
         self.must_look = False
         if self.straggler_run:
             self.closed.clear()
+            self.names.are_looked_up = False
             self.restarted_at = self.events
             self.straggler_run = 0
             return []
@@ -170,6 +197,7 @@ class Blocks(Struct):
         if len(self.closed) > _MOST_CLOSED:
             del self.closed[next(iter(self.closed))]
         del self.open[index]
+        self.names.are_looked_up = False
         self.sizes = np.delete(self.sizes, index)
         self.last_events = np.delete(self.last_events, index)
         self.usual_size = self.sizes.max(initial=size)
@@ -258,7 +286,8 @@ def _grace(blocks: Blocks) -> int:
 
 
 @kernel
-def _assign(blocks: Blocks, names: Names, start: int, stop: int, settings_wait: bool) -> int:
+def _assign(blocks: Blocks, start: int, stop: int, settings_wait: bool) -> int:
+    names = blocks.names
     for row in range(start, stop):
         meaning = names.meanings[names.codes[row]]
         index = meaning if meaning >= 0 else blocks.current

@@ -16,6 +16,7 @@ from cpmonitor.engine.settings.settings import Settings
 WEIGHT = "reason: prescale weight"
 THRESHOLD = "reason: p-value threshold"
 
+_BLANKS = {"f": np.nan, "O": None}
 _STATUS_NAMES = np.array(STATUSES)
 _ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # shared, since a copy would be most of an output
 _ALL_OK.flags.writeable = False
@@ -43,7 +44,10 @@ class Decisions:
 
     def take(self, which: np.ndarray | slice) -> "Decisions":
         """Some of the decisions, in their order."""
-        kept = np.arange(len(self))[which]
+        if isinstance(which, slice):
+            kept = np.arange(*which.indices(len(self)))
+        else:
+            kept = which = np.flatnonzero(which) if which.dtype == bool else which
         firsts, digests = zip(*self.configs, strict=True)
         configs = list(zip(np.searchsorted(kept, firsts).tolist(), digests, strict=True))
         columns = {name: values[which] for name, values in self.columns.items()}
@@ -94,18 +98,43 @@ def take_reasons(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None
     return {name: columns.pop(name) for name in (WEIGHT, THRESHOLD)} if WEIGHT in columns else None
 
 
-def joined_columns(pieces: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """A change of settings may add or remove a column between two pieces. Rows without it get NaN, None or 0."""
-    if len(pieces) == 1:
-        return pieces[0]
-    kinds = {name: values.dtype for piece in pieces for name, values in piece.items()}
-    joined = {}
-    for name, kind in kinds.items():
-        blank = {"f": np.nan, "O": None}.get(kind.kind, 0)
-        parts = [piece[name] if name in piece else np.full(len(piece["id"]), blank, kind) for piece in pieces]
-        mixed = len({part.dtype.kind for part in parts}) > 1  # users' values of different kinds stay as they were sent
-        joined[name] = np.concatenate(parts, dtype=object if mixed else None)
-    return joined
+class JoinedColumns:
+    """Copies of pieces, one after another.
+
+    A change of settings may add or remove a column between two pieces. Rows without it get NaN, None or 0.
+    """
+
+    def __init__(self, most_rows: int) -> None:
+        self._most_rows = most_rows
+        self._size = 0
+        self._columns: dict[str, np.ndarray] = {}
+
+    def add(self, piece: dict[str, np.ndarray]) -> None:
+        start = self._size
+        stop = self._size = start + len(piece["id"])
+        for name, values in piece.items():
+            whole = self._columns.get(name)
+            if whole is None or whole.dtype != values.dtype:
+                whole = self._columns[name] = self._widened(whole, values, start)
+            whole[start:stop] = values
+        for name, whole in self._columns.items():
+            if name not in piece:
+                whole[start:stop] = _BLANKS.get(whole.dtype.kind, 0)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: whole[: self._size] for name, whole in self._columns.items()}
+
+    def _widened(self, whole: np.ndarray | None, values: np.ndarray, size: int) -> np.ndarray:
+        """A column that can take these values too. Users' values of different kinds stay as they were sent."""
+        kind = values.dtype
+        if whole is not None:
+            kind = np.result_type(whole, values) if whole.dtype.kind == kind.kind else np.dtype(object)
+            if kind == whole.dtype:
+                return whole
+        wider = np.empty((self._most_rows, *values.shape[1:]), kind)
+        if size:
+            wider[:size] = _BLANKS.get(kind.kind, 0) if whole is None else whole[:size]
+        return wider
 
 
 def _named_sets(members: np.ndarray, classes: Sequence[Any]) -> np.ndarray:

@@ -11,7 +11,7 @@ from cpmonitor.engine.blocks import MOST_OPEN, Blocks, Name, Names, OpenBlock
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
-from cpmonitor.engine.decisions import Decisions, joined_columns, take_reasons
+from cpmonitor.engine.decisions import Decisions, JoinedColumns, take_reasons
 from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, plain
 from cpmonitor.engine.ingest.frames import frame_of
 from cpmonitor.engine.labels.delay import LabelDelay
@@ -124,7 +124,8 @@ class Engine:
     ) -> Decisions:
         """A part ends where a block opens or may close, and not where open blocks take turns."""
         blocks = self._blocks
-        pieces, labels = [], []
+        joined = JoinedColumns(table.size)
+        labels = []
         configs: list[tuple[int, str]] = []
         settings: dict[str, Settings] = {}
         start = decided = 0
@@ -132,7 +133,7 @@ class Engine:
             pipeline = self._pipeline
             stop = min(start + pipeline.reader.most_rows, table.size)
             if names:
-                stop = blocks.assign(names, start, stop, self._next is not None)
+                stop = blocks.assign(start, stop, self._next is not None)
             if names and stop == start:
                 self._begin_block(names.at(start))
                 if self._pipeline is not pipeline:
@@ -140,9 +141,11 @@ class Engine:
                     names.read(self._pipeline.reader, table)
                 continue
             indices = names.indices[start:stop] if names else None
-            part = table if stop - start == table.size else table.part(start, stop)
-            columns, is_event = pipeline.decide(part, stamp, delay, observer, explain, indices)
-            pieces.append(columns)
+            is_whole = stop - start == table.size
+            part = table if is_whole else table.part(start, stop)
+            columns, is_event = pipeline.decide(part, stamp, delay, observer, explain, indices, not is_whole)
+            if not is_whole:
+                joined.add(columns)
             if is_event is not None:
                 labels.append(start + np.flatnonzero(~is_event))
             settings |= pipeline.configs
@@ -157,7 +160,7 @@ class Engine:
             if blocks.must_look:
                 self._close(blocks.look(pipeline.clock.now))
         event_rows = np.delete(np.arange(table.size), np.concatenate(labels)) if labels else None
-        columns = joined_columns(pieces)
+        columns = joined.columns() or columns
         configs = configs or [(0, self.config_hash)]
         return Decisions(columns, self.settings.classes, event_rows, configs, settings, take_reasons(columns))
 

@@ -96,10 +96,12 @@ class Pipeline:
         observer: Observer | None,
         explain: bool,
         blocks: np.ndarray | None = None,
+        lend: bool = False,
     ) -> tuple[Columns, np.ndarray | None]:
         """The output columns for up to `Reader.most_rows` rows, and which rows are events, unless all are.
 
         While blocks are open, `blocks` has each row's. With `explain`, a trigger adds `WEIGHT` and `THRESHOLD`.
+        With `lend`, the next call may write over the columns.
         """
         reader, batch = self.reader, self.batch
         events = reader.read(table, self.position, stamp)
@@ -122,7 +124,7 @@ class Pipeline:
 
         if is_event is None and rows is None:
             for name, values in reader.head.results or self._results(reader.head):
-                columns[name] = values.copy()
+                columns[name] = values if lend else values.copy()
         else:
             columns["id"] = columns["id"] if is_event is None else columns["id"][is_event]
             for name, values in self._results(batch.head(batch.size)):

@@ -5,7 +5,7 @@ Arrow columns share the engine's memory where the layouts agree, and no object i
 """
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -19,12 +19,13 @@ from cpmonitor.engine.outputs import INVALID, OK, OUTPUTS, STATUSES
 from cpmonitor.engine.settings.spelling import text_of
 
 _NULL_IF_INVALID = {name for name, output in OUTPUTS.items() if output.null_if_invalid}
+_MOST_KEPT = 1 << 16  # statuses
 _NUMBERS = {np.dtype(code): pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIqQfd"}
 
 
 def to_arrow(decisions: Decisions) -> pa.RecordBatch:
     status = decisions.columns["status"]
-    worst = status.max(initial=0)
+    worst = OK if status.tobytes() == bytes(len(status)) else status.max()
     valid = _bits(status != INVALID) if worst == INVALID else None
     arrays = []
     for name, values in decisions.columns.items():
@@ -46,16 +47,17 @@ def records_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 def as_arrow(values: Any, valid: pa.Buffer | None = None) -> pa.Array:
     """Any column that the engine accepts. Values that share no Arrow type become text."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
+    if isinstance(values, np.ndarray):
+        if values.ndim == 2:
+            return pa.FixedSizeListArray.from_arrays(as_arrow(values.ravel()), values.shape[1])
+        if kind := _NUMBERS.get(values.dtype):
+            return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(np.ascontiguousarray(values))])
+        if values.dtype == bool:
+            return pa.Array.from_buffers(pa.bool_(), len(values), [valid, _bits(values)])
+    elif isinstance(values, pa.Array | pa.ChunkedArray):
         return values if isinstance(values, pa.Array) else values.combine_chunks()
-    if isinstance(values, Fields):
+    elif isinstance(values, Fields):
         return as_arrow(values.tolist())
-    if isinstance(values, np.ndarray) and values.ndim == 2:
-        return pa.FixedSizeListArray.from_arrays(as_arrow(values.ravel()), values.shape[1])
-    if isinstance(values, np.ndarray) and values.dtype == bool:
-        return pa.Array.from_buffers(pa.bool_(), len(values), [valid, _bits(values)])
-    if isinstance(values, np.ndarray) and (kind := _NUMBERS.get(values.dtype)):
-        return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(np.ascontiguousarray(values))])
     try:
         if isinstance(values, np.ndarray) and values.dtype.kind == "M":
             return _instants(values)
@@ -124,14 +126,22 @@ def _bits(mask: np.ndarray) -> pa.Buffer:
 
 
 def _statuses(codes: np.ndarray) -> pa.Array:
+    return _status_names().take(as_arrow(codes))
+
+
+@cache
+def _status_names() -> pa.Array:
     ends = np.cumsum([0, *map(len, STATUSES)], dtype=np.int32)
     # From buffers, because `pa.array` first imports pandas where that is installed, which takes 0.3 s.
-    names = pa.StringArray.from_buffers(len(STATUSES), pa.py_buffer(ends), pa.py_buffer("".join(STATUSES).encode()))
-    return names.take(as_arrow(codes))
+    return pa.StringArray.from_buffers(len(STATUSES), pa.py_buffer(ends), pa.py_buffer("".join(STATUSES).encode()))
 
 
-@lru_cache(maxsize=8)
 def _all_ok(count: int) -> pa.Array:
+    return _oks(1 << count.bit_length())[:count] if count <= _MOST_KEPT else _statuses(np.full(count, OK, np.uint8))
+
+
+@cache
+def _oks(count: int) -> pa.Array:
     return _statuses(np.full(count, OK, np.uint8))
 
 

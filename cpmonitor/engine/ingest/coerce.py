@@ -4,11 +4,13 @@ A value that is no number becomes a NaN whose payload says why, so that one arra
 Nothing here raises for a bad value: one bad row spoils only itself.
 """
 
+import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, ValuesView
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from operator import countOf
+from itertools import count
+from operator import countOf, itemgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,15 @@ from cpmonitor.errors import InputError
 ABSENT, GARBLED, MISSHAPEN = (np.float64(np.nan).view(np.int64) | np.array([1, 2, 3]) << 16).view(np.float64)
 
 _FLOAT = np.dtype(np.float64)
+_ABSENT = float(ABSENT)
+_NUMBER_OR_NULL = frozenset((float, int, bool, type(None), np.float64))
+_EQUAL_IF_ALIKE = frozenset((str, int, type(None)))  # of these types, equal values have one name
+_octets_of = struct.Struct("d").pack
+_bits_of = struct.Struct("q").unpack
+_FEW_TEXTS = 256  # for which a dict is quicker than a call to Arrow
+_DURATIONS = (timedelta, np.timedelta64)
+_EPOCH = datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _SECOND = np.timedelta64(1, "s")
 # The years 1990 to 2200. In ms, µs and ns they overlap neither each other, nor seconds, nor digits like 202403251405.
 _USUAL_TIMES_S = (6.3e8, 7.3e9)
@@ -41,8 +52,8 @@ class Table(dict[str, Column]):
     is_flat: bool  # each column came as an array of single values, so none needs a search for lists
 
     @classmethod
-    def of(cls, events: Any, names: Iterable[tuple[str, str]], may_pick: bool = True) -> "Table":
-        """`names` holds (ours, the user's). With `may_pick`, the user's may be a part of a column: see `picks`."""
+    def of(cls, events: Any, names: Iterable[tuple[str, str]]) -> "Table":
+        """`names` holds (ours, the user's). The user's may be a part of a column: see `picks`."""
         present, size = events, None
         if type(events) is not dict:
             events = frame_of(events)
@@ -52,7 +63,7 @@ class Table(dict[str, Column]):
         for ours, theirs in names:
             if theirs in present:
                 column = events[theirs]
-            elif not may_pick or (column := _picked(events, theirs)) is None:
+            elif (column := _picked(events, theirs)) is None:
                 continue
             if type(column) is list:
                 table.is_flat = False
@@ -66,6 +77,12 @@ class Table(dict[str, Column]):
             if len(column) != size:
                 raise InputError(f"column {theirs!r} has {len(column)} rows, and another has {size}")
         table.size = len(next((_column(events[name], name) for name in present), ())) if size is None else size
+        return table
+
+    def of_columns(self, names: Iterable[str]) -> "Table":
+        table = Table({name: self[name] for name in names})
+        table.size = self.size
+        table.is_flat = self.is_flat
         return table
 
     def part(self, start: int, stop: int) -> "Table":
@@ -98,7 +115,7 @@ def id_column(given: Any, name: str) -> Column:
 
 
 def marked(values: np.ndarray, mark: np.float64) -> np.ndarray:
-    return values.view(np.int64) == mark.view(np.int64)
+    return values.view(np.int64) == _bits_of(_octets_of(mark))[0]  # a view of one number takes far longer
 
 
 def plain(column: Column) -> np.ndarray:
@@ -108,7 +125,7 @@ def plain(column: Column) -> np.ndarray:
             return column
         if column.size == len(column):
             return column.reshape(-1)
-    return np.fromiter(_items(column), object, len(column))
+    return np.fromiter(items_of(column), object, len(column))
 
 
 def nested_rows(column: Column) -> np.ndarray | None:
@@ -117,7 +134,7 @@ def nested_rows(column: Column) -> np.ndarray | None:
         return None if column.size == len(column) else np.ones(len(column), bool)
     if not isinstance(column, list | np.ndarray | Fields) and not is_arrow_list(column):
         return None
-    items = _items(column)
+    items = items_of(column)
     if set(map(type, items)).isdisjoint(NESTING):
         return None
     rows = np.array([isinstance(_lone(item), NESTING) for item in items])
@@ -135,8 +152,8 @@ def numbers(column: Column) -> np.ndarray:
     """The result may be the caller's own array, so it is never written to."""
     if type(column) is np.ndarray and column.dtype is _FLOAT and column.ndim == 1:
         return column
-    if type(column) is list and all_are(column, float):
-        return np.array(column, _FLOAT)
+    if type(column) is list:
+        return _numbers_in(column)
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiub" and column.size == len(column):
         values = column.reshape(-1)
         if values.itemsize > 8:  # a long double may be too large, which makes it infinite
@@ -145,24 +162,49 @@ def numbers(column: Column) -> np.ndarray:
         return values.astype(np.float64, copy=False)
     if isinstance(column, np.ndarray) and column.dtype.kind in "mM" and column.size == len(column):
         return _seconds(column.reshape(-1))
-    items = _items(column)
-    if items is not column and all_are(items, float):
+    return _numbers_in(items_of(column))
+
+
+def _numbers_in(items: list[Any]) -> np.ndarray:
+    if all_are(items, float):
         return np.array(items, _FLOAT)
+    if _NUMBER_OR_NULL.issuperset(map(type, items)):
+        try:
+            return np.array([_ABSENT if item is None else item for item in items], _FLOAT)
+        except OverflowError:
+            pass
     return np.fromiter(map(_number, items), np.float64, len(items))
 
 
 def times(column: Column) -> np.ndarray:
     """Unix seconds. A time without a zone is in UTC. Each number tells by its own size if it is in ms, µs or ns."""
+    if type(column) is not np.ndarray or column.dtype.kind in "OU":
+        column = items_of(column)
+        if all_are(column, str) and (seconds := _of_iso_texts(column)) is not None:
+            return seconds
     seconds = numbers(column)
     if np.count_nonzero(seconds < _LEAST_IN_MS) == len(seconds):
         return seconds
     seconds = seconds.copy()
     for per_second in (1e3, 1e6, 1e9):
         fits = (seconds >= _USUAL_TIMES_S[0] * per_second) & (seconds <= _USUAL_TIMES_S[1] * per_second)
+        if np.count_nonzero(fits) == len(seconds):
+            return _to_the_microsecond(seconds, per_second)
         seconds[fits] = _to_the_microsecond(seconds[fits], per_second)
     if len(rows := np.flatnonzero(marked(seconds, GARBLED))):
         seconds[rows] = [_time(item) for item in plain(column)[rows]]
     return seconds
+
+
+def _of_iso_texts(texts: list[str]) -> np.ndarray | None:
+    """None unless each is a date with hyphens, which nobody could take for a number."""
+    try:
+        if countOf(map(itemgetter(4), texts), "-") < len(texts):
+            return None
+        moments = map(datetime.fromisoformat, texts)
+        return np.array([(each - (_UTC_EPOCH if each.tzinfo else _EPOCH)).total_seconds() for each in moments])
+    except (ValueError, IndexError):
+        return None
 
 
 def _to_the_microsecond(counts: np.ndarray, per_second: float) -> np.ndarray:
@@ -230,8 +272,22 @@ def passed_through(column: Column) -> np.ndarray:
     return plain(column)
 
 
+def only_value(column: Column) -> tuple[Any, ...] | None:
+    """If every row plainly holds the same value, something that is equal for each column that holds just that."""
+    if type(column) is list and column and type(column[0]) in _EQUAL_IF_ALIKE:
+        is_constant = all_are(column, type(column[0])) and column.count(column[0]) == len(column)
+        return (column[0],) if is_constant else None
+    if type(column) is np.ndarray and column.ndim == 1 and len(column) and not column.dtype.hasobject:
+        octets = column.tobytes()
+        first = octets[: column.itemsize]
+        return (column.dtype.str, first) if octets == first * len(column) else None
+    return None
+
+
 def name_of(value: Any) -> str:
     """As it was sent. Absent is ""."""
+    if type(value) is str and value.isascii():
+        return value if value.strip() else ""
     value = _lone(value)
     if isinstance(value, np.datetime64):
         return "" if np.isnat(value) else key_text(str(value.astype(np.result_type(value, "datetime64[s]"))))
@@ -242,7 +298,9 @@ def name_of(value: Any) -> str:
 
 def key_name(value: Any) -> str:
     """The same for one value, whatever its type, and whichever tool spelled it."""
-    if isinstance(value, timedelta | np.timedelta64):
+    if type(value) is int and abs(value) < 2**64:
+        return str(value)
+    if isinstance(value, _DURATIONS):
         value = _number(value)
     return key_text(decimal_text(value) if isinstance(value, Decimal) else name_of(value))
 
@@ -262,7 +320,13 @@ def distinct(column: Column, spell: Callable[[Any], str] = key_name) -> tuple[li
 
 
 def _distinct_as_sent(column: Column, spell: Callable[[Any], str]) -> tuple[list[str], np.ndarray]:
-    if str(getattr(column, "type", "")) in ("string", "large_string"):
+    is_arrow_text = type(column) is not np.ndarray and str(getattr(column, "type", "")) in ("string", "large_string")
+    if is_arrow_text and len(column) <= _FEW_TEXTS:
+        column = column.to_pylist()
+    if type(column) is list and _EQUAL_IF_ALIKE.issuperset(map(type, column)):
+        places = dict(zip(dict.fromkeys(column), count(), strict=False))
+        return list(map(spell, places)), np.fromiter(map(places.__getitem__, column), np.int64, len(column))
+    if is_arrow_text:
         encoded = column.dictionary_encode()
         items = [*encoded.dictionary.to_pylist(), None]
         values = unwrapped(encoded.indices, ABSENT)
@@ -360,7 +424,7 @@ def _of_arrow_stream(column: Any) -> Column:
     return unwrapped(pa.chunked_array(column) if is_stream else pa.array(column), ABSENT)
 
 
-def _items(column: Column) -> list[Any]:
+def items_of(column: Column) -> list[Any]:
     if type(column) is Fields and column.lone is not None:
         column = column.lone
     return column if isinstance(column, list) else column.tolist()

@@ -16,6 +16,7 @@ from cpmonitor.limits import MAX_TEXT_LENGTH
 
 Categories = dict[str, list[str]]  # by feature, in the partition's order: the names of codes 1, 2, ...
 
+_NUMBERS = {int, float, type(None)}
 _TRUTHS = {"false": 0.0, "true": 1.0}
 
 
@@ -95,7 +96,9 @@ class Features:
     def _segment_values(self, name: str, known: list[str], table: Table, batch: Batch) -> np.ndarray:
         """Numbers, and codes for the rest. A column that may hold text is converted once for each distinct value."""
         column = table.get(name)
-        if column is None or (isinstance(column, np.ndarray) and column.dtype.kind in "fiu"):
+        kinds = set(map(type, column)) if isinstance(column, list) else None
+        are_numbers = kinds <= _NUMBERS if kinds else isinstance(column, np.ndarray) and column.dtype.kind in "fiu"
+        if column is None or are_numbers:
             values = self._values(name, table, batch)
             return np.where(np.isnan(values), np.nan, values)
         names, which = distinct(column)
@@ -103,7 +106,11 @@ class Features:
         words = np.flatnonzero(marked(values, GARBLED))
         values[np.isnan(values)] = np.nan
         values[words] = from_codes(_codes(known, [names[index] for index in words]))
-        return values[which]
+        values = values[which]
+        if kinds and float in kinds:  # a name may round a float, which must not depend on the rows beside it
+            rows = [row for row, item in enumerate(column) if type(item) is float and item == item]
+            values[rows] = [column[row] for row in rows]
+        return values
 
     def _values(self, name: str, table: Table, batch: Batch) -> np.ndarray:
         """A feature as numbers, whether it was sent or is derived from the model's outputs."""

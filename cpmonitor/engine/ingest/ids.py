@@ -5,6 +5,7 @@ is hashed as its `key_name`, so 2^64 - 1 is not -1.
 Among a million pending ids, a label meets another's key with a chance of 5e-14.
 """
 
+import re
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -14,11 +15,12 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.jit import kernel, signed
 from cpmonitor.conformal.draws import mix
-from cpmonitor.engine.ingest.coerce import Column, all_are, key_name, name_of, plain, values_of
+from cpmonitor.engine.ingest.coerce import Column, all_are, items_of, key_name, name_of, plain, values_of
 from cpmonitor.engine.settings.spelling import LONGEST_BARE_POWER, RESPELLED_MARKS, is_rounded, is_rounded_text
 from cpmonitor.limits import MAX_TEXT_LENGTH
 
 _INT64 = np.dtype(np.int64)
+_LIKE_A_VALUE = re.compile(r"\n(?:[-+0-9.:eETZ ]+|True|TRUE|False|FALSE)\n")  # a line that `key_text` may change
 _INT64_DIGITS = 19
 _LEAST_INT64 = -(2**63)
 
@@ -57,6 +59,10 @@ def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
             return Ids(keys, keys)
         except OverflowError:
             pass
+    if not isinstance(column, np.ndarray) or (column.dtype.kind == "O" and column.ndim == 1):
+        column = items_of(column)
+        if all_are(column, str) and (ids := _read_plain_texts(column)):
+            return ids
     values = plain(column)
     if values.dtype.kind in "iu" and (values.dtype != np.uint64 or not (values >> 63).any()):
         keys = values.astype(np.int64)
@@ -90,6 +96,17 @@ def read_ids(column: Column, stored: StoredKeys | None = None) -> Ids:
     return Ids(np.fromiter(shown, object, size), keys, lengths > 0, unusable)
 
 
+def _read_plain_texts(texts: list[str]) -> Ids | None:
+    """None if some text may have another spelling, or is too long."""
+    whole = "".join(texts)
+    keys, lengths = keys_of(texts)
+    if len(whole) > MAX_TEXT_LENGTH and lengths.max() > MAX_TEXT_LENGTH:
+        return None
+    if _may_be_respelled(whole, lengths) and _LIKE_A_VALUE.search("\n".join(["", *texts, ""])):
+        return None
+    return Ids(np.fromiter(texts, object, len(texts)), keys, lengths > 0 if "" in texts else None)
+
+
 def keys_of(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Of texts just as they are spelled, and their lengths."""
     lengths = np.fromiter(map(len, names), np.int64, len(names))
@@ -102,7 +119,7 @@ def keys_of(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
 def _may_be_respelled(text: str, lengths: np.ndarray) -> bool:
     if any(map(text.__contains__, RESPELLED_MARKS)):
         return True
-    return "-" in text and lengths.min() <= LONGEST_BARE_POWER and ("e-" in text or "E-" in text)
+    return "-" in text and ("e-" in text or "E-" in text) and lengths.min() <= LONGEST_BARE_POWER
 
 
 def _read_text_array(values: np.ndarray, letters: np.ndarray, lengths: np.ndarray) -> Ids:

@@ -14,6 +14,7 @@ from cpmonitor.conformal.compiled.jit import bound
 from cpmonitor.engine.ingest import refusals
 from cpmonitor.engine.ingest.batch import Batch, Head
 from cpmonitor.engine.ingest.coerce import (
+    ABSENT,
     GARBLED,
     NESTING,
     Column,
@@ -94,7 +95,7 @@ class Reader:
         self.head: Head  # the rows in hand
         self.ids: Ids | None = None  # of those, if any were sent
         self.stored_keys: StoredKeys | None = None
-        self._flattened = _flattened_probs(settings)
+        self._flattened = {theirs: ours for ours, theirs in _flattened_probs(settings)}
         self._outputs = frozenset(task.columns)
         self.set_vetoes([])
         derived = (*DERIVED_FEATURES, "prediction")
@@ -120,11 +121,10 @@ class Reader:
         self._names += [(f"passed {name}", name) for name in self.settings.pass_through]
         earlier = {name: each.column(name) for each in self.features.earlier for name in each.cut_columns}
         self._names += [(name, theirs) for name, theirs in earlier.items() if name not in ours]
-        self._may_pick = any(readings(theirs) for _, theirs in self._names)
-        # There is one for each class, so they are not looked for one by one in a batch that has none.
-        by_class = [] if self._may_pick else [pair for pair in self._names if pair[0].startswith("probs_")]
-        self._by_class = frozenset(theirs for _, theirs in by_class)
-        self._usual_names = [pair for pair in self._names if pair[1] not in self._by_class]
+        self._names_for: dict[str, list[tuple[str, str]]] = {}  # by the user's name
+        for name, theirs in self._names:
+            self._names_for.setdefault(theirs, []).append((name, theirs))
+        self._picks = [(ours, theirs) for ours, theirs in self._names if readings(theirs)]
 
     def serve_earlier(self, settings: list[Settings]) -> None:
         """Also read the columns on which the paths of these settings cut."""
@@ -132,15 +132,20 @@ class Reader:
         self.set_vetoes(self.features.vetoes)
 
     def table(self, events: Any) -> Table:
-        if not self._flattened:
-            return Table.of(events, self._names, self._may_pick)
-        if type(events) is dict and "probs" in events:
-            names = self._usual_names if self._by_class.isdisjoint(events) else self._names
-            return Table.of(events, names, self._may_pick)
-        events = frame_of(events)
-        table = Table.of(events, self._names, self._may_pick)
-        if self._outputs.isdisjoint(table):
-            return Table.of(events, [*self._names, *self._flattened], self._may_pick)
+        """It looks at the columns that were sent, since those that could be may be thousands: one for each class."""
+        frame = events if type(events) is dict else frame_of(events)
+        present = frame if type(frame) is dict else names_in(frame)
+        names = []
+        for theirs in present:
+            if theirs in self._names_for:
+                names += self._names_for[theirs]
+        if self._picks:
+            names += [(ours, theirs) for ours, theirs in self._picks if theirs not in present]
+        table = Table.of(frame, names)
+        if self._flattened and self._outputs.isdisjoint(table):
+            flattened = [(self._flattened[theirs], theirs) for theirs in present if theirs in self._flattened]
+            if flattened:
+                return Table.of(frame, names + flattened)
         return table
 
     def require(self, table: Table, events: Any, needs_time: bool, started: bool, needs_groups: bool = True) -> None:
@@ -200,27 +205,34 @@ class Reader:
 
     def read(self, table: Table, position: int, stamp: float = np.nan, is_reference: bool = False) -> int:
         """Put up to `most_rows` rows in the batch, and return how many are events. `stamp` stands in for no time."""
+        head = self._read_outputs(table)
+        events = self._check(table.size, self._read_others(table, head, is_reference), position, stamp)
+        self.task.nonconformity.score(head.scoring)
+        if self.features.needed:
+            self.features.read(table, self.batch)
+        return events
+
+    def find_events(self, table: Table) -> np.ndarray | None:
+        """Which rows are events, and no late labels. None if all are."""
+        is_event = None
+        for start in range(0, table.size if "id" in table and "label" in table else 0, self.most_rows):
+            part = table if table.size <= self.most_rows else table.part(start, min(start + self.most_rows, table.size))
+            head = self._read_outputs(part)
+            if not np.count_nonzero(marked(head.sent[:, 0], ABSENT)):  # a late label has no outputs
+                continue
+            self._check(part.size, self._read_others(part.of_columns(("id", "label")), head, False), 0, np.nan)
+            is_event = np.ones(table.size, bool) if is_event is None else is_event
+            is_event[start : start + part.size] = self.batch.is_event[: part.size]
+        return is_event
+
+    def _read_outputs(self, table: Table) -> Head:
         size, batch = table.size, self.batch
-        task = self.task
-        width = task.nonconformity.width
+        width = self.task.nonconformity.width
         if size > batch.capacity or width != batch.sent_width:
             self._reserve(size, width)
         head = self.head = batch.heads.get(size) or batch.head(size)
-        task.read(table, head.sent)
-        events = self._check(size, self._read_others(table, head, is_reference), position, stamp)
-        task.nonconformity.score(head.scoring)
-        if self.features.needed:
-            self.features.read(table, batch)
-        return events
-
-    def find_events(self, table: Table) -> np.ndarray:
-        """Which rows are events, and no late labels."""
-        is_event = np.ones(table.size, bool)
-        for start in range(0, table.size if "id" in table and "label" in table else 0, self.most_rows):
-            part = table.part(start, min(start + self.most_rows, table.size))
-            self.read(part, 0)
-            is_event[start : start + part.size] = self.batch.is_event[: part.size]
-        return is_event
+        self.task.read(table, head.sent)
+        return head
 
     def shown_ids(self) -> np.ndarray:
         """For the output. An event that has none shows its position."""
@@ -249,9 +261,7 @@ class Reader:
         value = table[column][row] if column in table else None
         problem = CAUSES[cause]
         if column == "id" and (is_rounded(value) or is_rounded(_as_python(value))):
-            problem = "is a float too large to tell one id from the next; send ids as integers or as text"
-        elif cause == "bad_time":
-            problem += ", or Unix ms, µs or ns of the years 1990 to 2200"
+            problem = refusals.ROUNDED_ID
         elif index >= len(named) and isinstance(value, Mapping):
             problem = self.task.mismatch(value) or problem
         return f"{self.settings.column(column)!r}{_shown(value)} {problem}"

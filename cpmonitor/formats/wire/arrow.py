@@ -24,6 +24,7 @@ from cpmonitor.formats.wire.base import Codec, MergedMessages, Payload, as_list,
 
 _READING = pa.ipc.IpcReadOptions(use_threads=False, ensure_alignment=pa.ipc.Alignment.DataTypeSpecific)
 _WRITING = pa.ipc.IpcWriteOptions(use_threads=False)
+_END = b"\xff\xff\xff\xff\0\0\0\0"  # of a stream
 _MERGED_GROWTH = 16  # a message that expands more than this stays alone, so that a batch's memory is bounded too
 _DAYS = range(-719_162, 2_932_897)  # since 1970, of the years 1 to 9999
 
@@ -36,11 +37,11 @@ class Arrow(Codec):
     def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
         table = to_arrow(decisions)
         if len(messages.sizes) == 1:
-            return [bytes(_stream(table))]
-        return [bytes(_stream(table[start:end])) for start, end in pairwise(messages.shares(decisions))]
+            return [_plain_stream(table)]
+        return [_plain_stream(table[start:end]) for start, end in pairwise(messages.shares(decisions))]
 
     def encode_events(self, columns: Mapping[str, Any]) -> bytes:
-        return bytes(_stream(pa.record_batch({name: as_arrow(values) for name, values in columns.items()})))
+        return _stream(pa.record_batch({name: as_arrow(values) for name, values in columns.items()}))
 
     def to_table(self, payload: Payload) -> pa.RecordBatch:
         return self._read(payload)[0]
@@ -55,7 +56,7 @@ class Arrow(Codec):
     def _read(self, payload: Payload) -> tuple[pa.RecordBatch, int, object]:
         cost = arrow_bounds.cost(payload)
         try:
-            reader = pa.ipc.RecordBatchStreamReader(pa.py_buffer(payload), options=_READING)
+            reader = pa.ipc.RecordBatchStreamReader(pa.BufferReader(payload), options=_READING)
             schema_size = 8 + int.from_bytes(payload[4:8], "little")
             layout = _layout(bytes(payload[:schema_size]))
             batches = []
@@ -81,8 +82,8 @@ class Arrow(Codec):
     def _merge(self, parts: list[pa.RecordBatch]) -> pa.RecordBatch:
         return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
 
-    def _encode(self, decisions: Decisions) -> memoryview:
-        return _stream(to_arrow(decisions))
+    def _encode(self, decisions: Decisions) -> bytes:
+        return _plain_stream(to_arrow(decisions))
 
 
 class _Layout:
@@ -142,8 +143,13 @@ def _python_column(column: pa.Array) -> Any:
     return as_list(column)
 
 
-def _stream(batch: pa.RecordBatch) -> memoryview:
+def _plain_stream(batch: pa.RecordBatch) -> bytes:
+    """Of a batch without dictionaries. A stream writer costs as much again, and copies its buffer as that grows."""
+    return b"".join((batch.schema.serialize(), batch.serialize(), _END))
+
+
+def _stream(batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.RecordBatchStreamWriter(sink, batch.schema, options=_WRITING) as writer:
         writer.write_batch(batch)
-    return memoryview(sink.getvalue()).cast("B")
+    return sink.getvalue().to_pybytes()

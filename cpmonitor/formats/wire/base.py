@@ -82,7 +82,7 @@ class Codec(ABC):
 
     def encode(self, decisions: Decisions, sequence: int | None = None) -> Payload:
         """The payload for an output. With `sequence`, a column of that name numbers the rows from there."""
-        if sequence is not None:
+        if sequence is not None and self._carries(SEQUENCE):
             columns = {**decisions.columns, SEQUENCE: np.arange(sequence, sequence + len(decisions))}
             decisions = Decisions(columns, decisions.classes, decisions.rows, decisions.configs)
         return self._encode(decisions)
@@ -105,6 +105,9 @@ class Codec(ABC):
 
     def warm(self) -> None:  # noqa: B027
         """Load whatever the first real message would otherwise wait for."""
+
+    def _carries(self, column: str) -> bool:
+        return True
 
     @abstractmethod
     def _read(self, payload: Payload) -> tuple[Any, int, object]:

@@ -70,9 +70,12 @@ class Packed(Codec):
         structs = np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), self._struct)
         return {name: _column(structs[name]) for name in self._fields}
 
-    def _encode(self, decisions: Decisions) -> bytes:
+    def _carries(self, column: str) -> bool:
+        return column in self._fields or not self._fields
+
+    def _encode(self, decisions: Decisions) -> memoryview:
         struct = self._struct if self._fields else self._default_struct(decisions)
-        return _pack(decisions.columns, struct, len(decisions)).tobytes()
+        return _pack(decisions.columns, struct, len(decisions)).view(np.uint8).data
 
     def _default_struct(self, decisions: Decisions) -> np.dtype:
         fields = decision_fields(decisions.columns, len(decisions.classes))
@@ -93,10 +96,10 @@ def _struct_of(fields: tuple[tuple[str, str], ...]) -> np.dtype:
 
 
 def _column(values: np.ndarray) -> np.ndarray:
-    """An aligned copy."""
+    """Aligned and contiguous."""
     if values.dtype.kind == "S":  # C stops at the first zero byte, and what lies after it is often not cleared
         return np.array([_text(text.partition(b"\0")[0]) for text in values.tolist()], object)
-    return values.view(np.uint8) != 0 if values.dtype == bool else values.copy()
+    return values.view(np.uint8) != 0 if values.dtype == bool else np.require(values, requirements=["C", "A"])
 
 
 def _text(chars: bytes) -> str:
