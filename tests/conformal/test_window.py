@@ -105,6 +105,27 @@ def test_a_limit_changes_no_p_value_up_to_it(shape, limit, capacity, enough, rol
             )
 
 
+def assert_a_limit_changes_nothing(scores, cells, joins, limit, enough):
+    whole, limited = (Window(20_000, 1, THREE_LEAVES, enough=enough, p_value_limit=each) for each in (None, limit))
+    for piece in np.array_split(np.arange(len(scores)), len(scores) // 100):
+        exact, got = (each.slide(scores[piece], cells[piece], joins[piece]) for each in (whole, limited))
+        np.testing.assert_array_equal(got, np.where(exact <= limit, exact, 1))
+
+
+def test_a_limit_holds_while_scores_sink_through_the_cut():
+    rng, step = np.random.default_rng(4), np.arange(400_000)
+    scores = rng.normal(size=len(step)) - 0.5 * (step // 60_000)
+    assert_a_limit_changes_nothing(scores, np.zeros(len(step)), np.ones(len(step)), limit=0.3, enough=0)
+
+
+def test_a_limit_holds_where_a_starved_leaf_borrows_from_one_with_a_higher_cut():
+    rng, n = np.random.default_rng(5), 400_000
+    cells = rng.choice(3, n, p=[0.15, 0.15, 0.7])  # the first two hover about `enough`
+    joins = rng.random(n) < 0.9
+    scores = rng.normal(size=n) + np.where(joins, np.array([0, 4, 0])[cells], rng.uniform(0, 5, n))
+    assert_a_limit_changes_nothing(scores, cells, joins, limit=0.2, enough=3000)
+
+
 @pytest.mark.parametrize("shift", [0, 5, -5])
 def test_a_limit_indexes_little_more_than_its_share_once_a_shift_has_passed(shift):
     capacity, scores = 100_000, np.random.default_rng(3).normal(size=1_500_000)

@@ -112,7 +112,7 @@ def test_no_p_value_bucket_lies_above_the_limit():
     monitor = Monitor(task="anomaly", p_value_limit=0.02)
     monitor.process({"score": np.random.default_rng(0).normal(size=5000)})
     buckets = samples({"m": monitor.snapshot()}, "p_value_bucket")
-    assert [bucket.labels["le"] for bucket in buckets] == ["0.005", "0.01", "0.02", "+Inf"]
+    assert [bucket.labels["le"] for bucket in buckets] == ["0.005", "0.01", "0.02", "1.0", "+Inf"]
 
 
 def test_what_is_unknown_has_no_sample():
