@@ -20,7 +20,7 @@ from tests.daemons import PATIENCE_S, Daemon
 
 PIECE = 500  # events that arrive together
 CHECKPOINT_S = 5
-SEEN_BEFORE_A_FIT = 1.25  # windows of events, after which the window is full and a refit has just taken effect
+WINDOWS_TO_FILL = 1.25  # of events, after which a refit has just taken effect
 
 
 def pauses(options: Options) -> None:
@@ -39,13 +39,13 @@ def pauses(options: Options) -> None:
 
 def in_process(options: Options, case: Case) -> Iterator[tuple[str, list[float]]]:
     window = case.settings["window"]
-    change = {"factor": 1.0, "rise": 0.0}
+    factor = 1.0
 
-    def source(rng: np.random.Generator, at: np.ndarray) -> Columns:
+    def scaled(rng: np.random.Generator, at: np.ndarray) -> Columns:
         events = collisions(rng, at)
-        return events | {"score": events["score"] * change["factor"] + at * change["rise"]}
+        return events | {"score": events["score"] * factor}
 
-    run = Run(case.but(source), options.rng()).advance(int(SEEN_BEFORE_A_FIT * window))
+    run = Run(case.but(scaled), options.rng()).advance(int(WINDOWS_TO_FILL * window))
     gc.freeze()  # as the daemon does, or a full collection of the imported libraries would pass for a pause
     yield "nothing", paced(run, after(options.size(3, 0.1)))
 
@@ -59,18 +59,20 @@ def in_process(options: Options, case: Case) -> Iterator[tuple[str, list[float]]
     reconfigure = partial(run.monitor.reconfigure, alpha=2 * case.settings["alpha"])
     yield "`reconfigure` with another alpha", paced(run, after(0.1), reconfigure)
 
-    change["factor"] = 2.0
+    factor = 2.0
     yield "the opening of an alarm", paced(run, lambda: group_of(run).baseline is not None)
     before = group_of(run).partition
     yield "the first refit after it", paced(run, lambda: group_of(run).partition is not before)
 
-    change["rise"] = 1.0
-    run.monitor.reconfigure(drift=False, partition=case.settings["partition"] | {"refit_every": 100 * window})
-    run.monitor.refit()
+    run = Run(case.but(rising, drift=False), options.rng()).advance(int(WINDOWS_TO_FILL * window))
     old = group_of(run).window
     while group_of(run).window is old and old.free_buckets()[0] > old.free_buckets()[1] / 7:
         run.advance(BATCH)
     yield "a new index, for scores that keep rising", paced(run, lambda: group_of(run).window is not old)
+
+
+def rising(rng: np.random.Generator, at: np.ndarray) -> Columns:
+    return collisions(rng, at) | {"score": at.astype(float)}
 
 
 def group_of(run: Run) -> Group:
@@ -105,7 +107,7 @@ def in_the_daemon(options: Options, case: Case) -> Iterator[tuple[str, list[floa
     with serving(options, {"m": case}, **ends("router", "arrow"), journal=journal) as daemon:
         pump = Pump(daemon)
         filling = payloads(options, case, "arrow", BATCH)
-        pump.rate(filling, BATCH, events=int(SEEN_BEFORE_A_FIT * window))
+        pump.rate(filling, BATCH, events=int(WINDOWS_TO_FILL * window))
         config = load_config(daemon.path)
 
         def order(command: Any, **settings: Any) -> None:

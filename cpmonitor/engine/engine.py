@@ -8,6 +8,7 @@ import numpy as np
 
 from cpmonitor.conformal.search import Spectrum
 from cpmonitor.engine.blocks import MOST_OPEN, Blocks, Name, Names, OpenBlock
+from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
@@ -29,6 +30,7 @@ from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.state.migrate import current
 from cpmonitor.engine.state.schema import FORMAT
 from cpmonitor.engine.state.transfer import hand_over, pipeline_from, state_of
+from cpmonitor.engine.tasks.choice import new_task
 from cpmonitor.errors import InputError
 from cpmonitor.limits import MAX_GROUPS, MAX_VETOES
 
@@ -236,9 +238,9 @@ class Engine:
             else:
                 chosen.refit(position)
 
-    def has_long_refit(self, group: str | None) -> bool:
-        """Whether to take its steps apart, with `hasten_refit` and decisions between them."""
-        return any(chosen.window.is_long for chosen in self._with_partitions(group))
+    def has_long_window(self, group: str | None = None) -> bool:
+        """Whether to build one at once would be a pause."""
+        return any(chosen.window.is_long for chosen in self._pipeline.groups.named(group))
 
     def hasten_refit(self, group: str | None) -> bool:
         """Do a slice of the work to finish, which changes no state. False once there is no more to wait for."""
@@ -290,6 +292,23 @@ class Engine:
         if fingerprint is None:  # what was last read serves on, unless another file is meant
             return settings.reference != self.settings.reference
         return fingerprint != self._pipeline.groups.references.fingerprint
+
+    def hasten_settings(self, settings: Settings) -> bool:
+        """Do a slice of the work for `reconfigure`, which changes no state. False once there is no more to do.
+
+        Call `forget_settings` in the end, whether they were taken or not.
+        """
+        old = self.settings
+        if not self.has_long_window() or rescored_by(old, settings) or old.class_names != settings.class_names:
+            return False
+        context = Context(settings, new_task(settings), {})
+        return any(group.hasten_settings(context) for group in self._pipeline.groups)
+
+    def forget_settings(self) -> None:
+        """Drop the work of `hasten_settings`, unless new settings wait for the block's end."""
+        if self._next is None:
+            for group in self._pipeline.groups:
+                group.forget_settings()
 
     def reconfigure(self, settings: Settings, reference: ReferenceFile | None = None) -> list[str]:
         """Change settings, at the block's end if events have a `block`. Returns what that drops, in sentences."""

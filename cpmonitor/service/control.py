@@ -2,7 +2,7 @@
 
 Commands are taken one at a time, between batches. Their slow parts, such as reading a config and its references and
 compiling for it, run in the background while decisions go on; whatever changes the state then goes through the loop.
-A refit of a long window is journalled in steps, and prepared in slices between batches.
+Long windows are built in slices between batches first, and a refit of one is journalled in steps.
 """
 
 from collections import deque
@@ -24,7 +24,7 @@ from cpmonitor.formats.wire.envelope import split_route
 from cpmonitor.service.loop import TICK_S, Loop
 from cpmonitor.service.network.transport import Frames, Inlet
 from cpmonitor.service.orders import Answer, Order
-from cpmonitor.service.planning import Ahead
+from cpmonitor.service.planning import Ahead, narrows
 from cpmonitor.service.telemetry.logs import log, printable
 from cpmonitor.service.telemetry.service_counts import View
 
@@ -57,11 +57,11 @@ class Control:
         self._wait_s = TICK_S
 
     def step(self) -> bool:
-        """One round of the loop, with commands."""
+        """One round of the loop, with commands. False if nothing came, and no order waits."""
         worked = self._loop.step(None if self._orders else self._receive, self._wait_s)
         while self._orders and self._advance(*self._orders[0]):
             self._orders.popleft()
-        return worked or self._wait_s < TICK_S
+        return worked or bool(self._orders)
 
     def reload(self) -> None:
         """As SIGHUP asks: the outcome goes to the log."""
@@ -112,7 +112,7 @@ class Control:
         if order.command == "reset" and stream.settings.reference:
             stream.monitor.check_group(order.group)
             said = loop.refresh_reference(name, (yield from self._in_background(fingerprint_of, stream.settings)))
-        if order.command == "refit" and stream.monitor.has_long_refit(order.group):
+        if order.command == "refit" and stream.monitor.has_long_window(order.group):
             yield from self._refit_in_steps(name, order.group)
         else:
             said += loop.apply(Operate(order.command, name, order.group, order.cuts, order.events))
@@ -122,8 +122,8 @@ class Control:
         log.info("%s", printable(done))
         return [done, *said]
 
-    def _in_background(self, work: Callable[[Any], T], given: Any) -> Work[T]:
-        future = self._background.submit(work, given)
+    def _in_background(self, work: Callable[..., T], *given: Any) -> Work[T]:
+        future = self._background.submit(work, *given)
         future.add_done_callback(lambda _: self._wake())
         while not future.done():
             yield TICK_S
@@ -142,7 +142,7 @@ class Control:
 
     def _prepare(self, running: dict[str, Settings]) -> tuple[Config, Ahead]:
         config = self._load()
-        ahead = Ahead({}, {})
+        ahead = Ahead({})
         for name in config.monitors:
             settings = config.shard_settings(name)
             if name in running:
@@ -153,15 +153,30 @@ class Control:
                 precompile(settings)
         return config, ahead
 
+    def _prepare_long_windows(self, name: str, config: Config, ahead: Ahead) -> Work[None]:
+        machine = self._loop.machine
+        settings = config.shard_settings(name) if name in config.monitors else None
+        while settings and machine.streams[name].monitor.hasten_settings(settings):
+            yield _BETWEEN_SLICES_S
+        monitor = machine.streams[name].monitor
+        if monitor.has_long_window() and (settings is None or narrows(monitor.settings, settings)):
+            yield from self._in_background(self._loop.shelf.put_ahead(name, monitor, ahead))
+
     def _reload(self) -> Work[list[str]]:
         loop = self._loop
         running = {name: stream.settings for name, stream in loop.machine.streams.items()}
         try:
             config, ahead = yield from self._in_background(self._prepare, running)
+            for name in running:
+                yield from self._prepare_long_windows(name, config, ahead)
             said = loop.adopt(config, ahead) or ["the monitors are unchanged"]
         except UserError as error:
             loop.figures.failed_reloads += 1
             raise InputError(f"{error} (the old config stays)") from None
+        finally:
+            loop.shelf.unlisted.clear()
+            for stream in loop.machine.streams.values():
+                stream.monitor.forget_settings()
         loop.figures.reloads += 1
         log.info("reloaded the config")
         if stale := [key for key in _FIXED_AT_START if getattr(config, key) != getattr(loop.config, key)]:

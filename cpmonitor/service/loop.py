@@ -78,7 +78,7 @@ class Loop:
         self._sync_s = seconds(config.journal.sync_every)
         state = state_from(recovered.document) if recovered.document else DaemonState()
         self.machine = StateMachine(state, config.limits, config.inputs)
-        self._shelf = Shelf(store)
+        self.shelf = Shelf(store)
         self._closing = False  # a full output no longer holds back input, which would be lost with the sockets
         self._half_changed = False  # the state machine may hold what the journal does not
         self._outputs = Outputs(config.outputs, transport.outlets, self.log)
@@ -157,12 +157,12 @@ class Loop:
     def adopt(self, config: Config, ahead: Ahead | None = None) -> list[str]:
         """Take a config's monitors, all or none. Returns what changed."""
         wanted = {name: config.shard_settings(name) for name in config.monitors}
-        return self._adopt(wanted, ahead or Ahead({}, {name: fingerprint_of(each) for name, each in wanted.items()}))
+        return self._adopt(wanted, ahead or Ahead({name: fingerprint_of(each) for name, each in wanted.items()}))
 
     def refresh_reference(self, name: str, fingerprint: str | None) -> list[str]:
         """Read one monitor's reference again, if its file was replaced."""
         wanted = {name: stream.settings for name, stream in self.machine.streams.items()}
-        return self._adopt(wanted, Ahead({}, {name: fingerprint}))
+        return self._adopt(wanted, Ahead({name: fingerprint}))
 
     def _adopt(self, wanted: dict[str, Settings], ahead: Ahead) -> list[str]:
         streams = self.machine.streams
@@ -177,7 +177,7 @@ class Loop:
         if unchanged == wanted.keys() == streams.keys() and routes == self.machine.routes:
             return []
         self._expire()
-        plan = Plan(self.machine, wanted, unchanged, must_read, ahead.monitors, routes, self._shelf, self._clock.time())
+        plan = Plan(self.machine, wanted, unchanged, must_read, ahead, routes, self.shelf, self._clock.time())
         said = self.apply(plan.change, plan.adopted) + plan.said
         self.figures.last_input = {name: time for name, time in self.figures.last_input.items() if name in wanted}
         self._last_event = {name: time for name, time in self._last_event.items() if name in wanted}
@@ -425,7 +425,7 @@ class Loop:
                 self._store.miss_checkpoint(NO_MEMORY, began)
                 return
             self.figures.checkpoint_pause_s = self._clock.monotonic() - began
-            self._store.checkpoint(tree_of(state), began, {aside.file for aside in state.aside})
+            self._store.checkpoint(tree_of(state), began, {aside.file for aside in state.aside} | self.shelf.unlisted)
             del state
             self._writer.submit(release_free_memory)
             self.figures.checkpoint_time = self._clock.time()
@@ -457,5 +457,5 @@ class Loop:
         """This needs no record in the journal: the next change of config carries the whole list."""
         oldest = self._clock.time() - ASIDE_S
         self.machine.aside = [aside for aside in self.machine.aside if aside.time > oldest]
-        self._shelf.keep_only({aside.file for aside in self.machine.aside})
+        self.shelf.keep_only({aside.file for aside in self.machine.aside})
         self._outputs.expire(oldest)

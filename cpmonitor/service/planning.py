@@ -8,7 +8,9 @@
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -33,11 +35,18 @@ MAX_ASIDE = 1000
 MAX_STAND_INS = 100  # for one state
 
 
-class Ahead(NamedTuple):
-    """What is slow to make for a change of config, and needs nothing of the running state. Both are by monitor."""
+class Shelved(NamedTuple):
+    file: str
+    position: int  # of the last record that its state reflects; it catches up with later ones when it returns
 
-    monitors: dict[str, Engine]  # some that are new
+
+@dataclass
+class Ahead:
+    """What is slow to make for a change of config, and was made while decisions went on. All is by monitor."""
+
     fingerprints: dict[str, str | None]  # of the references that are read again if they were replaced
+    monitors: dict[str, Engine] = field(default_factory=dict)  # some that are new
+    shelved: dict[str, Shelved] = field(default_factory=dict)  # some states that it will set aside
 
 
 class Fit(NamedTuple):
@@ -79,16 +88,31 @@ class Shelf:
         self._store = store
         self._trees: dict[str, Tree] = {}
         self._changes = 0
+        self.unlisted: set[str] = set()  # files that were put ahead of the change that will list them
 
     def next_position(self) -> int:
         self._changes += 1
         return self._store.position if self._store else self._changes
 
-    def put(self, file: str, tree: Tree) -> None:
-        if self._store:
-            self._store.save(file, tree)
-        else:
+    def put(self, file: str, name: str, state: Tree) -> None:
+        tree = {"monitors": {name: state}}
+        if self._store is None:
             self._trees[file] = tree
+            return
+        try:
+            self._store.save(file, tree)
+        except StateError as error:
+            raise StateError(f"this config needs the state of {name!r} set aside: {error}") from error
+
+    def put_ahead(self, name: str, monitor: Engine, ahead: Ahead) -> Callable[[], None]:
+        """Returns the writing, for another thread. Only a store's journal bridges the time until the change."""
+        if self._store is None:
+            return lambda: None
+        position = self._store.position
+        file = monitor_file(ASIDE, position, len(ahead.shelved) + 1)
+        ahead.shelved[name] = Shelved(file, position - 1)
+        self.unlisted.add(file)
+        return partial(self.put, file, name, monitor.state(lazily=True))
 
     def get(self, file: str) -> Tree:
         return self._store.load(file).tree if self._store else self._trees[file]
@@ -107,7 +131,7 @@ class Shelf:
 class Plan:
     """`change` adopts the wanted settings, `adopted` holds the trees of the files that it names, and `said` tells.
 
-    `new` may hold monitors that were built ahead, and those in `must_read` need their reference read again.
+    The monitors in `must_read` need their reference read again.
     """
 
     def __init__(
@@ -116,7 +140,7 @@ class Plan:
         wanted: Mapping[str, Settings],
         unchanged: Collection[str],
         must_read: Collection[str],
-        new: Mapping[str, Engine],
+        ahead: Ahead,
         routes: Routes,
         shelf: Shelf,
         now: float,
@@ -130,14 +154,15 @@ class Plan:
         self._now = now
         self._position = shelf.next_position()
         self._aside = list(machine.aside)
-        self._files = 0
+        self._shelved = ahead.shelved
+        self._files = len(ahead.shelved)
         for name, stream in machine.streams.items():
             if name not in wanted:
                 self.said.append(f"{name}: removed")
                 self._set_aside(name, stream, removed=True)
         for name, settings in wanted.items():
             if name not in unchanged:
-                self._adopt(name, settings, machine.streams.get(name), new.get(name))
+                self._adopt(name, settings, machine.streams.get(name), ahead.monitors.get(name))
         self.change.aside = [self._with_stand_ins(aside, wanted) for aside in self._within_bounds()]
 
     def _with_stand_ins(self, aside: Aside, wanted: Mapping[str, Settings]) -> Aside:
@@ -189,21 +214,21 @@ class Plan:
         has_counts_to_keep = removed and (stream.events or stream.notices or stream.loss)
         if not (scores or pending or has_counts_to_keep):
             return False
+        shelved = self._shelved.get(name)
+        if shelved is None:
+            shelved = Shelved(self._file(ASIDE), self._position)
+            self._shelf.put(shelved.file, name, stream.monitor.state())
         aside = Aside(
             monitor=name,
-            file=self._file(ASIDE),
+            file=shelved.file,
             settings=stream.monitor.settings.to_dict(),
             stream=stream.stored(),
-            position=self._position,
+            position=shelved.position,
             time=self._now,
             scores=scores,
             pending=pending,
             routes=self._machine.routes,
         )
-        try:
-            self._shelf.put(aside.file, {"monitors": {name: stream.monitor.state()}})
-        except StateError as error:
-            raise StateError(f"this config needs the state of {name!r} set aside: {error}") from error
         self._aside.append(aside)
         self.said.append(
             f"{name}: its state, with {contents(aside)}, is set aside for {ASIDE_DAYS} days, "

@@ -14,6 +14,7 @@ from cpmonitor.conformal.window.window import RingView, Window
 from cpmonitor.engine.calibration import refit
 from cpmonitor.engine.calibration.upkeep import Upkeep
 from cpmonitor.engine.engine import Engine
+from cpmonitor.engine.state import transfer
 from cpmonitor.formats.storage import checkpoint
 
 SLICE, WINDOW = 100, 4000
@@ -210,6 +211,7 @@ def test_a_lazy_state_is_completed_by_another_thread_while_decisions_go_on_and_s
         ({"ties": "conservative", "rolling": False}, True),
         ({"drift": True, "trigger": {"paths": {"tight": {"alpha": 0.01}}}}, True),
         ({"window": 3000}, False),
+        ({"window": 20_000}, False),
         ({"p_value_limit": 0.05}, False),
         ({"partition": FITTED | {"features": ["mass"]}}, False),
     ],
@@ -222,12 +224,43 @@ def test_new_settings_take_over_a_window_that_suits_them(change, keeps_window, r
     copy, window = Engine.from_state(monitor.state()), group_of(monitor).window
     taken.clear()
     monitor.reconfigure(Monitor(**settings | change).settings)
-    assert (group_of(monitor).window is window) == (sum(taken) == 0) == keeps_window
+    assert (group_of(monitor).window is window) == keeps_window
+    assert (sum(taken) == 0) == (keeps_window or monitor.settings.window > WINDOW)
+    assert_goes_on_as_from_its_state(monitor, copy, source(rng, 9000), monkeypatch)
 
-    monkeypatch.setattr("cpmonitor.engine.calibration.group.Group._can_share", lambda *_: False)
-    copy.reconfigure(monitor.settings)
-    events = source(rng, 9000) | {"time": np.arange(9000.0)}
-    assert_same(monitor.decide(events).to_dict(), copy.decide(events).to_dict())
+
+@pytest.mark.parametrize("name", ["a limit", "a new index and refits", "no rolling"])
+@pytest.mark.parametrize(
+    "change", [{"window": 2500}, {"window": 9000, "p_value_limit": 0.1}, {"partition": None, "rolling": True}]
+)
+def test_a_window_for_new_settings_is_built_between_events(name, change, rng, sliced, monkeypatch):
+    settings, source = CASES[name]
+    events = source(rng, 50_000)
+    taken = sliced()
+    monitor, wanted = engine(**settings), Monitor(**settings | change).settings
+    monitor.decide(rows(events, slice(done := 11_000)))
+    while monitor.hasten_settings(wanted):
+        monitor.decide(rows(events, slice(done, done := done + 150)))
+    monitor.decide(rows(events, slice(done, done := done + 333)))
+    while monitor.hasten_settings(wanted):  # again, if a refit has come between
+        pass
+    copy = Engine.from_state(monitor.state())
+    taken.clear()
+    monitor.reconfigure(wanted)
+    assert sum(taken) <= SLICE
+    assert_goes_on_as_from_its_state(monitor, copy, rows(events, slice(done, done + 15_000)), monkeypatch)
+
+
+def assert_goes_on_as_from_its_state(monitor, earlier, events, monkeypatch):
+    """`earlier` is a copy from before the change of settings, whose windows are built from their stored form."""
+    monkeypatch.setattr(
+        "cpmonitor.engine.engine.hand_over",
+        lambda old, new: transfer._carry_over(new, transfer.state_of(old, False), {}),
+    )
+    earlier.reconfigure(monitor.settings)
+    assert stored(group_of(monitor).state()) == stored(group_of(earlier).state())
+    events = events | {"time": np.arange(size(events), dtype=float)}
+    assert_same(monitor.decide(events).to_dict(), earlier.decide(events).to_dict())
 
 
 def test_new_settings_copy_no_reference_that_suits_them(rng, sliced):

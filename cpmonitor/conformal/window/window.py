@@ -157,6 +157,21 @@ class Window(Struct):
         self.slide(content.scores, content.leaves + np.uint32(ring * self.leaves), raw_rows=content.raw_rows)
         self.lengthen_in_time()
 
+    def lengthened(self, capacity: int) -> "Window":
+        """A copy with longer rings. It has this window's index, so only one of the two may take further scores."""
+        longer = Window(capacity, len(self.rings), self.ancestors, compact=self._compact)
+        longer.rings, longer.held, longer.raw_rows = _laid_out(
+            self.ring_sizes().tolist(), capacity, self.raw_rows.shape[1]
+        )
+        for source, target in zip(self.views(), longer.views(), strict=True):
+            for column, copy in ((source.held, target.held), (source.raw_rows, target.raw_rows)):
+                np.concatenate([column[source.oldest :], column[: source.oldest]], out=copy)
+        longer.forest = self.forest
+        longer._spare_buckets = self._spare_buckets
+        longer.sizes = self.sizes
+        longer.tail = self.tail
+        return longer
+
     def view(self, ring: int) -> RingView:
         start, _, size, cursor = self.rings[ring].tolist()
         places = slice(start, start + size)
@@ -201,7 +216,7 @@ class Window(Struct):
             return
         if any(size == length < self.capacity for _, length, size, _ in self.rings.tolist()):
             self._lay_out_again()
-        if self._spare_buckets < self._wanted_buckets() or self._is_forest_full():
+        if self._is_forest_full():
             self._build_index()
         if self.tail and any_is_shallow(self, self.tail):
             self.tail.add_reserve(int(self.sizes.sum()))
@@ -218,8 +233,6 @@ class Window(Struct):
         if (left := _until_full_length(self.rings["size"].tolist(), self.capacity)) > 0:
             return left
         self._lay_out_again()
-        self.cramped = True  # for the index
-        self.make_space()
         return slices.NEVER
 
     def _lay_out_again(self) -> None:
@@ -231,6 +244,8 @@ class Window(Struct):
         self.rings = rings
         self.held = held
         self.raw_rows = raw_rows
+        if self._spare_buckets < self._wanted_buckets():
+            self._build_index()
 
     def _is_forest_full(self) -> bool:
         return self.free_buckets()[0] < 2

@@ -11,7 +11,7 @@ import numpy as np
 
 from cpmonitor.conformal.compiled.structs import IntRows, Struct
 from cpmonitor.conformal.partition.hot_regions import is_within
-from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
+from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.conformal.predict.rule import STEERING, Rule
 from cpmonitor.conformal.tracking import learning
 from cpmonitor.conformal.window import slices
@@ -23,9 +23,8 @@ from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.refit import Refitter, sought_of
-from cpmonitor.engine.calibration.upkeep import Upkeep, capacity_for, new_window, tune
+from cpmonitor.engine.calibration.upkeep import Upkeep, capacity_for, carried_over, new_window, tune
 from cpmonitor.engine.calibration.weights import pick_for_a_fit, pick_for_a_window
-from cpmonitor.engine.ingest.coerce import ABSENT
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.sections import Drift, cut_ends
 from cpmonitor.engine.settings.settings import Settings
@@ -63,7 +62,8 @@ class Group(Struct):
     ) -> None:
         """`state` was saved under `old`, settings that score events as ours do; by default, under our own.
 
-        If it is that of a `retiring` group, that one's window is shared where it suits. Then call `take_charge`.
+        If it is that of a `retiring` group, the window is made from that one's, and may share its arrays.
+        Then call `take_charge`.
         """
         settings = context.settings
         self.context = context
@@ -86,6 +86,14 @@ class Group(Struct):
     def take_charge(self) -> None:
         """Of a window that may have served other settings until now."""
         tune(self.window, self.context)
+
+    def hasten_settings(self, context: Context) -> bool:
+        """Do a slice of the window of the group that will succeed this one. False if nothing is left."""
+        self._ask_for_work()
+        return self._upkeep.hasten_settings(context, self._capacity_under(context))
+
+    def forget_settings(self) -> None:
+        self._upkeep.forget_settings()
 
     def empty(self) -> None:
         """Warm up again. The partition stays until there is data for a new one."""
@@ -142,7 +150,7 @@ class Group(Struct):
         if refitter is None:
             return False
         self._ask_for_work()
-        return refitter.is_fitting or self._upkeep.hasten(refitter.fitted)
+        return refitter.is_fitting or self._upkeep.hasten_refit(refitter.fitted)
 
     def finish_refit(self, position: int) -> None:
         if self.refitter and self.refitter.busy:
@@ -361,13 +369,10 @@ class Group(Struct):
             self.alarm.offer(partition, self.refitter.count)
 
     def _install(self, partition: Partition, contents: list[Content]) -> None:
-        capacity = self._capacity_for([len(content.scores) for content in contents])
+        capacity = capacity_for([len(content.scores) for content in contents] if self.is_sealed else [], self.context)
         window = new_window(self.context, partition, capacity, contents)
         tune(window, self.context)
         self._serve(partition, window)
-
-    def _capacity_for(self, sizes: list[int]) -> int:
-        return capacity_for(sizes if self.is_sealed else [], self.context)
 
     def _serve(self, partition: Partition, window: Window, copies: Copies | None = None) -> None:
         """All is allocated before anything changes."""
@@ -446,27 +451,16 @@ class Group(Struct):
             self.refit(position=0)  # the stored fit may have fenced the signal off
 
     def _restore_window(self, state: dict[str, Any], old: Settings, retiring: "Group | None") -> None:
-        new = self.context.settings
-        if retiring and self._can_share(retiring.window, old):
-            self._serve(retiring.partition, retiring.window, retiring._upkeep.copies)
-            return
-        contents = [Content._make(np.asarray(each[name]) for name in Content._fields) for each in state["windows"]]
-        if old.partition_basis == new.partition_basis and self.refitter:
-            self._install(Partition.from_state(state["partition"]), contents)
+        context, new = self.context, self.context.settings
+        partition = Partition.single_leaf(len(new.features))
+        if new.partition and old.partition_basis == new.partition_basis:
+            partition = Partition.from_state(state["partition"])
+        if retiring:
+            window = retiring._upkeep.window_for(context, retiring._capacity_under(context))
+            self._serve(partition, window, retiring._upkeep.copies if window is retiring.window else None)
         else:
-            contents = [self._without_features(content, old) for content in contents]
-            self._install(Partition.single_leaf(len(new.features)), contents)
+            self._install(partition, [carried_over(context, old, Content(**each)) for each in state["windows"]])
 
-    def _can_share(self, window: Window, old: Settings) -> bool:
-        new = self.context.settings
-        same_index = old.partition_basis == new.partition_basis and old.p_value_limit == new.p_value_limit
-        return same_index and window.capacity == self._capacity_for(window.ring_sizes().tolist())
-
-    def _without_features(self, content: Content, old: Settings) -> Content:
-        settings, width = self.context.settings, self.context.task.raw_width
-        scores = content.scores
-        if old.partition:
-            scores = standardised(NO_TREND, np.zeros((len(scores), 0)), np.array(content.raw_rows[:, :width]))
-        raw_rows = np.full((len(scores), width + len(settings.features) if settings.partition else 0), ABSENT)
-        raw_rows[:, :width] = scores[:, None]
-        return Content(np.zeros(len(scores), np.uint8), scores, raw_rows)
+    def _capacity_under(self, context: Context) -> int:
+        stays_sealed = self.is_sealed and not context.settings.rolling
+        return capacity_for(self.window.ring_sizes().tolist() if stays_sealed else [], context)

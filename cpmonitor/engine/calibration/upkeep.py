@@ -1,7 +1,7 @@
 """How a group's window is built and replaced, such that no decision waits long for it.
 
 Rules:
-- A long window's successor, under a new partition or only with a new index, is built in slices between events.
+- A long window's successor, for a new partition, new settings or only a new index, is built in slices between events.
 - That work is no state and changes no result. A partition takes effect at the count that its `Refitter` sets, however
   much is done by then. So it may be dropped at any time, and after a restore it begins again.
 - Each method that does a slice returns how many rows the group may decide before it is called again.
@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from cpmonitor.conformal.partition.partition import Partition
+from cpmonitor.conformal.partition.partition import NO_TREND, Partition, standardised
 from cpmonitor.conformal.window import slices
 from cpmonitor.conformal.window.copies import Copies, Later
 from cpmonitor.conformal.window.successor import Successor
@@ -20,6 +20,7 @@ from cpmonitor.conformal.window.window import Content, RingView, Window
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.refit import Refitter, split_raw_rows
 from cpmonitor.engine.ingest.coerce import ABSENT, marked
+from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.limits import MAX_WINDOW
 
 _SCORES_FOR_A_SPLIT = 8  # at least, in the long run: a bucket that has split takes 16 more
@@ -36,18 +37,22 @@ class Upkeep:
         self._partition = partition
         self._refitted: Successor | None = None
         self._refitted_under: Partition | None = None
+        self._reconfigured: Successor | None = None
+        self._reconfigured_for: tuple[Settings, int] | None = None  # with the capacity
         self._reindexed: Successor | None = None
         self._index_due = 0  # scores after `_reindexed` began
 
     def work_ahead(self, refitter: Refitter | None) -> int:
         """For a long window that takes scores. It may put another with the same scores in the place of `window`."""
         try:
-            return min(self.window.lengthen_in_time(), self._renew_index(), self._prepare_refit(refitter))
+            return min(
+                self.window.lengthen_in_time(), self._renew_index(), self._prepare_refit(refitter), self._keep_up()
+            )
         except MemoryError:  # there may be enough by the time that the work is due
-            self._refitted = self._reindexed = None
+            self._refitted = self._reconfigured = self._reindexed = None
             return slices.AT_ONCE
 
-    def hasten(self, partition: Partition | None) -> bool:
+    def hasten_refit(self, partition: Partition | None) -> bool:
         """Do a slice for a partition that takes effect as soon as it can. False if nothing is left."""
         if partition is None or not self.window.is_long or partition.same_as(self._partition):
             return False
@@ -63,9 +68,28 @@ class Upkeep:
         self._refitted = None
         return successor.finish()
 
+    def hasten_settings(self, context: Context, capacity: int) -> bool:
+        """Do a slice for `window_for`. False if nothing is left. It then keeps up, until `forget_settings`."""
+        if not self.window.is_long or not (successor := self._successor_for(context, capacity)):
+            return False
+        self._reconfigured = None  # unless the slice succeeds
+        successor.gain()
+        self._reconfigured = successor
+        return successor.behind() > 0
+
+    def forget_settings(self) -> None:
+        self._reconfigured = None
+
+    def window_for(self, context: Context, capacity: int) -> Window:
+        """Under other settings, which score events alike. It is this one, or shares its index, where that suits."""
+        successor = self._successor_for(context, capacity)
+        self._reconfigured = None
+        window = successor.finish() if successor else self.window
+        return window.lengthened(capacity) if capacity > window.capacity else window
+
     def routable_sizes(self) -> np.ndarray:
         """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
-        return np.array([view.size - _without_features(view) for view in self.window.views()])
+        return np.array([view.size - _count_without_features(view) for view in self.window.views()])
 
     def routable_rows(self) -> Later:
         """Of all rings, as they are now."""
@@ -101,6 +125,27 @@ class Upkeep:
             self._refitted_under = partition
         return self._refitted
 
+    def _successor_for(self, context: Context, capacity: int) -> Successor | None:
+        """None if the index can stay. It is never longer than the window, or it would keep scores that have left."""
+        old, new = self._context.settings, context.settings
+        capacity = min(capacity, self.window.capacity)
+        same_features = old.partition_basis == new.partition_basis
+        if same_features and old.p_value_limit == new.p_value_limit and capacity == self.window.capacity:
+            return None
+        if self._reconfigured is None or self._reconfigured_for != (new, capacity):
+            partition = self._partition if same_features else Partition.single_leaf(len(new.features))
+            make = partial(new_window, context, partition, capacity)
+            newest = np.minimum(self.window.ring_sizes(), capacity)
+            self._reconfigured = Successor(self.window, newest, make, partial(carried_over, context, old))
+            self._reconfigured_for = new, capacity
+        return self._reconfigured
+
+    def _keep_up(self) -> int:
+        if self._reconfigured is None:
+            return slices.NEVER
+        self._reconfigured.gain()
+        return min(slices.SLICE, self.window.capacity - 1)
+
     def _renew_index(self) -> int:
         """Drift leaves empty buckets behind. A new index is begun when an eighth of them is left."""
         window = self.window
@@ -119,8 +164,8 @@ class Upkeep:
         renewed = successor.finish()
         renewed.borrowed = window.borrowed
         tune(renewed, self._context)
-        if self._refitted:
-            self._refitted.follow(renewed)
+        for other in filter(None, (self._refitted, self._reconfigured)):
+            other.follow(renewed)
         self.copies = Copies(renewed)  # nothing overwrites the old window any more
         self.window = renewed
         self._reindexed = None
@@ -154,12 +199,25 @@ def tune(window: Window, context: Context) -> None:
     window.ties_key = context.ties_key
 
 
+def carried_over(context: Context, old: Settings, content: Content) -> Content:
+    """What a ring held under `old` settings. With other features its scores stay, as one leaf and without features."""
+    settings, width = context.settings, context.task.raw_width
+    if old.partition_basis == settings.partition_basis:
+        return content
+    scores = content.scores
+    if old.partition:
+        scores = standardised(NO_TREND, np.zeros((len(scores), 0)), np.array(content.raw_rows[:, :width]))
+    raw_rows = np.full((len(scores), width + len(settings.features) if settings.partition else 0), ABSENT)
+    raw_rows[:, :width] = scores[:, None]
+    return Content(np.zeros(len(scores), np.uint8), scores, raw_rows)
+
+
 def _rescored(partition: Partition, raw_width: int, content: Content) -> Content:
     raw, features = split_raw_rows(content.raw_rows, raw_width)
     return Content(partition.route(features), partition.standardise(features, raw), content.raw_rows)
 
 
-def _without_features(view: RingView) -> int:
+def _count_without_features(view: RingView) -> int:
     """How many of a ring's rows have none. They are its oldest."""
 
     def has_features(age: int) -> bool:

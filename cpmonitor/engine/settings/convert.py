@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +13,7 @@ from cpmonitor.errors import ConfigError, suggestion
 T = TypeVar("T")
 
 _SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
+_type_info: Any = cache(inspect.type_info)  # it takes some milliseconds, and a reload converts several times
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -20,7 +22,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 def convert(raw: Any, kind: type[T], where: str = "") -> T:
     """`raw` as a `kind`. `where` is its place in the config, such as `monitors.jets`."""
-    return msgspec.convert(_checked(raw, inspect.type_info(kind), where), kind, strict=False)
+    return msgspec.convert(_checked(raw, _type_info(kind), where), kind, strict=False)
 
 
 def seconds(duration: str) -> float:

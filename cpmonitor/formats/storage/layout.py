@@ -47,7 +47,7 @@ class Aside(Struct):
     file: str
     settings: Tree  # in force in that state
     stream: StreamState
-    position: int  # of the journal's record that set it aside
+    position: int  # of the journal's last record that it need not catch up with
     time: float  # in Unix seconds
     scores: int
     pending: int

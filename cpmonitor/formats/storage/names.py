@@ -1,8 +1,8 @@
 """The names of the files in a state directory.
 
 Records are numbered from 0. `checkpoint-N` is the state before record N, and `journal-N` holds the records from N on.
-Two kinds of file hold one monitor each: `adopted-N.K` is a state that record N puts in force, and `aside-N.K` one that
-it sets aside.
+Two kinds of file hold one monitor each: `adopted-N.K` is a state that record N puts in force, and `aside-N.K` one from
+before record N, which that record or a later one sets aside.
 """
 
 import re
