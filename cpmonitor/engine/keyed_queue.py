@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, signed
+from cpmonitor.conformal.compiled.simd import prefetch
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.draws import mix
 from cpmonitor.conformal.window.ring import lengthened
@@ -76,6 +77,27 @@ def find(queue: KeyedQueue, key: int) -> int:
 def find_older(queue: KeyedQueue, slot: int) -> int:
     """The next slot with the same key."""
     return _first_with(queue, signed(queue.links[slot].chained), queue.links[slot].key)
+
+
+@inline
+def expect_chain(queue: KeyedQueue, key: int) -> None:
+    """Begin to bring what `find` reads first into the cache."""
+    prefetch(queue.chains, _hash(queue, key), 1)
+
+
+@inline
+def expect_first_link(queue: KeyedQueue, key: int) -> None:
+    """And what it reads next."""
+    prefetch(queue.links, queue.chains[_hash(queue, key)], 1)
+
+
+@inline
+def expect_removal(queue: KeyedQueue, ahead: int) -> None:
+    """For a slot that will soon be the oldest. Where slots leave in order, they lie in order too."""
+    if queue.oldest + ahead < queue.used:
+        link = queue.links[queue.oldest + ahead]
+        expect_chain(queue, link.key)
+        prefetch(queue.links, link.chained_from, 1)
 
 
 @inline

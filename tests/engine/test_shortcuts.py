@@ -49,6 +49,22 @@ def test_each_interval_has_the_threshold_of_the_labels_before_it(rng, kind, labe
     assert upper.tolist() == expected
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_intervals_are_the_same_in_a_batch_with_no_label(rng, frozen):
+    reference = {"prediction": np.zeros(500), "scale": np.ones(500), "label": rng.normal(size=500)}
+    events = {"prediction": rng.normal(size=300), "scale": rng.uniform(0.5, 2, 300)}
+    results = []
+    for labels in ({}, {"label": np.r_[np.full(299, np.nan), 0.0]}):
+        monitor = Monitor(task="regression", nonconformity="normalized", label_range=(-2, 2), adapt=frozen)
+        monitor.process(reference)
+        if frozen:
+            monitor.freeze()
+        result = monitor.process(events | labels)
+        results.append([result[name].tolist() for name in ("lower", "upper", "status")])
+    assert results[0] == results[1]
+    assert min(results[0][0]) == -2
+
+
 @pytest.mark.parametrize("per_class", [True, False])
 def test_each_set_has_the_thresholds_of_the_labels_before_it(rng, per_class):
     probs, labels = rng.dirichlet(np.ones(3), EVENTS).round(2), rng.choice(3, EVENTS, p=[0.8, 0.15, 0.05])

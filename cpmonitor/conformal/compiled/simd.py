@@ -40,6 +40,13 @@ def fill(array: np.ndarray, start: int, stop: int, value: Any) -> None:
 
 
 @inline
+def copy_items(source: np.ndarray, start: int, target: np.ndarray, at: int, count: int) -> None:
+    """`target[at : at + count] = source[start : start + count]`, for which Numba would allocate."""
+    for offset in range(unsigned(count)):
+        target[unsigned(at) + offset] = source[unsigned(start) + offset]
+
+
+@inline
 def count_true(first: np.ndarray, second: np.ndarray, start: int, stop: int) -> int:
     """In how many rows two arrays of booleans are both true."""
     count = 0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import fill, rarely
+from cpmonitor.conformal.compiled.simd import count_true, fill, rarely
 from cpmonitor.conformal.partition.partition import Partition, Placed, Trend, local_scale, standardise, unstandardise
 from cpmonitor.conformal.predict.labels import empty_queue, is_borrowing, pass_over, take_label, update_limits
 from cpmonitor.conformal.predict.rule import Rows, Rule, is_short
@@ -31,6 +31,11 @@ def issue_intervals(
     """`issued` holds the ends."""
     tracker = rule.interval_tracker
     rule.cache.first_queued = start
+    has_one_reach = len(window.ancestors) == 1 and len(partition.trend.knots) == 0 and window.ties_key == 0
+    if has_one_reach and not (rule.steers or window.cramped) and count_true(rows.learns, rows.learns, start, stop) == 0:
+        update_limits(window, rule, entries, 0, start)
+        _issue_alike(window, rule, rows, issued, start, stop)
+        return stop
     for row in range(unsigned(start), unsigned(stop)):
         if window.cramped:
             return signed(row)
@@ -64,6 +69,22 @@ def issue_intervals(
 
 
 @inline
+def _issue_alike(window: Window, rule: Rule, rows: Rows, issued: np.ndarray, start: int, stop: int) -> None:
+    """Predictions with no label among them, for which one threshold is the reach."""
+    bands, reach = rows.outputs, rule.cache.limits[0, 0]
+    least, most = rule.label_range[0], rule.label_range[1]
+    for row in range(unsigned(start), unsigned(stop)):
+        lower, upper = _closed_ends(bands[row, 0], bands[row, 1], bands[row, 2], 0.0, reach)
+        issued[row, 0] = clip(lower, least, most)
+        issued[row, 1] = clip(upper, least, most)
+    fill(rows.warming, start, stop, is_short(window, rule, 0))
+    fill(rows.issued_at, start, stop, rule.labels)
+    fill(rows.missed, start, stop, False)
+    width = rows.memos.shape[1]
+    fill(rows.memos.reshape(rows.memos.size), start * width, stop * width, 0)
+
+
+@inline
 def _ends(
     partition: Partition, placed: Placed, bands: np.ndarray, limit: float, closed: bool, row: int
 ) -> tuple[float, float]:
@@ -78,13 +99,18 @@ def _ends(
     if rarely(not closed):
         lower = -_open_end(partition.trend, location, spread, -low, scale, -centre, reach, limit)
         return lower, _open_end(partition.trend, location, spread, high, scale, centre, reach, limit)
+    return _closed_ends(low, high, scale, centre, reach)
+
+
+@inline
+def _closed_ends(low: float, high: float, scale: float, centre: float, reach: float) -> tuple[float, float]:
     return -_closed_end(-low, (reach - centre) * scale), _closed_end(high, (reach + centre) * scale)
 
 
 @inline
 def _closed_end(base: float, reach: float) -> float:
     """`base + reach`, moved past the rounding of both, so that a label whose score ties the limit is inside."""
-    if math.isinf(reach) or (np.float32(base) == base and np.float32(reach) == reach):
+    if math.isinf(reach) or (np.float32(reach) == reach and np.float32(base) == base):
         return base + reach
     return base + reach + 2.0**-50 * abs(reach)
 

@@ -27,7 +27,7 @@ _RUN = 1024  # rows that are counted together
 
 @kernel
 def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
-    """Write which rows learn, their raw scores and their rings. An anomaly's raw score is its output."""
+    """Write which rows learn, and the raw scores and rings of those. An anomaly's raw score is its output."""
     for row in range(unsigned(start), unsigned(stop)):
         batch.watched[row] = batch.predicts[row] & batch.calibrate[row]
     if batch.emits == FLAGS:
@@ -37,6 +37,9 @@ def score_labels(batch: Batch, per_class: bool, start: int, stop: int) -> None:
         for row in range(unsigned(start), unsigned(stop if batch.labelled else start)):
             batch.learns[row] &= not batch.labels[row] >= SIGNAL
             batch.exempt[row] |= batch.labels[row] >= SIGNAL
+        return
+    if not batch.labelled:
+        fill(batch.learns, start, stop, False)
         return
     for row in range(unsigned(start), unsigned(stop)):
         label = batch.labels[row]

@@ -35,7 +35,7 @@ class Batch(Struct):
     named: Bools  # an id was sent
     times: Floats  # NaN where there is none
     timed: bool  # otherwise all rows have the same time
-    labelled: bool  # otherwise no row has a label
+    labelled: bool  # otherwise no row has a label, takes one from the join or waits for one
     labels: Floats  # NaN where there is none; a class is its index
     calibrate: Bools
     grouped: bool  # some row may have a value in `group_keys`

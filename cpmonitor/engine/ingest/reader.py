@@ -269,6 +269,7 @@ class Reader:
     def _reserve(self, size: int, width: int) -> None:
         allowed = [(low, high, refusals.CODES[cause]) for low, high, cause in self.task.nonconformity.reads.values()]
         self.checker.limits = np.array(allowed * (width // len(allowed)), refusals.LIMITS)
+        self.checker.has_one_range = len(set(allowed)) == 1
         self.batch.reserve(size, width)
 
     def _read_others(self, table: Table, head: Head, is_reference: bool) -> int:

@@ -52,6 +52,7 @@ def fault_of(cause: str, column: int) -> int:
 class Checker(Struct):
     batch: Batch
     limits: Annotated[np.ndarray, LIMITS, 1]  # by column of `Batch.sent`
+    has_one_range: bool  # all columns have the same limits
     bad_label: int  # its fault
     needs_labels: bool  # otherwise a label decides nothing, so a bad one does not cost its event the decision
     has_trigger: bool
@@ -66,7 +67,7 @@ def check(checker: Checker, size: int, written: int, position: int, stamp: float
     batch.size = size
     batch.grouped = written & GROUPS != 0
     batch.timed = written & TIMES != 0
-    batch.labelled = written & LABELS != 0 or checker.joins_labels
+    batch.labelled = written & LABELS != 0 or (checker.joins_labels and written & IDS != 0)
     batch.admitted = 0
     batch.joined = 0
     batch.decided = 0
@@ -92,10 +93,14 @@ def _all_are_in_range(checker: Checker, size: int, written: int) -> bool:
     """The usual case, in loops that take several rows at once."""
     batch, limits = checker.batch, checker.limits
     outside = 0
-    for column in range(unsigned(len(limits))):
-        low, high = limits[column].low, limits[column].high
-        for row in range(unsigned(size)):
-            outside += not (low <= batch.sent[row, column]) & (batch.sent[row, column] <= high)
+    sent = batch.sent.reshape(batch.sent.size)[: size * len(limits)]
+    if checker.has_one_range:
+        low, high = limits[0].low, limits[0].high
+        for place in range(unsigned(len(sent))):
+            outside += not (low <= sent[place]) & (sent[place] <= high)
+    else:
+        for row in range(size):
+            outside += _fault_in_outputs(checker, row) != 0
     for row in range(unsigned(size if written & LABELS else 0)):
         outside += _is_bad_label(batch.labels[row])
     for row in range(unsigned(size if written & TIMES else 0)):

@@ -50,6 +50,7 @@ class LabelDelay:
 
 def _write(batch: Batch, rows: np.ndarray, labels: Labels) -> None:
     batch.grouped = True
+    batch.labelled = True
     batch.is_event[rows] = False
     batch.predicts[rows] = False
     batch.vetoed[rows] = False

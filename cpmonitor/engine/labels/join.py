@@ -15,10 +15,20 @@ Rules:
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
-from cpmonitor.conformal.compiled.simd import fill
+from cpmonitor.conformal.compiled.simd import copy_items, fill
 from cpmonitor.engine.calibration.slots import Slots, agree, is_held_since
 from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
-from cpmonitor.engine.keyed_queue import NONE, add, find, find_older, next_slot, remove
+from cpmonitor.engine.keyed_queue import (
+    NONE,
+    add,
+    expect_chain,
+    expect_first_link,
+    expect_removal,
+    find,
+    find_older,
+    next_slot,
+    remove,
+)
 from cpmonitor.engine.labels.expired import is_remembered, remember_id
 from cpmonitor.engine.labels.pages import page_of
 from cpmonitor.engine.labels.pending import ANSWERED_IDS, CLEAR_DOUBT, HELD_ROWS, Pending
@@ -26,6 +36,7 @@ from cpmonitor.engine.labels.pending import ANSWERED_IDS, CLEAR_DOUBT, HELD_ROWS
 _EXPIRIES_FOR_A_ROW = 2  # faster than predictions can arrive, and never a long pause
 _DOUBT_OF_A_CONTRADICTION = 20  # so doubt grows where over one label in so many is one, and rare corrections pass
 _MOST_DOUBT = 1 << 15
+_AHEAD = 4  # rows, for each step by which an id is followed into the tables
 
 
 @routine
@@ -38,6 +49,8 @@ def join(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) ->
         return stop
     undecided = batch.seen[start]  # the first position that is
     for row in range(start, stop):
+        if row + 2 * _AHEAD < stop:
+            _expect_ids(pending, batch.keys[row + _AHEAD], batch.keys[row + 2 * _AHEAD])
         batch.pending_slots[row] = NONE
         batch.delays_s[row] = np.nan
         has_label = not np.isnan(batch.labels[row])
@@ -69,6 +82,15 @@ def join(pending: Pending, slots: Slots, batch: Batch, start: int, stop: int) ->
         pending.rows += 1
         _age(pending, slots, batch, row)
     return stop
+
+
+@inline
+def _expect_ids(pending: Pending, near_key: int, far_key: int) -> None:
+    """The tables are too large for the processor's cache, and each id lies somewhere else in them."""
+    for queue in (pending.waiting, pending.answered):
+        expect_chain(queue, far_key)
+        expect_first_link(queue, near_key)
+    expect_removal(pending.answered, _AHEAD)
 
 
 @inline
@@ -351,8 +373,7 @@ def _expire_oldest(pending: Pending, slots: Slots) -> bool:
 
 @inline
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(unsigned(len(source))):
-        target[i] = source[i]
+    copy_items(source, 0, target, 0, len(source))
 
 
 @kernel

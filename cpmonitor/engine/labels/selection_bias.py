@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
+from cpmonitor.conformal.compiled.simd import copy_items
 from cpmonitor.conformal.compiled.structs import FloatRows, Ints, Struct
 from cpmonitor.conformal.draws import Purpose, stream, uniform
 from cpmonitor.conformal.window.ring import in_order
@@ -79,6 +80,8 @@ def watch_selection(bias: SelectionBias, batch: Batch, may_wait: bool, start: in
     prediction = bias.predictions
     _settle_labels(bias, prediction + stop - start - _LOGGED + NEIGHBOURS)
     _log(bias, batch, start, stop)
+    if not batch.labelled:
+        return
     for row in range(unsigned(start), unsigned(stop)):
         if batch.learns[row]:
             at = unsigned(bias.labels & (_REMEMBERED - 1))
@@ -95,16 +98,18 @@ def watch_selection(bias: SelectionBias, batch: Batch, may_wait: bool, start: in
 
 @inline
 def _log(bias: SelectionBias, batch: Batch, start: int, stop: int) -> None:
-    predictions, summaries = bias.predictions, unsigned(len(bias.keys))
-    for row in range(unsigned(start), unsigned(stop)):
-        if batch.predicts[row]:
-            at = unsigned(predictions & (_LOGGED - 1))
-            bias.positions[at] = batch.positions[row]
-            bias.log[0, at] = batch.summaries[0, row]
-            if summaries > 1:
-                bias.log[1, at] = batch.summaries[1, row]
-            predictions += 1
-    bias.predictions = predictions
+    """Each run of predictions is copied at once, as far as the end of the ring."""
+    while start < stop:
+        at = bias.predictions & (_LOGGED - 1)
+        most = min(stop - start, _LOGGED - at)
+        count = most if batch.all_predict else 0
+        while count < most and batch.predicts[start + count]:
+            count += 1
+        copy_items(batch.positions, start, bias.positions, at, count)
+        for summary in range(len(bias.keys)):
+            copy_items(batch.summaries[summary], start, bias.log[summary], at, count)
+        bias.predictions += count
+        start += max(count, 1)
 
 
 @kernel

@@ -156,7 +156,8 @@ def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     counters.warming += count_true(predicts, batch.warming, start, stop)
     counters.invalid += count_true(is_event, is_event, start, stop) - count_true(is_event, predicts, start, stop)
     counters.vetoed += count_true(is_event, batch.vetoed, start, stop)
-    _count_outcomes(counters, batch, start, stop)
+    if batch.emits == FLAGS or labels:
+        _count_outcomes(counters, batch, start, stop)
     if batch.emits == FLAGS:
         counters.flags += count_true(predicts, batch.missed, start, stop)
     elif batch.emits == SETS:
@@ -270,8 +271,11 @@ def _count_label(counters: Counters, batch: Batch, row: int) -> None:
         if len(counters.by_class) and not is_undeclared:
             counters.by_class[int(label), 0] += 1
             counters.by_class[int(label), 1] += covered
+    if batch.is_event[row]:
+        counters.delay_events.counts[0] += 1
+        return
     _observe(counters.delay_events, max(batch.seen[row] - batch.positions[row] - 1, 0))
-    if not batch.is_event[row] and not np.isnan(batch.delays_s[row]):
+    if not np.isnan(batch.delays_s[row]):
         _observe(counters.delay_s, max(batch.delays_s[row], 0.0))
 
 

@@ -23,6 +23,7 @@ MEMORIES = (4, 32, 256)  # blocks, by scale
 SCALES = len(MEMORIES)
 NO_SCALE = -1
 
+_RATES = tuple(1 / memory for memory in MEMORIES)
 _SAMPLES = 128
 _FIRST_STRIDE = 4  # blocks between two samples
 _SAMPLES_A_FIT = 8
@@ -125,7 +126,7 @@ def add_value(measure: Measure, value: float, time: float) -> bool:
     measure.in_block += 1
     if measure.in_block < BLOCK:
         return False
-    _end_block(measure, time)
+    end_block(measure, measure.block_sum, time)
     return True
 
 
@@ -133,7 +134,10 @@ def add_value(measure: Measure, value: float, time: float) -> bool:
 def move_averages(averages: np.ndarray, mean: float, blocks: int) -> None:
     """Plain means at first, and exponential ones once there are enough blocks."""
     for scale in range(SCALES):
-        averages[scale] += (mean - averages[scale]) / min(blocks, MEMORIES[scale])
+        if blocks < MEMORIES[scale]:
+            averages[scale] += (mean - averages[scale]) / blocks
+        else:  # a power of two, so multiplying is exact
+            averages[scale] += (mean - averages[scale]) * _RATES[scale]
 
 
 @inline
@@ -143,8 +147,9 @@ def values_in(scale: int, blocks: int) -> float:
 
 
 @routine
-def _end_block(measure: Measure, time: float) -> None:
-    mean = measure.block_sum / BLOCK
+def end_block(measure: Measure, total: float, time: float) -> None:
+    """Take in the sum of `BLOCK` values."""
+    mean = total / BLOCK
     measure.block_sum = 0.0
     measure.in_block = 0
     recent = max(measure.averages[0], measure.averages[1])

@@ -29,7 +29,7 @@ from cpmonitor.engine.vitals.lately import (
     UNDECLARED_LABELS,
     Lately,
 )
-from cpmonitor.engine.vitals.measure import add_value
+from cpmonitor.engine.vitals.measure import BLOCK, add_value, end_block
 from cpmonitor.engine.vitals.quality import note_class, note_outcome
 
 _MOST_NAMES = 8  # of undeclared classes
@@ -103,7 +103,8 @@ def take_vitals(
                 vitals.refusal_run = min(max(vitals.refusal_run + step, 0), _LONGEST_REFUSAL_RUN)
     if batch.emits != FLAGS:
         _note_sizes(groups, batch, start, stop)
-        _note_labels(vitals, groups, batch, start, stop)
+        if batch.labelled:
+            _note_labels(vitals, groups, batch, start, stop)
     elif not batch.all_predict:
         for row in range(start, stop):
             totals[LABELS] += not batch.is_event[row]
@@ -121,12 +122,28 @@ def take_back_flag(group: Group, batch: Batch, row: int) -> None:
 
 @routine
 def _note_sizes(groups: Groups, batch: Batch, start: int, stop: int) -> None:
-    for row in range(unsigned(start), unsigned(stop)):
-        if batch.predicts[row] and not batch.warming[row]:
+    """While one group's results follow each other, the sum of its block stays in a register."""
+    row = unsigned(start)
+    while row < unsigned(stop):
+        slot = batch.groups[row]
+        if not batch.predicts[row]:
+            row += unsigned(1)
+            continue
+        quality = groups.by_slot[slot].quality
+        if not quality:
+            return
+        measure = quality.size
+        total, count = measure.block_sum, measure.in_block
+        while row < unsigned(stop) and batch.groups[row] == slot:
             size = batch.set_sizes[row] if batch.emits == SETS else width_of(batch, row)
-            quality = groups.by_slot[batch.groups[row]].quality
-            if quality and size < _LARGEST:
-                add_value(quality.size, size, batch.surely_elapsed[row])
+            if batch.predicts[row] and not batch.warming[row] and size < _LARGEST:
+                total += size
+                count += 1
+                if count >= BLOCK:
+                    end_block(measure, total, batch.surely_elapsed[row])
+                    total, count = 0.0, 0
+            row += unsigned(1)
+        measure.block_sum, measure.in_block = total, count
 
 
 @routine
