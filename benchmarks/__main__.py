@@ -27,6 +27,7 @@ TIMINGS: dict[str, tuple[str, ...]] = {
     "sockets": ("formats", "served", "client", "latency"),
     "commands": ("files", "folders", "startup"),
     "field": ("throughput",),
+    "wrappers": ("wrappers",),
     "search": ("search_cost",),
     "export": ("exported",),
     "endurance": ("overload", "billion"),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from river import base
 from river.conf import Interval
 
-from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES
+from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
 from cpmonitor.errors import ConfigError, InputError, suggestion
 from cpmonitor.monitor import Monitor
 
@@ -25,7 +25,7 @@ _RIVER_OUTPUTS = {"score", "prediction", "probs"}  # all that its models give
 
 class _Learned(NamedTuple):
     parts: list[Any]
-    decision: dict[str, Any]
+    decision: Mapping[str, Any]
 
     def is_of(self, x: Any, args: tuple[Any, ...]) -> bool:
         """Whether this is the very example, unchanged. One that is merely equal is another event."""
@@ -35,7 +35,7 @@ class _Learned(NamedTuple):
 
 def _parts(x: Any, args: tuple[Any, ...]) -> list[Any]:
     """An example with its values, because a caller may fill one dict again and again."""
-    return [x, *args, *(x.values() if isinstance(x, Mapping) else ())]
+    return [x, *args, *(x.values() if type(x) is dict or isinstance(x, Mapping) else ())]
 
 
 class ConformalFilter(base.AnomalyFilter):
@@ -52,12 +52,13 @@ class ConformalFilter(base.AnomalyFilter):
         self.alpha = alpha
         self.settings = settings
         self.monitor = _monitor(task="anomaly", alpha=alpha, **settings)
-        self._features = _features(self.monitor, {})
+        self._feed = _Feed()
+        self._features = self._feed.features(self.monitor, {})
         self._learned: _Learned | None = None  # the example learned last, until the next is scored
-        self._rescored: tuple[float, dict[str, Any]] | None = None  # its score after learning, and its decision
+        self._rescored: tuple[float, Mapping[str, Any]] | None = None  # its score after learning, and decision
 
     def score_one(self, x: Any, *args: Any, **kwargs: Any) -> float:
-        self._features = _features(self.monitor, x)  # a pipeline gives `classify` the score alone
+        self._features = self._feed.features(self.monitor, x)  # a pipeline gives `classify` the score alone
         score = self.anomaly_detector.score_one(x, *args, **kwargs)
         self._rescored = None
         if self._learned is not None and self._learned.is_of(x, args):
@@ -71,23 +72,23 @@ class ConformalFilter(base.AnomalyFilter):
         A pipeline scores each example again just after learning it, when it no longer looks strange to the detector.
         That example keeps the decision that it got in `learn_one`.
         """
-        return bool(self._decision(score)["flag"])
+        return bool(self._decision(score)["flag"][0])
 
     def p_value(self, score: float) -> float:
-        return float(self._decision(score)["p_value"])
+        return float(self._decision(score)["p_value"][0])
 
     def learn_one(self, x: Any, *args: Any, **kwargs: Any) -> None:
         self._learned = None
         score = self.score_one(x, *args)
-        decision = _decide(self.monitor, self._features, score=score)
-        if not (decision["flag"] and self.protect_anomaly_detector):
+        decision = self._feed.decide(self.monitor, self._features, score=score)
+        if not (decision["flag"][0] and self.protect_anomaly_detector):
             self.anomaly_detector.learn_one(x, *args, **kwargs)
         self._learned = _Learned(_parts(x, args), decision)
 
-    def _decision(self, score: float) -> dict[str, Any]:
+    def _decision(self, score: float) -> Mapping[str, Any]:
         if self._rescored is not None and self._rescored[0] == score:
             return self._rescored[1]
-        return _decide(self.monitor, self._features, score=score, calibrate=False)
+        return self._feed.decide(self.monitor, self._features, score=score, calibrate=False)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -108,6 +109,7 @@ class ConformalRegressor(base.Wrapper, base.Regressor):
         self.alpha = alpha
         self.settings = settings
         self.monitor = _monitor(task="regression", alpha=alpha, **settings)
+        self._feed = _Feed()
 
     @property
     def _wrapped_model(self) -> Any:
@@ -118,12 +120,14 @@ class ConformalRegressor(base.Wrapper, base.Regressor):
         prediction = self.regressor.predict_one(x, **kwargs)
         if not with_interval and event_id is None:
             return prediction
-        out = _decide(self.monitor, _features(self.monitor, x), prediction=prediction, **_query(event_id))
-        return Interval(float(out["lower"]), float(out["upper"])) if with_interval else prediction
+        features = self._feed.features(self.monitor, x)
+        out = self._feed.decide(self.monitor, features, prediction=prediction, **_query(event_id))
+        return Interval(out["lower"].item(), out["upper"].item()) if with_interval else prediction
 
     def learn_one(self, x: Any, y: float, event_id: EventId = None, **kwargs: Any) -> None:
         if event_id is None:
-            _decide(self.monitor, _features(self.monitor, x), prediction=self.regressor.predict_one(x), label=y)
+            features = self._feed.features(self.monitor, x)
+            self._feed.decide(self.monitor, features, prediction=self.regressor.predict_one(x), label=y)
         else:
             self.monitor.label(event_id, y)
         self.regressor.learn_one(x, y, **kwargs)
@@ -150,6 +154,7 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
         self.classes = None if classes is None else list(classes)
         self._known = list(self.classes or ())
         self.monitor = self._new_monitor(self.classes or [False, True])  # a stand-in checks the settings at once
+        self._feed = _Feed()
 
     @property
     def _wrapped_model(self) -> Any:
@@ -180,7 +185,8 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
         except NotImplementedError:
             chances = {self.classifier.predict_one(x, **kwargs): 1.0}
         probs = [chances.get(name, 0.0) if chances else 1 / len(self._known) for name in self._known]
-        return set(_decide(self.monitor, _features(self.monitor, x), probs=probs, **columns)["set"])
+        features = self._feed.features(self.monitor, x)
+        return set(self._feed.decide(self.monitor, features, probs=probs, **columns)["set"][0])
 
     def _add_class(self, name: Any) -> None:
         if self.classes:
@@ -210,23 +216,42 @@ def _monitor(**settings: Any) -> Monitor:
     return monitor
 
 
-def _features(monitor: Monitor, x: Any) -> dict[str, list[Any]]:
-    """What the settings read of an example. A text model's example is a string, and has none of it."""
-    settings = monitor.settings
-    given = x if isinstance(x, Mapping) else {}
-    names = [*settings.features, *settings.segments, *settings.group_by, *settings.cut_columns]
-    if settings.timed or not set(names).isdisjoint(CALENDAR_FEATURES):
-        names.append("time")
-    columns = (settings.column(name) for name in names if name not in (*DERIVED_FEATURES, "prediction"))
-    return {column: [given.get(column)] for column in columns}
+class _Feed:
+    """Gives a monitor one example at a time, under the names that its settings ask for."""
+
+    def __init__(self) -> None:
+        self._settings: Settings | None = None  # for which the names were found
+        self._features: list[str] = []
+        self._version: str | None = None  # the one column that examples may lack, and mostly do
+        self._names: dict[str, str] = {}
+
+    def features(self, monitor: Monitor, x: Any) -> dict[str, Any]:
+        """What the settings read of an example. A text model's example is a string, and has none of it."""
+        if monitor.settings is not self._settings:
+            self._find_names(monitor.settings)
+        given = x if type(x) is dict or isinstance(x, Mapping) else {}
+        return {name: [given.get(name)] for name in self._features if name != self._version or name in given}
+
+    def decide(self, monitor: Monitor, features: dict[str, Any], **values: Any) -> Mapping[str, Any]:
+        """Columns of one row."""
+        if monitor.settings is not self._settings:
+            self._find_names(monitor.settings)
+        event = features.copy()
+        for name, value in values.items():
+            event[self._names[name]] = [value]
+        return monitor.process(event)
+
+    def _find_names(self, settings: Settings) -> None:
+        names = [*settings.features, *settings.segments, *settings.group_by, *settings.cut_columns]
+        if settings.timed or not set(names).isdisjoint(CALENDAR_FEATURES):
+            names.append("time")
+        self._features = [settings.column(name) for name in names if name not in (*DERIVED_FEATURES, "prediction")]
+        is_by_version = settings.group_by == ("model_version",) and names.count("model_version") == 1
+        self._version = settings.column("model_version") if is_by_version else None
+        self._names = {name: settings.column(name) for name in (*_RIVER_OUTPUTS, "id", "label", "calibrate")}
+        self._settings = settings
 
 
 def _query(event_id: EventId) -> dict[str, Any]:
     """Without an id, `learn_one` brings the example again, and the drift alarm must not see it twice."""
     return {"calibrate": False} if event_id is None else {"id": event_id}
-
-
-def _decide(monitor: Monitor, features: dict[str, list[Any]], **columns: Any) -> dict[str, Any]:
-    event = features | {monitor.settings.column(name): [value] for name, value in columns.items()}
-    results: Mapping[str, Any] = monitor.process(event)
-    return {name: values[0] for name, values in results.items()}

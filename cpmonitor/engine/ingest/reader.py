@@ -19,6 +19,7 @@ from cpmonitor.engine.ingest.coerce import (
     NESTING,
     Column,
     Table,
+    all_are,
     distinct,
     is_absent,
     marked,
@@ -292,9 +293,9 @@ class Reader:
             head.labels[...] = self.task.read_labels(table["label"])
         if "calibrate" in table:
             written |= refusals.CALIBRATE
-            truths = _truths(table["calibrate"])
-            batch.calibrate[:size] = truths > 0
-            faults.append((truths < 0, "bad_calibrate", COMMON_COLUMNS.index("calibrate")))
+            batch.calibrate[:size], is_neither = _truths(table["calibrate"])
+            if is_neither is not None:
+                faults.append((is_neither, "bad_calibrate", COMMON_COLUMNS.index("calibrate")))
         if "weight" in table and self._reads_weights and not is_reference:
             weights = numbers(table["weight"])
             is_weighted = ((weights != 1) & ~np.isnan(weights)) | marked(weights, GARBLED)
@@ -330,9 +331,13 @@ def _shown(value: Any) -> str:
         return ""
 
 
-def _truths(column: Column) -> np.ndarray:
-    """1, 0, or -1 for what is neither."""
-    if not isinstance(column, list) and (values := plain(column)).dtype == bool:
-        return values.view(np.int8)
+def _truths(column: Column) -> tuple[Column, np.ndarray | None]:
+    """Which rows are true, and which are neither true nor false, if any may be."""
+    if isinstance(column, list):
+        if all_are(column, bool):
+            return column, None
+    elif (values := plain(column)).dtype == bool:
+        return values, None
     names, which = distinct(column)
-    return np.array([_TRUTH.get(name.strip().lower(), -1) for name in names], np.int8)[which]
+    truths = np.array([_TRUTH.get(name.strip().lower(), -1) for name in names], np.int8)[which]
+    return truths > 0, truths < 0
