@@ -24,7 +24,7 @@ TIMINGS: dict[str, tuple[str, ...]] = {
     "pauses": ("pauses",),
     "memory": ("footprint", "flat"),
     "limits": ("most_groups", "pending"),
-    "sockets": ("formats", "served", "client", "latency"),
+    "sockets": ("formats", "limited", "served", "client", "latency"),
     "commands": ("files", "folders", "startup"),
     "field": ("throughput",),
     "wrappers": ("wrappers",),

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import islice, product
+from statistics import median
 
 import numpy as np
 import zmq
 
 from benchmarks.library import sorted_list_rate
 from benchmarks.measure import Options, rate, row, table
-from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, CASES_NOTE, Run
+from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, CASES_NOTE, LIMITED, Columns, Run
 from benchmarks.traffic import OUTPUT_OF, Pump, ends, payloads, serving
 from cpmonitor import Client
 from cpmonitor.formats.wire import codecs
@@ -34,6 +35,29 @@ def formats(options: Options) -> None:
             rates = [pump.rate(messages[format, size], size, options.size(0.6, 0.02)) for size in BATCHES]
         name = f"{kind} to {OUTPUT_OF[kind] or 'its replies'}" + ("" if journal else ", no journal")
         row(name, format, *rates, rates[-1] / baseline)
+
+
+def limited(options: Options) -> None:
+    note = (
+        "Anomaly events a second at window 100,000, alpha 0.001 and `p_value_limit: 0.01`, from a pull input to a push "
+        f"output, in messages of {BATCH:,}. The median of 5 turns."
+    )
+    table("With the limit", note, "Format", "`send: accepted`", "`send: all`")
+    case = LIMITED.but(ending_in_a_flag)
+    for format in ("packed", "arrow"):
+        messages = payloads(options, case, format, BATCH)
+        rates = []
+        for send in ("accepted", "all"):
+            with serving(options, {"m": case}, **ends("pull", format, send)) as daemon:
+                pump = Pump(daemon)
+                pump.rate(messages, BATCH, events=200_000)
+                rates.append(median(pump.rate(messages, BATCH, options.size(0.6, 0.01)) for _ in range(5)))
+        row(format, *rates)
+
+
+def ending_in_a_flag(rng: np.random.Generator, at: np.ndarray) -> Columns:
+    """The last event of each batch is far out."""
+    return {"score": rng.normal(size=len(at)) + 100 * (at % BATCH == BATCH - 1)}
 
 
 def served(options: Options) -> None:

@@ -36,10 +36,10 @@ def configured(options: Options, folder: Path, cases: dict[str, Case]) -> dict[s
     return monitors
 
 
-def ends(kind: str, format: str) -> dict[str, Any]:
+def ends(kind: str, format: str, send: str = "all") -> dict[str, Any]:
     """One input, and the output that suits it."""
     source: dict[str, Any] = {"socket": kind, "format": format}
-    sink: dict[str, Any] = {"socket": OUTPUT_OF[kind], "format": format}
+    sink: dict[str, Any] = {"socket": OUTPUT_OF[kind], "format": format, "send": send}
     if format == "packed":
         source |= {"fields": EVENT_FIELDS, "reply_fields": DECISION_FIELDS if kind == "router" else {}}
         sink |= {"fields": DECISION_FIELDS}
@@ -86,6 +86,12 @@ def decisions_in(frame: zmq.Frame, format: str) -> int:
     return frame.bytes.count(b"status")
 
 
+def last_id_in(frame: zmq.Frame, format: str) -> int:
+    if format == "packed":
+        return int(np.frombuffer(frame.buffer, struct_type(DECISION_FIELDS))["id"][-1])
+    return pa.ipc.open_stream(frame.buffer).read_next_batch()["id"][-1].as_py()
+
+
 def peer(daemon: Daemon, end: dict[str, Any], **options: Any) -> zmq.Socket:
     socket = daemon.connect(PEER_OF[end["socket"]], end["bind"], **options)
     if end["socket"] == "pub":
@@ -94,11 +100,16 @@ def peer(daemon: Daemon, end: dict[str, Any], **options: Any) -> zmq.Socket:
 
 
 class Pump:
-    """Keeps one input busy, with a bounded number of messages under way, and counts every decision."""
+    """Keeps one input busy, with a bounded number of messages under way, and counts every decision.
+
+    Where only accepted events come back, their ids tell how far the daemon is. So each message must end with one.
+    """
 
     def __init__(self, daemon: Daemon, index: int = 0) -> None:
         source, sinks = daemon.config["inputs"][index], daemon.config["outputs"]
         self._format, self._replies = source["format"], not sinks
+        self._gets_all = not sinks or sinks[0].get("send") != "accepted"
+        self._sent_before = 0
         self.sender = peer(daemon, source, sndhwm=0, rcvhwm=0)
         self.receiver = peer(daemon, sinks[0], rcvhwm=0) if sinks else self.sender
         time.sleep(0.3)  # PUB drops what it is given before a subscription arrives
@@ -133,6 +144,10 @@ class Pump:
                 send(self.sender, next(waiting), 0, batch < BATCH)
                 sent += batch
             if answered == sent:
+                self._sent_before += sent
                 return sent / (time.perf_counter() - began)
             reply = self.receiver.recv_multipart(copy=False)[-1]
-            answered += batch if self._replies else decisions_in(reply, self._format)
+            if self._gets_all:
+                answered += batch if self._replies else decisions_in(reply, self._format)
+            else:
+                answered = last_id_in(reply, self._format) + 1 - self._sent_before

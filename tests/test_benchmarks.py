@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from river.drift import DummyDriftDetector
 
-from benchmarks import delays, forecasts, measure, on_call, online_intervals, streams, summary, traffic
+from benchmarks import delays, forecasts, measure, on_call, online_intervals, sockets, streams, summary, traffic
 from benchmarks.measure import Options
 
 QUICK = Options(quick=True)
@@ -38,6 +38,15 @@ def test_a_pump_returns_once_the_daemon_has_decided_all_it_sent(kind, format):
             pump.rate(traffic.payloads(QUICK, streams.ANOMALY, format, batch), batch, events=3 * batch)
         assert daemon.metric("cpmonitor_events_total") == 3 * sum(streams.BATCHES)
         assert daemon.metric("cpmonitor_events_total", status="invalid") == 0
+
+
+def test_a_pump_tells_from_accepted_events_that_all_are_decided():
+    case = streams.LIMITED.but(sockets.ending_in_a_flag)
+    with traffic.serving(QUICK, {"m": case}, **traffic.ends("pull", "packed", "accepted")) as daemon:
+        pump = traffic.Pump(daemon)
+        for _ in range(2):
+            pump.rate(traffic.payloads(QUICK, case, "packed", streams.BATCH), streams.BATCH, events=3 * streams.BATCH)
+        assert daemon.metric("cpmonitor_events_total") == 6 * streams.BATCH
 
 
 @pytest.mark.parametrize("task", streams.SWITCHED)
