@@ -168,3 +168,10 @@ def test_a_client_that_never_pauses_leaves_the_other_inputs_their_turn(bench):
             router.send(request)
             client.recv()
         assert pull.receive(1, MIB) and number < 19_999
+
+
+def test_a_large_frame_arrives_whole_though_its_sender_has_let_go_of_it(bench):
+    outlet, consumer = bench.open("push"), bench.peer(zmq.PULL)
+    for number in range(8):
+        eventually(lambda number=number: outlet.send([b"m", memoryview(bytearray([number]) * MIB)]))
+    assert [consumer.recv_multipart() for _ in range(8)] == [[b"m", bytes([number]) * MIB] for number in range(8)]

@@ -77,9 +77,9 @@ class Classification(Task):
             for values, name in zip(sent.T, self._by_class, strict=True):
                 if name in table:
                     np.copyto(values, numbers(table[name]), where=marked(values, ABSENT))
-        if self._binary:
+        if self._binary and np.count_nonzero(is_absent := marked(sent, ABSENT)):
             other = sent[:, ::-1]
-            np.copyto(sent, 1 - other, where=marked(sent, ABSENT) & ~np.isnan(other))
+            np.copyto(sent, 1 - other, where=is_absent & ~np.isnan(other))
 
     def column_of(self, index: int, table: Table) -> str:
         return self._by_class[index] if self._by_class and self._by_class[index] in table else self._matrix

@@ -10,7 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from cpmonitor.formats.storage.names import JOURNAL
+
 Bytes = bytes | bytearray | memoryview
+
+_CACHED_END = 4 << 20  # or an append would first have to read its page
 
 
 class Disk(Protocol):
@@ -106,6 +110,8 @@ class Folder:
                 descriptor = os.open(path, os.O_RDONLY)
                 try:
                     os.fsync(descriptor)
+                    if path.name.startswith(JOURNAL):
+                        _uncache(descriptor)
                 finally:
                     os.close(descriptor)
 
@@ -130,6 +136,14 @@ class Folder:
         self._appending = None
         if appending:
             os.close(appending[1])
+
+
+def _uncache(descriptor: int) -> None:
+    """The journal is seldom read, and its next writes are several times quicker into pages that were lately used."""
+    size = os.fstat(descriptor).st_size - _CACHED_END
+    if size > 0 and hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_DONTNEED)
 
 
 def _private(path: str | Path, flags: int) -> int:

@@ -18,7 +18,7 @@ from cpmonitor.errors import InputError
 from cpmonitor.formats.wire.serialize import dump_json, serialize
 
 SEQUENCE = "sequence"
-MERGED_ROWS = 1 << 15  # a larger batch gains nothing, and its columns fall out of the processor's cache
+MERGED_ROWS = 1 << 16  # a larger batch gains nothing, and its first message waits longer
 
 Payload = bytes | memoryview
 

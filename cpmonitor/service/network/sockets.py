@@ -31,6 +31,7 @@ LINGER_S = 2.0
 CONTROL_BYTES = 2**30  # of a command, which may carry a calibration sample
 
 _COPY_BELOW = 4096  # small frames are quicker to handle as bytes, and would each pin a whole read buffer
+_SHARE_FROM = 2**17  # a smaller frame is quicker to copy than to be told by a thread that it has left
 _AWAKE_S = 2e-4  # after a reply the next request is often this near, and waking a sleeping core would add 30 us to it
 _POLL_S = 1e-3  # the longest that the other sockets go unseen while one client asks again and again
 _QUEUED_REPLIES = 2**14
@@ -173,14 +174,21 @@ class _Router(_Inlet):
         return super().tend()
 
 
-class _Pusher(_Socket):
+class _Outlet(_Socket):
+    def send(self, frames: Frames) -> bool:
+        if len(frames[-1]) >= _SHARE_FROM:
+            frames = [*frames[:-1], zmq.Frame(frames[-1], copy=False)]
+        return super().send(frames)
+
+
+class _Pusher(_Outlet):
     def __init__(self, context: zmq.Context, end: Output) -> None:
         super().__init__(context, zmq.PUSH, end)
         self.socket.immediate = 1
         self.socket.sndhwm = PUSHED_MESSAGES
 
 
-class _Publisher(_Socket):
+class _Publisher(_Outlet):
     """libzmq tells of a full subscriber only by refusing to send to any of them.
 
     So a refused message is squeezed into every queue, and tracked. Until the laggard has taken it, further messages go
