@@ -85,16 +85,20 @@ def _fill_any_set(
 ) -> None:
     _, location, spread = local_scale(partition, placed, row)
     leaf = signed(placed.leaves[row])
-    limit, closed = np.inf, True
+    smoothed_ring, smoothed, closed = -1, np.inf, True
     for label in range(scores.shape[1]):
         ring = label if len(window.rings) > 1 else 0
         window.borrowed += is_borrowing(window, ring, leaf)
-        if ring == label:  # or else it has the first class's threshold
-            limit = rule.cache.limits[leaf, ring]
-            if rarely(window.ties_key != 0):
-                limit, closed = smoothed_threshold(window, rule, ring * len(window.ancestors) + leaf, limit, position)
         score = standardise(partition.trend, scores[row, label], location, spread)
-        issued[row, label] = (score < limit) | (closed & (score == limit))
+        limit = rule.cache.limits[leaf, ring]
+        issued[row, label] = score <= limit
+        if rarely(window.ties_key != 0) and issued[row, label]:  # smoothing only ever lowers a limit
+            if ring != smoothed_ring:
+                smoothed_ring = ring
+                smoothed, closed = smoothed_threshold(
+                    window, rule, ring * len(window.ancestors) + leaf, limit, position
+                )
+            issued[row, label] = (score < smoothed) | (closed & (score == smoothed))
 
 
 @inline

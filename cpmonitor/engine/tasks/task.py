@@ -1,6 +1,6 @@
 """What the engine asks of a task: to read the model's outputs and the labels, and to name its results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from cpmonitor.engine.settings.settings import Settings
 Columns = dict[str, np.ndarray]
 Labels = np.ndarray | list[float]
 
-_FEW = 32  # labels, for which making an array costs more than it saves
+_FEW = 8  # labels, for which making an array costs more than it saves
 
 
 class Task:
@@ -85,20 +85,31 @@ class LabelIndices(dict[Any, float]):
 
     def of(self, column: Column) -> Labels:
         is_flat = type(column) is np.ndarray and column.ndim == 1
-        if is_flat and len(column) > _FEW and column.dtype.kind in "iu":
-            least, most = int(column.min()), int(column.max())
-            if most - least < len(column) and most < 2**63:  # then each number is looked up once
-                by_number = np.array([self[number] for number in range(least, most + 1)], float)
-                return by_number[column.astype(np.int64) - least]
+        if is_flat and column.size > _FEW and column.dtype.kind in "iu":
+            return self._of_integers(column)
         items = column.tolist() if is_flat else column
         if type(items) is list:
             try:
-                indices = map(self.__getitem__, items)
-                return list(indices) if len(items) <= _FEW else np.fromiter(indices, np.float64, len(items))
+                if len(items) > _FEW:
+                    return self._of_items(items)
+                indices = []
+                for item in items:  # a comprehension would cost a call
+                    indices.append(self[item])
+                return indices
             except TypeError:  # some value is a list or the like
                 pass
         names, which = distinct(column, self._spelled)
         return np.array([self[name] for name in names], float)[which]
+
+    def _of_integers(self, column: np.ndarray) -> np.ndarray:
+        """Each number of a short range is looked up once."""
+        least, most = int(column.min()), int(column.max())
+        if most - least >= len(column) or most >= 2**63:
+            return self._of_items(column.tolist())
+        return self._of_items(range(least, most + 1))[column.astype(np.int64) - least]
+
+    def _of_items(self, items: Sequence[Any]) -> np.ndarray:
+        return np.fromiter(map(self.__getitem__, items), np.float64, len(items))
 
     @staticmethod
     def _spelled(value: Any) -> str:
