@@ -104,14 +104,14 @@ def _readable_time(file: FileSet, score: str) -> str | None:
     """The column `time`, if the file has one and all of it can be read."""
     import numpy as np
 
-    from cpmonitor.engine.ingest.coerce import GARBLED, marked, times
+    from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, times
     from cpmonitor.formats.files.events import read_events
 
     if score.lower() == "time":
         return None
     try:
         for events in read_events(file, columns=["time"]):
-            seconds = times(events["time"])
+            seconds = times(Table.of(events, [("time", "time")])["time"])
             if marked(seconds, GARBLED).any() or np.isinf(seconds).any():
                 return None
     except InputError:

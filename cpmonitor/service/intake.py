@@ -1,5 +1,7 @@
 """One input's messages, sorted into journal entries, and a router's replies put back in the order of the requests."""
 
+from collections import deque
+
 import msgspec
 
 from cpmonitor.errors import InputError
@@ -35,8 +37,7 @@ class Intake:
         self._machine = machine
         self._log = log
         self._name = input_name(end)
-        self._waiting: list[Asker] = []
-        self._answered = 0
+        self._waiting: deque[Asker] = deque()
         self._marks = [(0, 0), (0, 0)]  # the messages and the undecodable ones, as the last two stretches began
         self._last_cause = ""
 
@@ -60,8 +61,7 @@ class Intake:
         figures.messages += len(messages)
         by_monitor: dict[str, tuple[Messages, list[Asker]]] = {}
         admitted: dict[tuple[int, int], Asker] = {}
-        self._waiting = []
-        self._answered = 0
+        self._waiting.clear()
         routed = end.socket == "router"
         max_bytes = end.max_message_bytes
         asker = None
@@ -109,12 +109,12 @@ class Intake:
 
     def answer(self) -> None:
         """Send the replies that are ready and have no earlier one still to come."""
-        while self._answered < len(self._waiting):
-            asker = self._waiting[self._answered]
+        while self._waiting:
+            asker = self._waiting[0]
             reply = (asker.original or asker).reply
             if reply is None:
                 return
-            self._answered += 1
+            self._waiting.popleft()
             if reply and not self.inlet.send(asker.route + reply):
                 self.figures.dropped_replies += 1
 

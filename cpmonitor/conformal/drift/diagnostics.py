@@ -13,8 +13,9 @@ _LEAST = 100  # values, for any figure
 
 def distance(first: np.ndarray, second: np.ndarray) -> float:
     """The Kolmogorov distance between two samples."""
-    both = np.concatenate([first, second])
-    shares = [np.searchsorted(np.sort(sample), both, side="right") / len(sample) for sample in (first, second)]
+    samples = np.sort(first), np.sort(second)
+    both = np.concatenate(samples)  # values in order are several times quicker to look up
+    shares = [np.searchsorted(sample, both, side="right") / len(sample) for sample in samples]
     return float(np.abs(shares[0] - shares[1]).max())
 
 

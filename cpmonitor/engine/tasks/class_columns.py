@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, marked, matrix, numbers
+from cpmonitor.engine.ingest.coerce import ABSENT, MISSHAPEN, Column, all_are, marked, matrix, numbers
 from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.settings.spelling import key_text, look_of, text_of
 
@@ -26,6 +26,8 @@ class ClassColumns:
         self._classes = list(names)
         self._indices = class_indices(names)
         self._unnamed = [{form.format(index): index for index in range(len(names))} for form in _UNNAMED]
+        self._last_names: tuple[str, ...] = ()  # of a row, which the next most likely has too
+        self._last_places: list[int | None] = []
 
     def read(self, column: Column) -> np.ndarray:
         """A row that names something else than the classes is MISSHAPEN."""
@@ -67,6 +69,12 @@ class ClassColumns:
                 return [unnamed[text] for text in texts]
         return places
 
+    def _places_of_texts(self, *names: str) -> list[int | None]:
+        if names != self._last_names:
+            self._last_places = self._places(names)
+            self._last_names = names
+        return self._last_places
+
     def _hints_at_first_class(self, name: str) -> bool:
         """A lone probability is the second class's, but hardly if it is called `OK` or `p_ok` and the first is `ok`."""
         if any(name in unnamed for unnamed in self._unnamed):
@@ -79,7 +87,7 @@ class ClassColumns:
 
     def _in_order(self, row: Mapping[Any, Any]) -> list[Any]:
         given = {name: value for name, value in row.items() if value is not None}
-        places = self._places(given)
+        places = self._places_of_texts(*given) if all_are([*given], str) else self._places(given)
         is_stray = len(given) == 1 < len(row) and self._place(text_of(*given)) is None
         if is_stray or None in places or len(set(places)) < len(places):
             return [MISSHAPEN] * len(self._classes)

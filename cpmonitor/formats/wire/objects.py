@@ -27,20 +27,11 @@ _TOO_DEEP = f"the message nests more than {limits.MAX_NESTING} deep; send flat o
 class ObjectColumns(Mapping[str, list[Any]]):
     """Objects seen as columns. A column is built only if the engine asks for it."""
 
-    __slots__ = ("_rows", "column_names", "is_one_each", "num_rows")
+    __slots__ = ("_rows", "column_names", "num_rows")
 
-    def __init__(self, parts: list[Any]) -> None:
-        """Each part is an object or an array."""
-        rows = []
-        self.is_one_each = True  # each part is an object
-        for part in parts:
-            if type(part) is dict:
-                rows.append(part)
-            else:
-                rows += part if all_are(part, dict) else [row if type(row) is dict else {} for row in part]
-                self.is_one_each = False
+    def __init__(self, rows: list[dict[str, Any]]) -> None:
         self._rows = rows
-        self.column_names = rows[0] if len(rows) == 1 else set().union(*rows)
+        self.column_names = set().union(*rows)
         self.num_rows = len(rows)
 
     def __contains__(self, name: object) -> bool:
@@ -65,7 +56,7 @@ class Objects(Codec):
 
     def replies(self, messages: MergedMessages, decisions: Decisions) -> list[bytes]:
         rows = _rows_of(decisions)
-        if messages.events.is_one_each and len(rows) == len(messages.parts):
+        if len(rows) == len(messages.parts) and all_are(messages.parts, dict):
             return [serialize(row, self._dumps) for row in rows]
         shares = (rows[start:end] for start, end in pairwise(messages.shares(decisions)))
         return [self._write(_shaped_as(part, share)) for part, share in zip(messages.parts, shares, strict=True)]
@@ -103,8 +94,16 @@ class Objects(Codec):
             raise InputError(_TOO_DEEP)
         return part, rows, None
 
-    def _merge(self, parts: list[Any]) -> ObjectColumns:
-        return ObjectColumns(parts)
+    def _merge(self, parts: list[Any]) -> Mapping[str, list[Any]]:
+        rows = []
+        for part in parts:
+            if type(part) is dict:
+                rows.append(part)
+            else:
+                rows += part if all_are(part, dict) else [row if type(row) is dict else {} for row in part]
+        if len(rows) == 1 and rows[0]:  # the engine is quickest to read a dict
+            return {name: [value] for name, value in rows[0].items()}
+        return ObjectColumns(rows)
 
     def _encode(self, decisions: Decisions) -> bytes:
         return self._write(_rows_of(decisions))
@@ -164,7 +163,7 @@ def _too_deep(part: Any) -> bool:
 def _rows_of(decisions: Decisions) -> list[Any]:
     columns = decisions.to_lists()
     row_type = _row_type(tuple(columns))
-    return list(map(row_type, *columns.values())) if row_type else as_rows(columns)
+    return [*map(row_type, *columns.values())] if row_type else as_rows(columns)
 
 
 @lru_cache(maxsize=64)

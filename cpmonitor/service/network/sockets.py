@@ -96,14 +96,12 @@ class _Inlet(_Socket):
 
     def expect_one(self) -> bool:
         """Stay awake for a client that sends each request once it has the last reply. Whether a message has come."""
-        if not self._took_one:
-            return False
-        while not events_of(self.socket) & IN:
-            if time.monotonic() >= self.next_expected:
-                return False
+        while self._took_one:
             os.sched_yield()
-        self._expects_one = True
-        return True
+            self._expects_one = events_of(self.socket) & IN != 0
+            if self._expects_one or time.monotonic() >= self.next_expected:
+                break
+        return self._expects_one
 
     def receive(self, max_messages: int, max_bytes: int) -> list[Frames]:
         receive = self.socket.recv
