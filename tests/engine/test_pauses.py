@@ -231,7 +231,8 @@ def test_new_settings_take_over_a_window_that_suits_them(change, keeps_window, r
 
 @pytest.mark.parametrize("name", ["a limit", "a new index and refits", "no rolling"])
 @pytest.mark.parametrize(
-    "change", [{"window": 2500}, {"window": 9000, "p_value_limit": 0.1}, {"partition": None, "rolling": True}]
+    "change",
+    [{"window": 2500}, {"window": 9000}, {"window": 9000, "p_value_limit": 0.1}, {"partition": None, "rolling": True}],
 )
 def test_a_window_for_new_settings_is_built_between_events(name, change, rng, sliced, monkeypatch):
     settings, source = CASES[name]

@@ -32,6 +32,7 @@ ONE_LEAF = np.array([[[0, 1]]])
 _SLOTS_FOR_A_SCORE = 4  # buckets are half full after a split, and drift leaves empty ones behind
 _ROOM_FOR_A_SCORE = 64  # at most, when all rings get their full length at once
 _HELD = np.dtype([("score", "f8"), ("cell", "u4"), ("slot", "u4")])
+_BYTES = np.dtype((np.void, _HELD.itemsize))  # NumPy copies these five times faster than fields
 _RING = np.dtype([("start", "i8"), ("length", "i8"), ("size", "i8"), ("cursor", "i8")])
 
 
@@ -157,14 +158,24 @@ class Window(Struct):
         self.slide(content.scores, content.leaves + np.uint32(ring * self.leaves), raw_rows=content.raw_rows)
         self.lengthen_in_time()
 
-    def lengthened(self, capacity: int) -> "Window":
-        """A copy with longer rings. It has this window's index, so only one of the two may take further scores."""
+    def blank(self, capacity: int) -> "Window":
+        """Memory for `lengthened`, whose views show where the scores will lie. It is of no other use."""
         longer = Window(capacity, len(self.rings), self.ancestors, compact=self._compact)
-        longer.rings, longer.held, longer.raw_rows = _laid_out(
-            self.ring_sizes().tolist(), capacity, self.raw_rows.shape[1]
-        )
+        sizes = self.ring_sizes().tolist()
+        longer.rings, longer.held, longer.raw_rows = _laid_out(sizes, capacity, self.raw_rows.shape[1])
+        return longer
+
+    def lengthened(self, capacity: int, blank: "Window | None" = None) -> "Window":
+        """A copy with longer rings. It has this window's index, so only one of the two may take further scores."""
+        longer = self.blank(capacity)
+        if blank and blank.raw_rows.shape == longer.raw_rows.shape:
+            longer.held = blank.held
+            longer.raw_rows = blank.raw_rows
         for source, target in zip(self.views(), longer.views(), strict=True):
-            for column, copy in ((source.held, target.held), (source.raw_rows, target.raw_rows)):
+            for column, copy in (
+                (source.held.view(_BYTES), target.held.view(_BYTES)),
+                (source.raw_rows, target.raw_rows),
+            ):
                 np.concatenate([column[source.oldest :], column[: source.oldest]], out=copy)
         longer.forest = self.forest
         longer._spare_buckets = self._spare_buckets

@@ -8,6 +8,7 @@ Rules:
 """
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -39,6 +40,8 @@ class Upkeep:
         self._refitted_under: Partition | None = None
         self._reconfigured: Successor | None = None
         self._reconfigured_for: tuple[Settings, int] | None = None  # with the capacity
+        self._longer: Window | None = None
+        self._touching: Iterator[bool] = iter(())
         self._reindexed: Successor | None = None
         self._index_due = 0  # scores after `_reindexed` began
 
@@ -70,22 +73,27 @@ class Upkeep:
 
     def hasten_settings(self, context: Context, capacity: int) -> bool:
         """Do a slice for `window_for`. False if nothing is left. It then keeps up, until `forget_settings`."""
-        if not self.window.is_long or not (successor := self._successor_for(context, capacity)):
+        if not self.window.is_long:
             return False
+        successor = self._successor_for(context, capacity)
+        if successor is None:
+            return capacity > self.window.capacity and self._prepare_longer(capacity)
         self._reconfigured = None  # unless the slice succeeds
         successor.gain()
         self._reconfigured = successor
         return successor.behind() > 0
 
     def forget_settings(self) -> None:
-        self._reconfigured = None
+        self._reconfigured = self._longer = None
+        self._touching = iter(())
 
     def window_for(self, context: Context, capacity: int) -> Window:
         """Under other settings, which score events alike. It is this one, or shares its index, where that suits."""
         successor = self._successor_for(context, capacity)
-        self._reconfigured = None
+        longer = self._longer
+        self.forget_settings()
         window = successor.finish() if successor else self.window
-        return window.lengthened(capacity) if capacity > window.capacity else window
+        return window.lengthened(capacity, longer) if capacity > window.capacity else window
 
     def routable_sizes(self) -> np.ndarray:
         """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
@@ -139,6 +147,13 @@ class Upkeep:
             self._reconfigured = Successor(self.window, newest, make, partial(carried_over, context, old))
             self._reconfigured_for = new, capacity
         return self._reconfigured
+
+    def _prepare_longer(self, capacity: int) -> bool:
+        """The rings must be copied at once, which is several times faster to memory that has been touched."""
+        if self._longer is None or self._longer.capacity != capacity:
+            self._longer = self.window.blank(capacity)
+            self._touching = _touch_in_slices(self._longer)
+        return next(self._touching, False)
 
     def _keep_up(self) -> int:
         if self._reconfigured is None:
@@ -210,6 +225,14 @@ def carried_over(context: Context, old: Settings, content: Content) -> Content:
     raw_rows = np.full((len(scores), width + len(settings.features) if settings.partition else 0), ABSENT)
     raw_rows[:, :width] = scores[:, None]
     return Content(np.zeros(len(scores), np.uint8), scores, raw_rows)
+
+
+def _touch_in_slices(window: Window) -> Iterator[bool]:
+    for view in window.views():
+        for first in range(0, view.size, slices.SLICE):
+            view.held["slot"][first : first + slices.SLICE] = 0
+            view.raw_rows[first : first + slices.SLICE] = 0
+            yield True
 
 
 def _rescored(partition: Partition, raw_width: int, content: Content) -> Content:
