@@ -252,6 +252,21 @@ def test_a_window_for_new_settings_is_built_between_events(name, change, rng, sl
     assert_goes_on_as_from_its_state(monitor, copy, rows(events, slice(done, done + 15_000)), monkeypatch)
 
 
+def test_a_successor_follows_a_window_that_gets_a_new_index(rng, sliced, monkeypatch):
+    events = rising(rng, 20_000)
+    sliced()
+    monitor, wanted = engine(**ANOMALY), Monitor(**ANOMALY | {"window": 3000}).settings
+    monitor.decide(rows(events, slice(done := WINDOW)))
+    window = group_of(monitor).window
+    assert monitor.hasten_settings(wanted)
+    while group_of(monitor).window is window:
+        monitor.decide(rows(events, slice(done, done := done + 250)))
+    monitor.decide(rows(events, slice(done, done := done + 250)))
+    copy = Engine.from_state(monitor.state())
+    monitor.reconfigure(wanted)
+    assert_goes_on_as_from_its_state(monitor, copy, rows(events, slice(done, None)), monkeypatch)
+
+
 def assert_goes_on_as_from_its_state(monitor, earlier, events, monkeypatch):
     """`earlier` is a copy from before the change of settings, whose windows are built from their stored form."""
     monkeypatch.setattr(

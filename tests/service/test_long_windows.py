@@ -88,7 +88,7 @@ def test_a_refit_lets_requests_through_and_a_recovery_repeats_it():
 def test_a_state_that_is_set_aside_ahead_of_a_reload_returns_with_all_that_came_meanwhile(wrong):
     daemon, twin = filled(), filled()
     daemon.raw["monitors"] = {"m": LONG | wrong}
-    seeds, answer = during(daemon, "reload", each_round=daemon.loop.checkpoint if "window" in wrong else lambda: None)
+    seeds, answer = during(daemon, "reload")
     assert "is set aside" in " ".join(answer.result) and len(seeds) > 5
     (aside,) = daemon.loop.machine.aside
     assert aside.position < daemon.store.position - 2
@@ -100,6 +100,22 @@ def test_a_state_that_is_set_aside_ahead_of_a_reload_returns_with_all_that_came_
     for seed in seeds:
         twin.ask(events(seed))
     assert daemon.ask(events(999, 500)) == twin.ask(events(999, 500))
+
+
+def test_a_checkpoint_keeps_a_file_that_was_set_aside_ahead_of_its_reload():
+    daemon = filled()
+
+    def checkpoint_a_later_state():
+        daemon.inlets[0].waiting.append([*ROUTE, as_payload(events(0))])
+        daemon.loop.step()
+        daemon.inlets[0].take()
+        daemon.loop.checkpoint()
+        daemon.background.work()
+
+    daemon.raw["monitors"] = {"m": LONG | {"window": 2500}}
+    during(daemon, "reload", checkpoint_a_later_state)
+    (aside,) = daemon.loop.machine.aside
+    assert aside.file in daemon.disk.files
 
 
 def test_a_reload_is_refused_if_the_state_cannot_be_set_aside_ahead(monkeypatch):
