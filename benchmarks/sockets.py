@@ -56,8 +56,8 @@ def limited(options: Options) -> None:
 
 
 def ending_in_a_flag(rng: np.random.Generator, at: np.ndarray) -> Columns:
-    """The last event of each batch is far out."""
-    return {"score": rng.normal(size=len(at)) + 100 * (at % BATCH == BATCH - 1)}
+    """The last event of each batch is accepted."""
+    return {"score": rng.normal(size=len(at)) + 10 * (at % BATCH == BATCH - 1)}
 
 
 def served(options: Options) -> None:

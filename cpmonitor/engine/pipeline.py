@@ -109,7 +109,10 @@ class Pipeline:
             batch.blocks[: table.size] = blocks
             if self._earlier:
                 reader.features.read_earlier_cuts(table, batch, counts.menus[blocks])
-        columns = {"id": reader.shown_ids() if reader.ids else reader.head.seen.copy()}
+        if reader.ids:
+            columns = {"id": reader.shown_ids()}
+        else:  # labels that are held back rearrange the batch
+            columns = {"id": reader.head.seen if lend and not delay else reader.head.seen.copy()}
         is_event = None if events == table.size else batch.is_event[: table.size].copy()
         rows = delay.interleave(batch) if delay and self.pending else None
         if self.pending and (reader.ids or delay):

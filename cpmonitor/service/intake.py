@@ -94,7 +94,9 @@ class Intake:
                 self.refuse(asker, str(error))
                 continue
             if tag or entry.tags:
-                entry.tags += [None] * (len(entry.payloads) - len(entry.tags)) + [tag]
+                if not entry.tags and entry.payloads:
+                    entry.tags = [None] * len(entry.payloads)
+                entry.tags.append(tag)
             entry.payloads.append(payload)
             if asker:
                 askers.append(asker)
@@ -128,7 +130,7 @@ class Intake:
                 self._log.say(f"input {self.end.address}", f"{missing:,} messages of a sender are missing")
             return True
         asker.tag = tag
-        asker.original = admitted.get(request := tag[:2])
+        asker.original = admitted.get(request := (tag.sender, tag.number))
         turn = Turn.REPEAT if asker.original else self._machine.requests.admit(tag)
         if turn is Turn.NEW:
             admitted[request] = asker

@@ -10,6 +10,7 @@ from cpmonitor import Monitor
 from cpmonitor.engine.decisions import JoinedColumns
 from cpmonitor.engine.ingest.coerce import distinct, numbers, only_value, times
 from cpmonitor.engine.ingest.ids import read_ids
+from cpmonitor.engine.tasks.class_columns import ClassColumns
 
 ODD_ONE = timedelta(seconds=12345)  # beside which each value is read by itself
 
@@ -77,6 +78,22 @@ def test_blocks_are_counted_alike_in_batches_of_any_size():
         notices = monitor._engine.take_notices()
         summaries.append(repr([notice for notice in notices if notice["type"] == "block"]))
     assert "judged" in summaries[0] and len(set(summaries)) == 1
+
+
+def test_a_segments_floats_do_not_depend_on_the_words_beside_them():
+    def first_of(values):
+        monitor = Monitor(task="anomaly", segments=["age"])
+        monitor.process({"score": [0.0] * len(values), "age": values})
+        return monitor._engine._pipeline.batch.segments[0, 0]
+
+    widened = float(np.float32(0.1))
+    assert first_of([widened, None]) == first_of([widened, "old"]) == first_of(np.array([widened])) == widened
+
+
+def test_probabilities_are_read_by_each_rows_own_names():
+    reader = ClassColumns(["a", "b", "c"])
+    rows = [{"a": 0.5, "b": 0.3, "c": 0.2}, {"c": 0.2, "a": 0.5, "b": 0.3}, {"a": 0.5, "b": 0.3, "c": 0.2}]
+    assert reader.read(rows).tolist() == [[0.5, 0.3, 0.2]] * 3
 
 
 def test_joined_columns_keep_each_value_as_it_was():

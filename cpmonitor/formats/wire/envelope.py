@@ -31,7 +31,7 @@ class Tag(NamedTuple):
     settled: int  # the sender will never again ask for a number below this, so those replies may be forgotten
 
     def pack(self) -> bytes:
-        return _TAG.pack(*self)
+        return _TAG.pack(self.sender, self.number, self.settled)
 
     @classmethod
     def unpack(cls, frame: bytes) -> "Tag":
@@ -58,7 +58,8 @@ def parse_request(frames: Sequence[bytes]) -> tuple[str, Tag | None, bytes]:
         raise InputError(f"the message has {len(frames)} frames; send [payload] or [monitor][payload]")
     if len(frames[0]) > 4 * MAX_TEXT_LENGTH:
         raise InputError(f"the first frame has {len(frames[0]):,} bytes; it should be the name of a monitor")
-    return str(frames[0], "utf-8", "replace"), Tag.unpack(frames[1]) if len(frames) == 3 else None, frames[-1]
+    name = str(frames[0], "utf-8", "replace") if frames[0] else ""
+    return name, Tag.unpack(frames[1]) if len(frames) == 3 else None, frames[-1]
 
 
 def request(monitor: str, tag: Tag, payload: bytes) -> list[bytes]:

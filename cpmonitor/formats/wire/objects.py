@@ -131,7 +131,7 @@ class Json(Objects):
 
     def encode_objects(self, events: Any) -> bytes:
         payload = serialize(events, self._dumps)
-        if b"null" not in payload:
+        if payload.find(b"null") < 0:  # `in` first tries to read it as a number
             return payload
         # It may stand for NaN or an infinity, and the engine must be able to tell the three apart.
         return json.dumps(events, default=plain, separators=(",", ":")).encode()

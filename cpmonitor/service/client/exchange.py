@@ -6,7 +6,6 @@
 """
 
 import contextlib
-import math
 import os
 import socket
 import threading
@@ -38,7 +37,7 @@ class Exchange:
         self._working_since = 0.0
 
     def add(self, requests: Iterable[Request]) -> None:
-        self._refuse_a_forked_child()
+        """The caller has just found this to be its process's exchange."""
         with self._lock:
             now = self._clock
             if self._another_polls():
@@ -105,7 +104,8 @@ class Exchange:
             wait_s = TEND_S
             for line in busy:
                 watched.append(line.transmit(self._clock))
-                wait_s = min(wait_s, line.link.due - self._clock)
+                if (left_s := line.link.due - self._clock) < wait_s:
+                    wait_s = left_s
             if wait and busy and not is_over():
                 ready = self._poll(watched, wait_s)
         finally:
@@ -118,7 +118,7 @@ class Exchange:
     def _poll(self, watched: list[Watched], wait_s: float) -> list[Any]:
         """Returns each socket that is ready, with its events."""
         alarm = self._alarm.fileno()
-        wait_ms = math.ceil(wait_s * 1000) if wait_s > 0 else 0
+        wait_ms = int(wait_s * 1000) + 1 if wait_s > 0 else 0
         interrupted = self._poller
         self._poller = threading.get_ident()
         self._lock.release()

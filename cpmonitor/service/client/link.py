@@ -59,7 +59,8 @@ class Link:
     @property
     def due(self) -> float:
         """When to retry or to give up, while a request is open."""
-        return min(self._retry_at, self.open[0].deadline)
+        deadline = self.open[0].deadline
+        return deadline if deadline < self._retry_at else self._retry_at
 
     @property
     def is_answered(self) -> bool:
