@@ -18,8 +18,7 @@ THRESHOLD = "reason: p-value threshold"
 
 _BLANKS = {"f": np.nan, "O": None}
 _STATUS_NAMES = np.array(STATUSES)
-_ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # shared, since a copy would be most of an output
-_ALL_OK.flags.writeable = False
+_ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # copying these is quicker than looking each one up
 _FEW = 16  # rows, for which NumPy's ways with many cost more than they save
 _MOST_LISTED = 12  # classes, of which every possible set is kept ready
 
@@ -61,15 +60,14 @@ class Decisions:
         return np.repeat(np.array(digests), np.diff([*firsts, len(self)]))
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """The columns as users see them: `status` as read-only text, and each `set` as a tuple of class names."""
+        """The columns as users see them: `status` as text, and each `set` as a tuple of class names."""
         columns = self.columns.copy()
         status = columns["status"]
         size = len(status)
         if size <= len(_ALL_OK) and status.tobytes() == bytes(size):
-            columns["status"] = _ALL_OK[:size]
+            columns["status"] = _ALL_OK[:size].copy()
         else:
             columns["status"] = _STATUS_NAMES.take(status)
-            columns["status"].flags.writeable = False
         if self.classes:
             columns["set"] = _named_sets(columns["set"], self.classes)
         return columns

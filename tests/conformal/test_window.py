@@ -126,6 +126,19 @@ def test_a_limit_holds_where_a_starved_leaf_borrows_from_one_with_a_higher_cut()
     assert_a_limit_changes_nothing(scores, cells, joins, limit=0.2, enough=3000)
 
 
+@pytest.mark.parametrize("shape", [*SHAPES, "sinking"])
+@pytest.mark.parametrize(("capacity", "limit"), [(700, 0.01), (30_000, 0.3)])
+def test_sifting_a_window_of_one_cell_changes_nothing(shape, capacity, limit):
+    rng, n = np.random.default_rng(6), 200_000
+    scores = rng.normal(size=n) - np.arange(n) // 50_000 if shape == "sinking" else SHAPES[shape](rng, n)
+    joins = rng.random(n) < 0.9
+    whole, limited = Window(capacity, ties_key=7), Window(capacity, ties_key=7, p_value_limit=limit)
+    for a, b in pairwise([0, *np.sort(rng.integers(0, n, 200)), n]):
+        exact, got = (each.slide(scores[a:b], joins=joins[a:b], first_position=a) for each in (whole, limited))
+        np.testing.assert_array_equal(got, np.where(exact <= limit, exact, 1))
+    np.testing.assert_array_equal(limited.contents()[0].scores, whole.contents()[0].scores)
+
+
 @pytest.mark.parametrize("shift", [0, 5, -5])
 def test_a_limit_indexes_little_more_than_its_share_once_a_shift_has_passed(shift):
     capacity, scores = 100_000, np.random.default_rng(3).normal(size=1_500_000)

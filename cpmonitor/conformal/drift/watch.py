@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, kernel, routine, unsigned
+from cpmonitor.conformal.compiled.simd import rarely
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.conformal.drift.blocks import ROUND, Blocks, alike_neighbours, close, first_frame, frame, has_leapt
 from cpmonitor.conformal.drift.e_detector import Detector, Watched, bet_on
@@ -75,6 +76,7 @@ TRUSTED_AFTER = 512  # scores; by then clear dependence has shown itself
 _FRAME = 2  # the scale that says what is usual for a block
 _LONG = 7  # a scale whose past outlasts most lulls
 _FALL = 1.5  # it must be this much clearer than a rise, since smaller errors are seldom urgent
+_NEARLY_ONE = 0.99  # of a limit: far enough below it for any rounding
 _BLOCKS_TO_TELL = 2  # whether a ring during a fault was of its mending
 _PARTS = ("blocks", "records", "plain", "live", "fault")
 _NUMBERS = ("block_size", "is_trusted", "ring_due", "rang_at")
@@ -284,7 +286,7 @@ def _judge_ring(watch: Watch, time: float) -> None:
     records, fault = watch.records, watch.fault
     now = watch.plain.blocks
     watch.ring_due = 0
-    scale, aspect, severity = _strongest(watch, 0, ready_scales(watch.live))
+    scale, aspect, severity = _strongest(watch, 0, ready_scales(watch.live), 0.0)
     is_echo = now < fault.excused_until and fault.phase != OPEN and (severity < 1 or records.is_restless)
     if is_echo or fault.phase == MENDING:
         return
@@ -322,7 +324,7 @@ def _test_records(watch: Watch, scales: int, time: float) -> None:
     if severity < 1 and (records.is_restless or fault.phase == MENDING) and watch.live.blocks >= STRIDE:
         # A fault of some events is large in some blocks, so a worse one must show at its own scale.
         finest = min(fault.scale, COARSE) if fault.phase == OPEN else 0
-        scale, aspect, severity = _strongest(watch, max(finest, finest_known(records)), scales)
+        scale, aspect, severity = _strongest(watch, max(finest, finest_known(records)), scales, _NEARLY_ONE)
     if severity < 1:
         return
     if fault.phase == MENDING:
@@ -336,23 +338,25 @@ def _test_records(watch: Watch, scales: int, time: float) -> None:
 
 
 @routine
-def _strongest(watch: Watch, finest: int, scales: int) -> tuple[int, int, float]:
-    """The scale and aspect whose contrast is the largest share of its limit, and that share."""
+def _strongest(watch: Watch, finest: int, scales: int, least: float) -> tuple[int, int, float]:
+    """The scale and aspect whose contrast is the largest share of its limit, and that share, if it is over `least`."""
     found = 0, LEVEL, 0.0
     for scale in range(finest, scales):
         for aspect in range(CONTRASTS):
-            rise = _contrast(watch, scale, aspect)
+            live, limit = contrast(watch.live, scale, aspect), limit_of(watch.records, scale, aspect)
+            if not rarely(abs(live) >= least * limit or least == 0):
+                continue
+            rise = _confirmed(watch, live, scale, aspect)
             size = rise if rise > 0 or aspect == SPIKES else -rise / _FALL
-            severity = size / limit_of(watch.records, scale, aspect)
+            severity = size / limit
             if severity > found[2]:
                 found = scale, aspect, severity
     return found
 
 
 @inline
-def _contrast(watch: Watch, scale: int, aspect: int) -> float:
+def _confirmed(watch: Watch, live: float, scale: int, aspect: int) -> float:
     """With its faults cut out, a stream may seem to be all lull. So what opens one must show in the plain means too."""
-    live = contrast(watch.live, scale, aspect)
     if not watch.records.is_restless or watch.fault.phase == MENDING:
         return live
     plain = contrast(watch.plain, scale, aspect)

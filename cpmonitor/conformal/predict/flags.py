@@ -5,16 +5,18 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import inline, unsigned
 from cpmonitor.conformal.predict.rule import Rule
 from cpmonitor.conformal.window.ranks import assured_level
-from cpmonitor.conformal.window.sliding import Entries, slide
+from cpmonitor.conformal.window.sifting import sift_or_slide
+from cpmonitor.conformal.window.sliding import Entries
 from cpmonitor.conformal.window.window import Window
+from cpmonitor.limits import MAX_WINDOW
 
 
 @inline
 def issue_flags(
     window: Window, rule: Rule, entries: Entries, warming: np.ndarray, flags: np.ndarray, start: int, stop: int
 ) -> int:
-    stop = slide(window, entries, start, stop)
-    alpha, needed = rule.alpha, rule.needed
+    stop = sift_or_slide(window, entries, start, stop)
+    alpha, needed = rule.alpha, np.int32(min(rule.needed, MAX_WINDOW + 1))  # as narrow as `among`, which is faster
     for row in range(unsigned(start), unsigned(stop)):
         warming[row] = entries.among[row] < needed
         flags[row] = (entries.among[row] >= needed) & (entries.p_values[row] <= alpha)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
-from cpmonitor.conformal.compiled.simd import on_stack, prefetch, rarely
+from cpmonitor.conformal.compiled.simd import on_stack, rarely
 from cpmonitor.conformal.window.counted_btree import (
     below,
     count,
@@ -34,7 +34,7 @@ from cpmonitor.conformal.window.counted_btree import (
 )
 from cpmonitor.conformal.window.ranks import left_out, p_value, ranks_of
 from cpmonitor.conformal.window.ring import write_side_by_side
-from cpmonitor.conformal.window.tail import Tail, is_enough, is_shallow, review
+from cpmonitor.conformal.window.tail import Tail, is_shallow, to_spare
 
 if TYPE_CHECKING:
     from cpmonitor.conformal.window.window import Window
@@ -45,9 +45,7 @@ BLOCK_AND_AHEAD = BLOCK + AHEAD
 NOT_INDEXED = 2**32 - 1  # in place of a slot
 
 _COUNTS_AHEAD = 3
-_RING_AHEAD = 1200  # places: beyond those that the next call will need
 _FITS_IN_CACHE = 200_000  # scores
-_TAIL_FITS_IN_CACHE = 8000  # fewer, since the rings and the columns keep passing through it
 _WORK = np.dtype([("less", "i4"), ("ties", "i4"), ("entry", "u4"), ("left", "u4"), ("joins", "?")], align=True)
 
 
@@ -77,12 +75,6 @@ def slide(window: Window, entries: Entries, start: int, stop: int) -> int:
     """Rank and admit entries until `stop`, or until the window is cramped. Returns the first entry not done."""
     forest, tail = window.forest, window.tail
     block = _Block(on_stack(BLOCK, np.int64), on_stack(BLOCK_AND_AHEAD, np.uint32), on_stack(BLOCK, _WORK))
-    if tail:
-        if tail.until_review <= 0:
-            review(window, tail)
-        tail.until_review -= stop - start
-        if window.capacity * tail.limit > _TAIL_FITS_IN_CACHE and stop - start > BLOCK:
-            _expect_tail(window, tail, entries, start, stop)
     while start < stop and not window.cramped:
         size = min(stop - start, BLOCK, room(forest))
         if tail:
@@ -103,71 +95,21 @@ def slide(window: Window, entries: Entries, start: int, stop: int) -> int:
     return start
 
 
-@routine
-def _expect_tail(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> None:
-    """Fetch the buckets of the next scores to join the index and to leave it. They lie too far apart to form blocks."""
-    forest, ring = window.forest, window.rings[0]
-    keys, buckets = on_stack(BLOCK, np.int64), on_stack(BLOCK, np.uint32)
-    found = 0
-    for entry in range(unsigned(start), unsigned(stop)):
-        if rarely(entries.scores[entry] >= tail.cuts[entries.cells[entry]]) and found < BLOCK:
-            keys[found], buckets[found] = key_of(entries.scores[entry]), forest.roots[entries.cells[entry]]
-            found += 1
-    for at in range(unsigned(ring.cursor), unsigned(min(ring.cursor + stop - start, ring.size))):
-        held = window.held[at]
-        if rarely(held.slot != NOT_INDEXED) and found < BLOCK:
-            expect_removal(forest, held.slot)
-            keys[found], buckets[found] = key_of(held.score), forest.roots[held.cell]
-            found += 1
-    locate_all(forest, keys, buckets, found)
-    for i in range(found):
-        expect_search(forest, buckets[i])
-    for i in range(found):
-        expect_count(forest, forest.heads[buckets[i]].link)
-
-
-@routine
+@inline
 def _skim(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
     """Decide and admit the entries that are known to have p-values above the limit. Returns the first other one."""
-    is_plain = len(window.sizes) == 1 and window.raw_rows.shape[1] == 0 and window.rolling
-    while start < stop and not window.cramped:
-        entry = unsigned(start)
+    for entry in range(unsigned(start), unsigned(stop)):
         cell = entries.cells[entry]
         size = window.sizes[cell]
-        if (
-            entries.scores[entry] >= tail.cuts[cell]
-            or size < window.enough
-            or not is_enough(tail, tail.above[cell], size)
-        ):
-            break
+        is_low = entries.scores[entry] < tail.cuts[cell]
+        if window.cramped or not (is_low and size >= window.enough and to_spare(tail, tail.above[cell], size) >= 0):
+            return signed(entry)
         entries.among[entry] = size
         entries.p_values[entry] = 1.0
         ring = window.rings[window.ring_of[cell]]
         if _joins(window, ring, entries, entry):
             count(window.forest, _admit(window, ring, entries, entry, NOT_INDEXED), -1)
-        start += 1
-        if is_plain and size == window.capacity and is_enough(tail, tail.above[cell], size):
-            start = _overwrite(window, tail.cuts[0], entries, start, stop)
-    return start
-
-
-@inline
-def _overwrite(window: Window, cut: float, entries: Entries, start: int, stop: int) -> int:
-    """In a full window of one cell, no count changes while low scores take the places of those that are not indexed."""
-    ring, size = window.rings[0], window.capacity
-    held, scores = window.held, entries.scores
-    at, entry = unsigned(ring.cursor), unsigned(start)
-    end = unsigned(min(stop, start + size - 1 - ring.cursor))
-    while entry < end and scores[entry] < cut and held[at].slot == NOT_INDEXED:
-        prefetch(held, at + unsigned(_RING_AHEAD), 1)
-        entries.among[entry] = size
-        entries.p_values[entry] = 1.0
-        if entries.joins[entry]:
-            held[at].score = scores[entry]
-            at += unsigned(1)
-        entry += unsigned(1)
-    ring.cursor = at
-    return signed(entry)
+    return stop
 
 
 @inline

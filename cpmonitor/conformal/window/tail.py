@@ -73,9 +73,9 @@ def _sample(window: Window, ring: int, key: int) -> np.ndarray:
 
 
 @inline
-def is_enough(tail: Tail, above: int, size: int) -> bool:
-    """Whether a score that lies under so many has a p-value above the limit, however its ties and the product round."""
-    return above > tail.limit * (size + 1) + 1
+def to_spare(tail: Tail, above: int, size: int) -> int:
+    """Unless this is negative, a score under so many has a p-value above the limit, whatever its ties and rounding."""
+    return above - int(tail.limit * (size + 1)) - 2
 
 
 @inline
@@ -97,7 +97,7 @@ def is_shallow(window: Window, tail: Tail, cell: int) -> bool:
     cut = -np.inf
     for member in range(first, last):
         cut = max(cut, tail.cuts[member])
-    return cut > -np.inf and not is_enough(tail, size - ranks_of(window, cell, cut)[1], size)
+    return cut > -np.inf and to_spare(tail, size - ranks_of(window, cell, cut)[1], size) < 0
 
 
 @kernel

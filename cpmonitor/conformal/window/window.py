@@ -24,7 +24,8 @@ from cpmonitor.conformal.window.counted_btree import BUCKET, Forest
 from cpmonitor.conformal.window.indexing import index
 from cpmonitor.conformal.window.ranks import allowance, family, order_statistic
 from cpmonitor.conformal.window.ring import length_for
-from cpmonitor.conformal.window.sliding import AHEAD, Entries, slide
+from cpmonitor.conformal.window.sifting import sift_or_slide
+from cpmonitor.conformal.window.sliding import AHEAD, Entries
 from cpmonitor.conformal.window.tail import Tail, any_is_shallow
 
 ONE_LEAF = np.array([[[0, 1]]])
@@ -294,7 +295,7 @@ def _laid_out(sizes: list[int], capacity: int, raw_row_width: int) -> tuple[np.n
 
 @kernel
 def _slide_all(window: Window, entries: Entries, start: int) -> int:
-    return slide(window, entries, start, len(entries.scores))
+    return sift_or_slide(window, entries, start, len(entries.scores))
 
 
 @kernel

@@ -33,6 +33,7 @@ EDGES = {
     "delay_s": np.array([0, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400, 90 * 86_400, np.inf]),
 }
 
+_SKIP = 8  # p-values of 1 that are passed over at once
 _ERRORS_IN_A_BLOCK = 10  # expected
 _EDGES_AT_ONCE = 16
 
@@ -199,7 +200,13 @@ def _count_p_values(counters: Counters, batch: Batch, start: int, stop: int, all
     bins = counters.p_values
     count, total = counters.p_value_count, bins.total
     exact_up_to, beyond = counters.exact_up_to, 0
-    for row in range(unsigned(start), unsigned(stop)):
+    row, end = unsigned(start), unsigned(stop)
+    may_skip = exact_up_to < 1 and all_are_judged  # a judged flag has a p-value
+    while row < end:
+        if may_skip and row + unsigned(_SKIP) <= end and not count_below(batch.p_values, row, _SKIP, 1.0):
+            beyond += _SKIP
+            row += unsigned(_SKIP)
+            continue
         p_value = batch.p_values[row]
         if p_value > exact_up_to:
             beyond += all_are_judged or is_judged(batch, row)
@@ -208,6 +215,7 @@ def _count_p_values(counters: Counters, batch: Batch, start: int, stop: int, all
             counters.recent_p_values[unsigned(count & (RECENT_P_VALUES - 1))] = p_value
             count += 1
             total += p_value
+        row += unsigned(1)
     bins.counts[P_BINS - 1] += beyond
     counters.p_value_count, bins.total = count, total + beyond
 

@@ -1,0 +1,115 @@
+"""`slide` for a window with a tail, in which few entries concern the index.
+
+In a full, rolling window of one cell, no count changes when a low score takes the place of one that is not indexed.
+So the order of such entries does not matter. One quick loop does them all, and *sifts* out the others for `slide`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import inline, routine, signed, unsigned
+from cpmonitor.conformal.compiled.simd import fill, on_stack, prefetch, rarely
+from cpmonitor.conformal.window.counted_btree import (
+    expect_count,
+    expect_removal,
+    expect_search,
+    key_of,
+    locate_all,
+    room,
+)
+from cpmonitor.conformal.window.sliding import BLOCK, NOT_INDEXED, Entries, slide
+from cpmonitor.conformal.window.tail import Tail, review, to_spare
+
+if TYPE_CHECKING:
+    from cpmonitor.conformal.window.window import Window
+
+_FEWEST = 16  # entries that are worth sifting
+_RING_AHEAD = 256  # places
+_TAIL_FITS_IN_CACHE = 8000  # scores, while the rings and the columns keep passing through it
+_SIFTED = np.dtype([("entry", "i8"), ("cursor", "i8")])
+
+
+@inline
+def sift_or_slide(window: Window, entries: Entries, start: int, stop: int) -> int:
+    """As `slide`, for any window."""
+    return _sift(window, window.tail, entries, start, stop) if window.tail else slide(window, entries, start, stop)
+
+
+@routine
+def _sift(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -> int:
+    if tail.until_review <= 0:
+        review(window, tail)
+    tail.until_review -= stop - start
+    ring, sifted = window.rings[0], on_stack(BLOCK, _SIFTED)
+    is_one_cell = len(window.sizes) == 1 and window.raw_rows.shape[1] == 0
+    while is_one_cell and window.rolling and ring.size == window.capacity and stop - start >= _FEWEST:
+        most = min(BLOCK, to_spare(tail, tail.above[0], ring.size), room(window.forest) - 1)  # so `slide` never stops
+        if most <= 0 or window.cramped:
+            break
+        start, cursor, found = _overwrite(window, tail.cuts[0], entries, start, stop, sifted[:most])
+        if tail.indexed[0] > _TAIL_FITS_IN_CACHE and found < most:
+            _expect(window, tail.cuts[0], entries, sifted[:found])
+        _slide_sifted(window, entries, sifted[:found])
+        ring.cursor = cursor
+    return slide(window, entries, start, stop)
+
+
+@inline
+def _overwrite(
+    window: Window, cut: float, entries: Entries, start: int, stop: int, sifted: np.ndarray
+) -> tuple[int, int, int]:
+    """Until the ring ends or `sifted` is full. Returns the next entry, its cursor, and how many were sifted out."""
+    held, size = window.held, window.capacity
+    entry, cursor = unsigned(start), unsigned(window.rings[0].cursor)
+    end = unsigned(min(stop, start + size - signed(cursor)))
+    found = 0
+    while entry < end:
+        prefetch(held, cursor + unsigned(_RING_AHEAD), 1)
+        score = entries.scores[entry]
+        if rarely(score >= cut) or rarely(held[cursor].slot != NOT_INDEXED) or rarely(not entries.joins[entry]):
+            if score >= cut or entries.joins[entry]:
+                sifted[found].entry = entry
+                sifted[found].cursor = cursor
+                found += 1
+                end = entry if found == len(sifted) else end
+            cursor += unsigned(entries.joins[entry])
+        else:
+            held[cursor].score = score
+            cursor += unsigned(1)
+        entry += unsigned(1)
+    fill(entries.among, start, entry, size)
+    fill(entries.p_values, start, entry, 1.0)
+    return signed(entry), signed(cursor) % size, found
+
+
+@inline
+def _expect(window: Window, cut: float, entries: Entries, sifted: np.ndarray) -> None:
+    """Fetch the buckets that they will need, all at once."""
+    forest = window.forest
+    keys, buckets = on_stack(BLOCK, np.int64), on_stack(BLOCK, np.uint32)
+    for i, each in enumerate(sifted):
+        score, leaving = entries.scores[each.entry], window.held[each.cursor]
+        expect_removal(forest, leaving.slot if score < cut else 0)
+        keys[i] = key_of(leaving.score if score < cut else score)
+        buckets[i] = forest.roots[0]
+    locate_all(forest, keys, buckets, len(sifted))
+    for bucket in buckets[: len(sifted)]:
+        expect_search(forest, bucket)
+    for bucket in buckets[: len(sifted)]:
+        expect_count(forest, forest.heads[bucket].link)
+
+
+@inline
+def _slide_sifted(window: Window, entries: Entries, sifted: np.ndarray) -> None:
+    """Neighbours go together."""
+    first = 0
+    while first < len(sifted):
+        last = first
+        while last + 1 < len(sifted) and sifted[last + 1].entry == sifted[last].entry + 1:
+            last += 1
+        window.rings[0].cursor = sifted[first].cursor
+        slide(window, entries, sifted[first].entry, sifted[last].entry + 1)
+        first = last + 1
