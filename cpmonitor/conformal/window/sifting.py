@@ -20,7 +20,7 @@ from cpmonitor.conformal.window.counted_btree import (
     locate_all,
     room,
 )
-from cpmonitor.conformal.window.sliding import BLOCK, NOT_INDEXED, Entries, slide
+from cpmonitor.conformal.window.sliding import BLOCK, NOT_INDEXED, Entries, admit_unindexed, slide
 from cpmonitor.conformal.window.tail import Tail, review, to_spare
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _sift(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -
         start, cursor, found = _overwrite(window, tail.cuts[0], entries, start, stop, sifted[:most])
         if tail.indexed[0] > _TAIL_FITS_IN_CACHE and found < most:
             _expect(window, tail.cuts[0], entries, sifted[:found])
-        _slide_sifted(window, entries, sifted[:found])
+        _slide_sifted(window, tail.cuts[0], entries, sifted[:found])
         ring.cursor = cursor
     return slide(window, entries, start, stop)
 
@@ -63,19 +63,20 @@ def _overwrite(
 ) -> tuple[int, int, int]:
     """Until the ring ends or `sifted` is full. Returns the next entry, its cursor, and how many were sifted out."""
     held, size = window.held, window.capacity
+    scores, joins = entries.scores, entries.joins
     entry, cursor = unsigned(start), unsigned(window.rings[0].cursor)
     end = unsigned(min(stop, start + size - signed(cursor)))
     found = 0
     while entry < end:
         prefetch(held, cursor + unsigned(_RING_AHEAD), 1)
-        score = entries.scores[entry]
-        if rarely(score >= cut) or rarely(held[cursor].slot != NOT_INDEXED) or rarely(not entries.joins[entry]):
-            if score >= cut or entries.joins[entry]:
+        score = scores[entry]
+        if rarely(score >= cut) or rarely(held[cursor].slot != NOT_INDEXED) or rarely(not joins[entry]):
+            if score >= cut or joins[entry]:
                 sifted[found].entry = entry
                 sifted[found].cursor = cursor
                 found += 1
                 end = entry if found == len(sifted) else end
-            cursor += unsigned(entries.joins[entry])
+            cursor += unsigned(joins[entry])
         else:
             held[cursor].score = score
             cursor += unsigned(1)
@@ -103,13 +104,16 @@ def _expect(window: Window, cut: float, entries: Entries, sifted: np.ndarray) ->
 
 
 @inline
-def _slide_sifted(window: Window, entries: Entries, sifted: np.ndarray) -> None:
-    """Neighbours go together."""
-    first = 0
+def _slide_sifted(window: Window, cut: float, entries: Entries, sifted: np.ndarray) -> None:
+    """A low score only takes an indexed one's place. A high one is ranked, together with any that follow it at once."""
+    ring, first = window.rings[0], 0
     while first < len(sifted):
-        last = first
-        while last + 1 < len(sifted) and sifted[last + 1].entry == sifted[last].entry + 1:
-            last += 1
-        window.rings[0].cursor = sifted[first].cursor
-        slide(window, entries, sifted[first].entry, sifted[last].entry + 1)
-        first = last + 1
+        entry, size = sifted[first].entry, 1
+        ring.cursor = sifted[first].cursor
+        if entries.scores[entry] < cut:
+            admit_unindexed(window, ring, entries, unsigned(entry))
+        else:
+            while first + size < len(sifted) and sifted[first + size].entry == entry + size:
+                size += 1
+            slide(window, entries, entry, entry + size)
+        first += size

@@ -108,8 +108,13 @@ def _skim(window: Window, tail: Tail, entries: Entries, start: int, stop: int) -
         entries.p_values[entry] = 1.0
         ring = window.rings[window.ring_of[cell]]
         if _joins(window, ring, entries, entry):
-            count(window.forest, _admit(window, ring, entries, entry, NOT_INDEXED), -1)
+            admit_unindexed(window, ring, entries, entry)
     return stop
+
+
+@inline
+def admit_unindexed(window: Window, ring: Any, entries: Entries, entry: int) -> None:
+    count(window.forest, _admit(window, ring, entries, entry, NOT_INDEXED), -1)
 
 
 @inline
