@@ -18,7 +18,7 @@ THRESHOLD = "reason: p-value threshold"
 
 _BLANKS = {"f": np.nan, "O": None}
 _STATUS_NAMES = np.array(STATUSES)
-_ALL_OK = np.full(1 << 14, STATUSES[0], _STATUS_NAMES.dtype)  # copying these is quicker than looking each one up
+_OK = bytearray(_STATUS_NAMES[:1].tobytes())  # repeating these is quicker than looking each status up
 _FEW = 16  # rows, for which NumPy's ways with many cost more than they save
 _MOST_LISTED = 12  # classes, of which every possible set is kept ready
 
@@ -64,8 +64,8 @@ class Decisions:
         columns = self.columns.copy()
         status = columns["status"]
         size = len(status)
-        if size <= len(_ALL_OK) and status.tobytes() == bytes(size):
-            columns["status"] = _ALL_OK[:size].copy()
+        if status.tobytes() == bytes(size):
+            columns["status"] = np.ndarray(size, _STATUS_NAMES.dtype, _OK * size)
         else:
             columns["status"] = _STATUS_NAMES.take(status)
         if self.classes:
@@ -138,8 +138,9 @@ class JoinedColumns:
 def _named_sets(members: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     if len(members) < _FEW:
         sets = np.empty(len(members), object)
-        for index, row in enumerate(members.tolist()):
-            sets[index] = tuple(compress(classes, row))
+        flags = iter(members.tobytes())  # of which each row takes one for each class
+        for index in range(len(members)):
+            sets[index] = tuple(compress(classes, flags))
         return sets
     if len(classes) <= _MOST_LISTED:
         padded = np.zeros((len(members), 16), bool)

@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/docker/Dockerfile -t cpmonitor:0.3.0 .
+# From the repository's root: docker build -f deploy/docker/Dockerfile -t cpmonitor:0.4.0 .
 FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./

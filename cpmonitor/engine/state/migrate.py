@@ -12,7 +12,13 @@ from cpmonitor.errors import StateError
 
 State = dict[str, Any]
 
-STEPS: dict[int, Callable[[State], State]] = {1: from_format_1.migrate, 2: from_format_2.migrate}
+
+def _from_format_3(state: State) -> State:
+    """Format 4 only adds a setting, which has a default."""
+    return state | {"format": 4}
+
+
+STEPS: dict[int, Callable[[State], State]] = {1: from_format_1.migrate, 2: from_format_2.migrate, 3: _from_format_3}
 
 
 def current(state: State) -> State:
