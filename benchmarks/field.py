@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from benchmarks import peers
 from benchmarks.measure import Options, rate, row, table
 from benchmarks.streams import BATCH, CASES, Case, Columns
@@ -182,6 +184,22 @@ SMALLER_BATCHES: dict[Any, int] = {
 }
 
 
+def contender_rates(
+    options: Options,
+    rng: np.random.Generator,
+    case: Case,
+    reference: Columns,
+    make: Callable[[Case, Columns], Call],
+) -> list[float]:
+    """Singly, and in batches."""
+    rates = []
+    for size in (1, options.size(SMALLER_BATCHES.get(make, BATCH), 20)):
+        call = make(case, reference)
+        call(case.events(rng, size))
+        rates.append(rate(call, (case.events(rng, size) for _ in range(2000)), size, options.size(0.25, 0.001)))
+    return rates
+
+
 def throughput(options: Options) -> None:
     warnings.simplefilter("ignore")
     table(
@@ -195,11 +213,6 @@ def throughput(options: Options) -> None:
         case = CASES[name]
         reference, ours = case.events(rng, WINDOW), None
         for library, how, make in (each for each in contenders if each[0] in present):
-            rates = []
-            for size in (1, options.size(SMALLER_BATCHES.get(make, BATCH), 20)):
-                call = make(case, reference)
-                call(case.events(rng, size))
-                batches = (case.events(rng, size) for _ in range(2000))
-                rates.append(rate(call, batches, size, options.size(0.25, 0.001)))
+            rates = contender_rates(options, rng, case, reference, make)
             ours = ours or rates
             row(job, library, how, rates[0], ours[0] / rates[0], rates[1], ours[1] / rates[1])

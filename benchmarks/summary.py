@@ -1,15 +1,12 @@
 """The timings that docs/performance.md shows, in the shape that they have there. The other parts give the detail."""
 
 import warnings
-from collections.abc import Callable
-
-import numpy as np
 
 from benchmarks import field, peers
 from benchmarks.library import run_rate, sorted_list_rate
-from benchmarks.measure import Options, in_fresh_process, rate, row, table, text
+from benchmarks.measure import Options, in_fresh_process, row, table, text
 from benchmarks.memory import window_figures
-from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, CLASSIFICATION, LIMITED, REGRESSION, Case, Columns, Run
+from benchmarks.streams import ANOMALY, BATCH, BATCHES, CASES, CLASSIFICATION, LIMITED, REGRESSION, Case, Run
 from benchmarks.traffic import Pump, ends, payloads, serving
 from cpmonitor.formats.wire import codecs
 
@@ -87,27 +84,11 @@ def by_library(options: Options) -> None:
         case = CASES[name]
         reference = case.events(rng, field.WINDOW)
         found = {
-            library: contender_rates(options, rng, case, reference, make)
+            library: field.contender_rates(options, rng, case, reference, make)
             for library, _, make in contenders
             if library in libraries
         }
         row(job, *(beside(found[each], found["cpmonitor"]) if each in found else "" for each in libraries))
-
-
-def contender_rates(
-    options: Options,
-    rng: np.random.Generator,
-    case: Case,
-    reference: Columns,
-    make: Callable[[Case, Columns], field.Call],
-) -> list[float]:
-    """Singly, and in batches."""
-    rates = []
-    for size in (1, options.size(field.SMALLER_BATCHES.get(make, BATCH), 20)):
-        call = make(case, reference)
-        call(case.events(rng, size))
-        rates.append(rate(call, (case.events(rng, size) for _ in range(2000)), size, options.size(0.25, 0.001)))
-    return rates
 
 
 def beside(theirs: list[float], ours: list[float]) -> str:

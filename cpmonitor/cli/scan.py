@@ -104,7 +104,8 @@ def _readable_time(file: FileSet, score: str) -> str | None:
     """The column `time`, if the file has one and all of it can be read."""
     import numpy as np
 
-    from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, times
+    from cpmonitor.engine.ingest.coerce import GARBLED, marked, times
+    from cpmonitor.engine.ingest.table import Table
     from cpmonitor.formats.files.events import read_events
 
     if score.lower() == "time":
@@ -165,7 +166,8 @@ def _run(
     engine: Engine, file: FileSet, summary: ScanSummary | None, output: Path | None, cutoff: float | None = None
 ) -> None:
     """It reads only the id and the columns that were named, so that no other of an unknown file can get in the way."""
-    from cpmonitor.engine.ingest.coerce import Table, numbers
+    from cpmonitor.engine.ingest.coerce import numbers
+    from cpmonitor.engine.ingest.table import Table
     from cpmonitor.formats.files.writers import open_writer
     from cpmonitor.formats.tables import as_arrow, floats_or_nulls, to_arrow
     from cpmonitor.views.course import in_pieces

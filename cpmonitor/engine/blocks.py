@@ -24,8 +24,9 @@ import numpy as np
 from cpmonitor.conformal.compiled.jit import bound, inline, kernel
 from cpmonitor.conformal.compiled.structs import Bools, Ints, Struct
 from cpmonitor.engine.block_counts import NO_BLOCK, BlockCounts
-from cpmonitor.engine.ingest.coerce import Table, distinct, only_value
+from cpmonitor.engine.ingest.coerce import distinct, only_value
 from cpmonitor.engine.ingest.reader import Reader
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.settings.convert import convert
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.trigger import EarlierMenu

@@ -13,13 +13,14 @@ from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
 from cpmonitor.engine.decisions import Decisions, JoinedColumns, take_reasons
-from cpmonitor.engine.ingest.coerce import GARBLED, Table, marked, plain
+from cpmonitor.engine.ingest.coerce import GARBLED, marked, plain
 from cpmonitor.engine.ingest.frames import frame_of
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.pipeline import Observer, Pipeline
-from cpmonitor.engine.reporting import export
 from cpmonitor.engine.reporting.frozen import FrozenMonitor, frozen_monitor, path_levels
 from cpmonitor.engine.reporting.gather import snapshot_of
+from cpmonitor.engine.reporting.group_figures import outline
 from cpmonitor.engine.reporting.snapshot import Snapshot
 from cpmonitor.engine.reporting.survey import survey
 from cpmonitor.engine.reporting.table import threshold_table
@@ -350,7 +351,7 @@ class Engine:
             summary = f"run {run} block {block}: {sum(counts['events'].values()):,} events"
             most = _GROUPS_IN_A_SUMMARY if len(pipeline.log.notices) < _UNTAKEN_NOTICES else 1
             _, worst = survey(pipeline.groups, most, pipeline.position, pipeline.vitals.inflow.time)
-            outlines = [export.outline(found.group) for found in worst]
+            outlines = [outline(found.group) for found in worst]
             details = {**counts, "config_hash": each.config_hash, "groups": outlines}
             details["stragglers"] = self._blocks.stragglers
             pipeline.log.notify("block", summary, pipeline.position, run=run, block=block, **details)

@@ -12,10 +12,11 @@ from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.decisions import THRESHOLD, WEIGHT
 from cpmonitor.engine.ingest.batch import Batch, Head
-from cpmonitor.engine.ingest.coerce import Table, distinct, passed_through
+from cpmonitor.engine.ingest.coerce import distinct, passed_through
 from cpmonitor.engine.ingest.event_time import EventClock
 from cpmonitor.engine.ingest.reader import Reader
 from cpmonitor.engine.ingest.refusals import CODES, UNDECLARED_LABEL
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.labels.join import withdraw
 from cpmonitor.engine.labels.pending import Pending

@@ -14,8 +14,9 @@ import pytest
 
 from cpmonitor import InputError, Monitor
 from cpmonitor.engine.engine import Engine
-from cpmonitor.engine.ingest.coerce import Table, distinct, numbers, times
+from cpmonitor.engine.ingest.coerce import distinct, numbers, times
 from cpmonitor.engine.ingest.ids import read_ids
+from cpmonitor.engine.ingest.table import Table
 
 BIG = 2**62 + 1
 MARCH = 1_709_251_200

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pytest
 
 from cpmonitor import InputError, Monitor
-from cpmonitor.engine.ingest.coerce import Table, distinct, numbers
+from cpmonitor.engine.ingest.coerce import distinct, numbers
 from cpmonitor.engine.ingest.ids import read_ids
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.settings.spelling import key_text, look_of
 from cpmonitor.formats.wire import codecs
 from cpmonitor.formats.wire.outgoing import plain_columns

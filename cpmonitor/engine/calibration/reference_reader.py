@@ -8,8 +8,9 @@ from cpmonitor.conformal.draws import Purpose, stream, uniforms
 from cpmonitor.engine.calibration.decide import score_labels
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.ingest.batch import NO_VALUE
-from cpmonitor.engine.ingest.coerce import ABSENT, Table, marked, matrix, numbers, plain
+from cpmonitor.engine.ingest.coerce import ABSENT, marked, matrix, numbers, plain
 from cpmonitor.engine.ingest.reader import Reader
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.nonconformity import Neighbours

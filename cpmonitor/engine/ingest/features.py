@@ -7,7 +7,8 @@ import numpy as np
 from cpmonitor.conformal.partition.partition import CODES, from_codes
 from cpmonitor.engine.ingest.batch import EVERY_PATH, Batch
 from cpmonitor.engine.ingest.calendar import calendar_feature
-from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, Table, distinct, marked, numbers, plain
+from cpmonitor.engine.ingest.coerce import ABSENT, GARBLED, Column, distinct, marked, numbers, plain
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.settings.sections import Cut, cut_ends
 from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
 from cpmonitor.engine.settings.spelling import key_text

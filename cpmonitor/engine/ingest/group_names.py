@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from cpmonitor.engine.ingest.batch import NO_VALUE, Batch
-from cpmonitor.engine.ingest.coerce import Table, distinct, key_name, name_of
+from cpmonitor.engine.ingest.coerce import distinct, key_name, name_of
 from cpmonitor.engine.ingest.ids import keys_of
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.settings.spelling import key_text
 from cpmonitor.limits import MAX_TEXT_LENGTH
 

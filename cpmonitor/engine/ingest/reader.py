@@ -18,7 +18,6 @@ from cpmonitor.engine.ingest.coerce import (
     GARBLED,
     NESTING,
     Column,
-    Table,
     all_are,
     distinct,
     is_absent,
@@ -34,6 +33,7 @@ from cpmonitor.engine.ingest.group_names import GroupReader
 from cpmonitor.engine.ingest.ids import Ids, StoredKeys, read_ids
 from cpmonitor.engine.ingest.picks import readings
 from cpmonitor.engine.ingest.refusals import CAUSES, COLUMN_SHIFT, COMMON_COLUMNS, Checker, check, fault_of
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.settings.sections import Cut
 from cpmonitor.engine.settings.settings import CALENDAR_FEATURES, DERIVED_FEATURES, Settings
 from cpmonitor.engine.settings.spelling import is_rounded

@@ -12,7 +12,7 @@ from cpmonitor.conformal.partition.partition import Partition
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.ingest.features import Categories
 from cpmonitor.engine.pipeline import Pipeline
-from cpmonitor.engine.reporting.export import limits_of
+from cpmonitor.engine.reporting.cell_limits import limits_of
 from cpmonitor.engine.settings.sections import Cut
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.tasks.kinds import FLAGS

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cpmonitor.engine.labels.pending import CLEAR_DOUBT, EXPIRIES, FATES
 from cpmonitor.engine.pipeline import Pipeline
-from cpmonitor.engine.reporting.export import figures_of
+from cpmonitor.engine.reporting.group_figures import figures_of
 from cpmonitor.engine.reporting.snapshot import (
     Diagnostics,
     Figure,

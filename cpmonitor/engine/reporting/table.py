@@ -14,7 +14,7 @@ from cpmonitor.conformal.partition.partition import CENTRE
 from cpmonitor.conformal.window.window import Content, RingView
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.refit import split_raw_rows
-from cpmonitor.engine.reporting.export import limits_of, sign_of
+from cpmonitor.engine.reporting.cell_limits import limits_of, sign_of
 from cpmonitor.engine.reporting.grid import Axis, axes_of
 from cpmonitor.engine.tasks.kinds import INTERVALS
 

@@ -20,9 +20,9 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """One mapping of a config. A `ValueError` from `__post_init__` is reported with the section's place."""
 
 
-def convert(raw: Any, kind: type[T], where: str = "") -> T:
+def convert(raw: Any, kind: type[T]) -> T:
     """`raw` as a `kind`. `where` is its place in the config, such as `monitors.jets`."""
-    return msgspec.convert(_checked(raw, _type_info(kind), where), kind, strict=False)
+    return msgspec.convert(_checked(raw, _type_info(kind), ""), kind, strict=False)
 
 
 def seconds(duration: str) -> float:

@@ -33,8 +33,9 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from cpmonitor.engine.decisions import Decisions
-from cpmonitor.engine.ingest.coerce import Column, Table, numbers, times
+from cpmonitor.engine.ingest.coerce import Column, numbers, times
 from cpmonitor.engine.ingest.fields import Fields
+from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.errors import StateError, UserError
 from cpmonitor.formats.files.writers import open_writer, replacing

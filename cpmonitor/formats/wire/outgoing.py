@@ -8,20 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cpmonitor.engine.ingest.coerce import (
-    ABSENT,
-    Column,
-    Table,
-    id_column,
-    is_absent,
-    key_name,
-    marked,
-    matrix,
-    numbers,
-    plain,
-)
+from cpmonitor.engine.ingest.coerce import ABSENT, Column, is_absent, key_name, marked, matrix, numbers, plain
 from cpmonitor.engine.ingest.fields import Fields
 from cpmonitor.engine.ingest.frames import frame_of, names_in
+from cpmonitor.engine.ingest.table import Table, id_column
 from cpmonitor.engine.settings.settings import INPUTS
 from cpmonitor.engine.settings.spelling import UNREADABLE, is_rounded, text_of
 from cpmonitor.errors import InputError

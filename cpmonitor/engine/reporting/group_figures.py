@@ -1,33 +1,12 @@
-"""A group as others see it: its figures for a snapshot, and the limits in force."""
+"""A group's figures, for a snapshot or for a block's summary."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from cpmonitor.conformal.compiled.jit import kernel
-from cpmonitor.conformal.partition.partition import (
-    LOCATION,
-    SPREAD,
-    unstandardise,
-)
-from cpmonitor.conformal.predict.thresholds import level_and_threshold
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.reporting import snapshot
+from cpmonitor.engine.reporting.cell_limits import Cell, cells_of
 from cpmonitor.engine.reporting.exchangeability import exchangeability_of
 from cpmonitor.engine.reporting.leaf_rules import leaf_rules, region_terms
-from cpmonitor.engine.tasks.kinds import FLAGS
-
-
-class _Cell(NamedTuple):
-    level: float
-    limit: float  # on the standardised score
-    threshold: float  # in the score's units, at the leaf's typical features
-    size: int
-    judged: int
-    errors: int
-
-
-_CELL = np.dtype(list(_Cell.__annotations__.items()))
 
 
 def figures_of(group: Group) -> snapshot.GroupFigures:
@@ -35,7 +14,7 @@ def figures_of(group: Group) -> snapshot.GroupFigures:
     alarm = group.alarm
     baseline = group.baseline
     settings, leaves = group.context.settings, partition.leaves
-    cells = list(map(_Cell._make, _cells_of(group).tolist()))
+    cells = list(map(Cell._make, cells_of(group).tolist()))
     windows = []
     for ring, (judged, errors) in enumerate(group.recent_by_ring.tolist()):
         its_cells = cells[ring * leaves : (ring + 1) * leaves]
@@ -85,26 +64,9 @@ def _correction(group: Group) -> snapshot.Correction | None:
     )
 
 
-def _leaf(rule: str, cells: list[_Cell]) -> snapshot.Leaf:
+def _leaf(rule: str, cells: list[Cell]) -> snapshot.Leaf:
     _, _, thresholds, sizes, judged, errors = zip(*cells, strict=True)
     return snapshot.Leaf(rule, sum(sizes), thresholds, sum(judged), sum(errors))
-
-
-def _cells_of(group: Group) -> np.ndarray:
-    cells = np.empty(len(group.window.sizes), _CELL)
-    group.window.deepen()
-    _describe_cells(group, group.partition.typical_scales, sign_of(group), cells)
-    return cells
-
-
-@kernel
-def _describe_cells(group: Group, typical_scales: np.ndarray, sign: int, cells: np.ndarray) -> None:
-    for index, cell in enumerate(cells):
-        scales = typical_scales[index % len(typical_scales)]
-        cell.level, cell.limit = level_and_threshold(group.window, group.rule, index)
-        cell.threshold = sign * unstandardise(group.partition.trend, cell.limit, scales[LOCATION], scales[SPREAD])
-        cell["size"] = group.window.sizes[index]
-        cell.judged, cell.errors = group.recent_by_cell[index, 0], group.recent_by_cell[index, 1]
 
 
 def outline(group: Group) -> dict[str, Any]:
@@ -118,19 +80,3 @@ def outline(group: Group) -> dict[str, Any]:
         "trend": found.trend,
         "leaves": leaves,
     }
-
-
-def limits_of(group: Group, level: float | None = None) -> np.ndarray:
-    """By cell, the standardised score above which an event is flagged or missed, or passes a path of this `level`."""
-    cells = range(len(group.window.sizes))
-    if level is not None:
-        return np.array([np.inf if group.is_warming else group.window.threshold(cell, level) for cell in cells])
-    limits = _cells_of(group)["limit"]
-    settings = group.context.settings
-    if settings.assurance and settings.kind.emits == FLAGS:  # a low assurance allows more than alpha; a flag does not
-        return np.maximum(limits, limits_of(group, settings.alpha))
-    return limits
-
-
-def sign_of(group: Group) -> int:
-    return 1 if group.context.settings.stranger == "larger" else -1

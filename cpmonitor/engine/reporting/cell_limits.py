@@ -1,0 +1,60 @@
+"""The limits in force in each of a group's cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cpmonitor.conformal.compiled.jit import kernel
+from cpmonitor.conformal.partition.partition import (
+    LOCATION,
+    SPREAD,
+    unstandardise,
+)
+from cpmonitor.conformal.predict.thresholds import level_and_threshold
+from cpmonitor.engine.calibration.group import Group
+from cpmonitor.engine.tasks.kinds import FLAGS
+
+
+class Cell(NamedTuple):
+    level: float
+    limit: float  # on the standardised score
+    threshold: float  # in the score's units, at the leaf's typical features
+    size: int
+    judged: int
+    errors: int
+
+
+_CELL = np.dtype(list(Cell.__annotations__.items()))
+
+
+def cells_of(group: Group) -> np.ndarray:
+    cells = np.empty(len(group.window.sizes), _CELL)
+    group.window.deepen()
+    _describe_cells(group, group.partition.typical_scales, sign_of(group), cells)
+    return cells
+
+
+@kernel
+def _describe_cells(group: Group, typical_scales: np.ndarray, sign: int, cells: np.ndarray) -> None:
+    for index, cell in enumerate(cells):
+        scales = typical_scales[index % len(typical_scales)]
+        cell.level, cell.limit = level_and_threshold(group.window, group.rule, index)
+        cell.threshold = sign * unstandardise(group.partition.trend, cell.limit, scales[LOCATION], scales[SPREAD])
+        cell["size"] = group.window.sizes[index]
+        cell.judged, cell.errors = group.recent_by_cell[index, 0], group.recent_by_cell[index, 1]
+
+
+def limits_of(group: Group, level: float | None = None) -> np.ndarray:
+    """By cell, the standardised score above which an event is flagged or missed, or passes a path of this `level`."""
+    cells = range(len(group.window.sizes))
+    if level is not None:
+        return np.array([np.inf if group.is_warming else group.window.threshold(cell, level) for cell in cells])
+    limits = cells_of(group)["limit"]
+    settings = group.context.settings
+    if settings.assurance and settings.kind.emits == FLAGS:  # a low assurance allows more than alpha; a flag does not
+        return np.maximum(limits, limits_of(group, settings.alpha))
+    return limits
+
+
+def sign_of(group: Group) -> int:
+    return 1 if group.context.settings.stranger == "larger" else -1
