@@ -122,9 +122,15 @@ class Menu(Struct):
         for row, (name, path) in zip(self.in_force, self._settings.paths.items(), strict=True):
             level = float(row["level"]) if path.alpha or path.rate_hz else None
             counts = {count: int(row[count]) for count in PATH_COUNTS}
-            paths[name] = PathCounts(**counts, level=level, shadow=path.shadow)
+            paths[name] = PathCounts(**counts, level=level, shadow=path.shadow, is_held_back=self._is_held_back(row))
         accepted, rejected, dropped, invalid = self.outcomes.tolist()
         return TriggerCounts(accepted, rejected, dropped, invalid, self.dead_s, self.elapsed_s, paths)
+
+    def _is_held_back(self, row: Any) -> bool:
+        """A new path's level rests on a few events, and may touch the limit for a moment whatever the input."""
+        is_steered = row["rate_hz"] > 0 and not row["is_off"]
+        has_settled = row["span_s"] >= row["horizon_s"] / 2
+        return bool(is_steered and has_settled and row["level"] == self._settings.p_value_limit)
 
     def state(self) -> dict[str, Any]:
         return {

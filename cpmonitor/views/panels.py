@@ -19,6 +19,7 @@ VALUES_PER_STEP = 100  # in a mean of errors or sizes
 MOST_EVIDENCE = 10  # times the threshold; more is drawn at the top of the plot
 EVIDENCE_FLOORS = (1e-30, 1e-3)  # the axis reaches down to the least evidence, within these
 P_VALUE_BINS = 20
+_SCORES_IN_A_BIN = 50  # of the window, at least, under a limit on p-values
 EXPECTED = f"expected (±{chance.BAND_SIGMAS}\N{GREEK SMALL LETTER SIGMA})"
 
 
@@ -210,8 +211,13 @@ class Timeline:
 
 
 def newest_p_values(snapshot: Snapshot) -> Panel:
-    bins = np.ceil(snapshot.diagnostics.p_values * P_VALUE_BINS).clip(1, P_VALUE_BINS).astype(int) - 1
-    return _p_values(snapshot, np.bincount(bins, minlength=P_VALUE_BINS), "the newest")
+    """Few of a window's scores may lie within a limit, and narrow bins would show their chance gaps as peaks."""
+    settings = snapshot.settings
+    bins = P_VALUE_BINS
+    if settings.p_value_limit:
+        bins = int(np.clip(settings.p_value_limit * settings.window / _SCORES_IN_A_BIN, 2, P_VALUE_BINS))
+    places = np.ceil(snapshot.diagnostics.p_values * bins).clip(1, bins).astype(int) - 1
+    return _p_values(snapshot, np.bincount(places, minlength=bins), "the newest")
 
 
 def all_p_values(snapshot: Snapshot) -> Panel:
@@ -224,10 +230,11 @@ def all_p_values(snapshot: Snapshot) -> Panel:
 def _p_values(snapshot: Snapshot, counts: np.ndarray, which: str) -> Panel:
     settings = snapshot.settings
     end = settings.exact_up_to
-    total, width = counts.sum(), end / P_VALUE_BINS
-    centres = (np.arange(P_VALUE_BINS) + 0.5) * width
+    total = counts.sum()
+    width = end / len(counts)
+    centres = (np.arange(len(counts)) + 0.5) * width
     traces = [
-        plots.bars(centres, counts * P_VALUE_BINS / max(total, 1), width=0.92 * width),
+        plots.bars(centres, counts * len(counts) / max(total, 1), width=0.92 * width),
         plots.target("uniform", [0, end], [1, 1], showlegend=False),
     ]
     of = "true labels" if settings.kind.needs_labels else "events"

@@ -115,3 +115,14 @@ def test_an_incident_on_a_restless_stream_is_still_dated():
     incident = monitor.snapshot().incidents[-1]
     assert incident.kind == "up"
     assert abs(incident.onset - 90_000) < 20
+
+
+def test_a_new_path_in_hertz_that_touches_the_limit_is_not_reported():
+    rng = np.random.default_rng(0)
+    monitor = Monitor(**PLAIN, p_value_limit=LIMIT, trigger={"paths": {"budget": {"rate_hz": 10}}})
+    levels = []
+    for time in np.arange(2000).reshape(-1, 10) / 5000:
+        monitor.process({"score": rng.normal(size=len(time)), "time": time})
+        levels.append(monitor.snapshot().trigger.paths["budget"].level)
+        assert not any("p_value_limit" in reason for reason in monitor.verdict().reasons)
+    assert max(levels) == LIMIT > 5 * levels[-1]

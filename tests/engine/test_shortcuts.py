@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 import pytest
 from engines import engine
+from streams import rows
 
 from cpmonitor import Monitor
 from cpmonitor.conformal import scores
@@ -21,6 +22,13 @@ ERRORS = {
     "ties": lambda rng: rng.integers(12, size=EVENTS),
     "rising": lambda rng: np.arange(EVENTS) + rng.integers(40, size=EVENTS),
     "falling": lambda rng: np.arange(EVENTS)[::-1] + rng.integers(40, size=EVENTS),
+}
+STEERED_OR_SPLIT = {
+    "steered": {"adapt": True},
+    "steered, not rolling": {"adapt": True, "rolling": False},
+    "random ties": {"ties": "random"},
+    "leaves": {"adapt": False, "partition": {"features": ["x"], "method": "conformal_tree"}},
+    "steered leaves": {"adapt": True, "partition": {"features": ["x"], "method": "conformal_tree"}},
 }
 
 
@@ -74,6 +82,36 @@ def test_each_set_has_the_thresholds_of_the_labels_before_it(rng, per_class):
     for got, row, label in zip(sets, 1 - probs, labels, strict=True):
         assert got == tuple(each for each in range(3) if row[each] <= threshold_of(windows[each]))
         windows[label].append(row[label])
+
+
+def forget_thresholds(subject):
+    for group in subject._pipeline.groups:
+        group.rule.serve(group.window, group.rule.assured_sizes)
+
+
+@pytest.mark.parametrize("case", STEERED_OR_SPLIT)
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_queued_labels_and_known_thresholds_give_what_the_index_gives(rng, task, case):
+    """The twin takes one event at a time, so it queues nothing, and is made to search for every threshold."""
+    x = rng.random(EVENTS) ** np.linspace(0.3, 3, EVENTS)  # leaves fill and starve
+    events = {"x": x, "calibrate": rng.random(EVENTS) < 0.97}
+    settings = {"task": task, "window": 600, "drift": False} | STEERED_OR_SPLIT[case]
+    if task == "regression":
+        events |= {"prediction": np.zeros(EVENTS), "label": (rng.normal(size=EVENTS) * (1 + 9 * (x > 0.5))).round(1)}
+    else:
+        labels = rng.choice(3, EVENTS, p=[0.6, 0.3, 0.1])
+        odds = rng.exponential(size=(EVENTS, 3)) + 8 * (x < 0.5)[:, None] * np.eye(3)[labels]
+        events |= {"probs": odds / odds.sum(axis=1, keepdims=True), "label": labels}
+        settings |= {"classes": [0, 1, 2], "per_class": True}
+    subject, twin = engine(**settings), engine(**settings)
+    got = subject.decide(events).columns
+    expected = []
+    for row in range(EVENTS):
+        forget_thresholds(twin)
+        expected.append(twin.decide(rows(events, slice(row, row + 1))).columns)
+    for name, values in got.items():
+        assert np.array_equal(values, np.concatenate([each[name] for each in expected])), name
+    assert "partition" not in settings or got["leaf"].max() > 0
 
 
 @pytest.mark.parametrize("labelled", [1.0, 0.5, 0.05])

@@ -103,6 +103,13 @@ def test_under_a_limit_no_curve_goes_beyond_it(jets_report):
     assert limited["y"] == whole["y"][: len(limited["y"])]
 
 
+def test_a_healthy_stream_looks_flat_where_few_scores_lie_within_the_limit():
+    settings = {"task": "anomaly", "alpha": 0.002, "window": 1000, "p_value_limit": 0.01}
+    panels, _ = reported(settings, {"score": np.random.default_rng(0).normal(size=N)})
+    densities = panels["P-values"]["plot"]["data"][0]["y"]
+    assert densities == pytest.approx([1] * len(densities), abs=4 / np.sqrt(0.01 * N))
+
+
 def test_a_thinned_sample_stays_bounded_and_gives_the_same_curve(jets_report, monkeypatch):
     monkeypatch.setattr(outcomes, "SAMPLE_ROWS", 6000)
     sample = outcomes.ThinnedRows(1)

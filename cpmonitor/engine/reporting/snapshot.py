@@ -258,6 +258,7 @@ class PathCounts:
     dropped: int  # by the cap
     level: float | None  # the p-value up to which the path now passes
     shadow: bool
+    is_held_back: bool = False  # by `p_value_limit`, so it accepts less than its rate in hertz
 
 
 @dataclass(frozen=True)

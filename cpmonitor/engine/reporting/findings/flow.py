@@ -46,7 +46,8 @@ def of_flow(snapshot: Snapshot) -> Iterator[Finding]:
         share = percent(lately["dead_s"] / lately["elapsed_s"])
         remedy = "Lower the busiest path's `alpha`, or give it a `prescale`."
         yield "warning", "The trigger is at its cap", f"Dead time is {share}. {remedy}"
-    if held := _held_by_the_limit(snapshot):
+    counts = snapshot.trigger.paths if snapshot.trigger else {}
+    if held := next((name for name, path in counts.items() if path.is_held_back), None):
         limit = snapshot.settings.p_value_limit
         reason = f"Path {held!r} has reached `p_value_limit` {limit:g}, so it accepts less than its `rate_hz`."
         yield "warning", "A path is held back by the p-value limit", f"{reason} Raise the limit, and reload."
@@ -70,15 +71,6 @@ def of_flow(snapshot: Snapshot) -> Iterator[Finding]:
             f"Events in a vetoed region of {columns} neither calibrate nor count: {snapshot.vetoed:,} so far. "
             f"Lift the veto with {command('unveto')}.",
         )
-
-
-def _held_by_the_limit(snapshot: Snapshot) -> str | None:
-    """The first path in hertz that is."""
-    settings = snapshot.settings
-    if settings.p_value_limit is None or snapshot.trigger is None:
-        return None
-    in_hertz = (name for name, path in settings.paths.items() if path.rate_hz and not path.is_off)
-    return next((name for name in in_hertz if snapshot.trigger.paths[name].level == settings.p_value_limit), None)
 
 
 def _invalid_events(snapshot: Snapshot) -> str | None:
