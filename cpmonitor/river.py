@@ -7,6 +7,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from river import base
@@ -38,7 +39,14 @@ def _parts(x: Any, args: tuple[Any, ...]) -> list[Any]:
     return [x, *args, *(x.values() if type(x) is dict or isinstance(x, Mapping) else ())]
 
 
-class ConformalFilter(base.AnomalyFilter):
+class _Fed:
+    @cached_property
+    def _feed(self) -> "_Feed":
+        """Made when first used, since a wrapper that an earlier release pickled has none."""
+        return _Feed()
+
+
+class ConformalFilter(_Fed, base.AnomalyFilter):
     """Flags a share `alpha` of ordinary examples, whatever the scale of the detector's scores.
 
     `protect_anomaly_detector` keeps flagged examples from the detector. Their scores join the window all the same,
@@ -52,7 +60,6 @@ class ConformalFilter(base.AnomalyFilter):
         self.alpha = alpha
         self.settings = settings
         self.monitor = _monitor(task="anomaly", alpha=alpha, **settings)
-        self._feed = _Feed()
         self._features = self._feed.features(self.monitor, {})
         self._learned: _Learned | None = None  # the example learned last, until the next is scored
         self._rescored: tuple[float, Mapping[str, Any]] | None = None  # its score after learning, and decision
@@ -72,16 +79,16 @@ class ConformalFilter(base.AnomalyFilter):
         A pipeline scores each example again just after learning it, when it no longer looks strange to the detector.
         That example keeps the decision that it got in `learn_one`.
         """
-        return bool(self._decision(score)["flag"][0])
+        return self._decision(score)["flag"].item()
 
     def p_value(self, score: float) -> float:
-        return float(self._decision(score)["p_value"][0])
+        return self._decision(score)["p_value"].item()
 
     def learn_one(self, x: Any, *args: Any, **kwargs: Any) -> None:
         self._learned = None
         score = self.score_one(x, *args)
         decision = self._feed.decide(self.monitor, self._features, score=score)
-        if not (decision["flag"][0] and self.protect_anomaly_detector):
+        if not (decision["flag"].item() and self.protect_anomaly_detector):
             self.anomaly_detector.learn_one(x, *args, **kwargs)
         self._learned = _Learned(_parts(x, args), decision)
 
@@ -97,7 +104,7 @@ class ConformalFilter(base.AnomalyFilter):
         yield {"anomaly_detector": preprocessing.StandardScaler() | anomaly.OneClassSVM()}
 
 
-class ConformalRegressor(base.Wrapper, base.Regressor):
+class ConformalRegressor(_Fed, base.Wrapper, base.Regressor):
     """Gives a regressor intervals that miss a share `alpha` of the targets.
 
     Where targets come late, pass one `event_id` to `predict_one` and to `learn_one`. The interval is then judged as
@@ -109,7 +116,6 @@ class ConformalRegressor(base.Wrapper, base.Regressor):
         self.alpha = alpha
         self.settings = settings
         self.monitor = _monitor(task="regression", alpha=alpha, **settings)
-        self._feed = _Feed()
 
     @property
     def _wrapped_model(self) -> Any:
@@ -139,7 +145,7 @@ class ConformalRegressor(base.Wrapper, base.Regressor):
         yield {"regressor": preprocessing.StandardScaler() | linear_model.LinearRegression()}
 
 
-class ConformalClassifier(base.Wrapper, base.Classifier):
+class ConformalClassifier(_Fed, base.Wrapper, base.Classifier):
     """Gives a classifier sets that miss a share `alpha` of the labels. `event_id` is as in `ConformalRegressor`.
 
     Without `classes`, they are taken from the labels, and each new one joins every set until it has enough labels.
@@ -154,7 +160,6 @@ class ConformalClassifier(base.Wrapper, base.Classifier):
         self.classes = None if classes is None else list(classes)
         self._known = list(self.classes or ())
         self.monitor = self._new_monitor(self.classes or [False, True])  # a stand-in checks the settings at once
-        self._feed = _Feed()
 
     @property
     def _wrapped_model(self) -> Any:

@@ -179,6 +179,21 @@ def test_a_monitor_copied_during_a_refit_goes_on_as_the_original_does(duplicate)
     np.testing.assert_equal(twin.process(events), original.process(events))
 
 
+def test_wrappers_go_on_from_what_release_0_3_pickled():
+    """They had no feed, and a filter kept single values of its last decision."""
+    x = {"score": 1.0, "a": 1.0}
+    screen = ConformalFilter(Echo())
+    screen.learn_one(x)
+    screen._learned = screen._learned._replace(decision={"flag": np.True_, "p_value": np.float64(0.25)})
+    regressor = ConformalRegressor(linear_model.LinearRegression())
+    classifier = ConformalClassifier(Sign(), classes=["up", "down"])
+    for model in (screen, regressor, classifier):
+        vars(model).pop("_feed", None)
+    assert (screen.classify(screen.score_one(x)), screen.p_value(1.0)) == (True, 0.25)
+    assert regressor.predict_one(x, with_interval=True).upper == math.inf
+    assert classifier.predict_one(x, with_set=True) == {"up", "down"}
+
+
 def test_a_new_class_keeps_the_calibration_of_the_others():
     rng, model = np.random.default_rng(0), ConformalClassifier(naive_bayes.GaussianNB())
     for y in rng.integers(2, size=100).tolist():
