@@ -163,7 +163,7 @@ def _limit(settings: Settings) -> Iterator[Row]:
 
     if settings.kind.needs_labels:
         return
-    may_thaw_otherwise = isinstance(settings.drift, Drift) and settings.drift.on_alarm == "freeze"
+    gains_nothing = isinstance(settings.drift, Drift) and settings.drift.on_alarm == "freeze"
     limit = settings.p_value_limit or limit_to_suggest(settings.loosest_alpha, settings.window)
     if limit is None:
         return
@@ -171,7 +171,7 @@ def _limit(settings: Settings) -> Iterator[Row]:
     caution = f"; the paths in hertz need an input well above {passing_hz / limit:,.0f} Hz" if passing_hz else ""
     if settings.p_value_limit:
         yield "P-values", f"exact up to {limit:g}, and 1 above it{caution}"
-    elif not may_thaw_otherwise:
+    elif not gains_nothing:
         yield "Speed", f"p_value_limit: {limit:g} would give the same decisions {SOONER}{caution}"
 
 

@@ -50,6 +50,7 @@ _ANY_CLASS = -1
 _TICK_S = 0.02
 _RUN = 512  # rows at most that a path takes at once
 _ACCEPTS_IN_A_HORIZON = 50  # over which a rate is corrected, unless a second holds more
+_ACCEPTS_TO_JUDGE = 5  # expected; with fewer, the least p-value so far is large by chance
 _HASTE = 12.0  # how much steeper a rate's correction is beyond what chance explains
 _ALL, _ORDINARY, _INVALID, _WARMING = range(4)  # kinds of accept that have a limit for each second
 _ACCEPTED, _REJECTED, _DROPPED, _REFUSED = range(4)
@@ -203,6 +204,7 @@ def _until_tick(menu: Menu, batch: Batch, start: int, stop: int) -> int:
 @inline
 def _run_path(menu: Menu, path: Any, bit: int, passed: np.ndarray, batch: Batch, start: int, stop: int) -> None:
     is_of_flags, always, level = batch.emits == FLAGS, path.always, path.level
+    is_new = path.span_s == 0 and path.eligible == 0
     eligible, least_p = 0, path.least_p
     for row in range(unsigned(start), unsigned(stop)):
         if not (batch.is_event[row] and batch.path_mask[row] & bit):
@@ -211,6 +213,8 @@ def _run_path(menu: Menu, path: Any, bit: int, passed: np.ndarray, batch: Batch,
         if not (always or (is_ordinary and (is_of_flags or _result_fits(path, batch, row)))):
             continue
         p_value = batch.p_values[row] if is_of_flags else 0.0
+        if rarely(is_new) and eligible == 0:  # its rate is measured from its first event, as after warming
+            path.updated = batch.now[row]
         eligible += 1
         if rarely(p_value < least_p):
             least_p = p_value
@@ -357,7 +361,7 @@ def _tick(menu: Menu, time: float) -> None:
     menu.next_tick = time + _TICK_S
     always_hz = 0.0
     for path in menu.paths[: menu.starts[1]]:
-        if np.isnan(path.updated) or (path.span_s == 0 and path.eligible == 0):
+        if np.isnan(path.updated):
             path.updated = time
         elif path.eligible > 0:
             _measure(path, time, menu.highest_level)
@@ -389,7 +393,8 @@ def _measure(path: Any, time: float, highest_level: float) -> None:
         path.credit = min(_steepened(owed, chance, haste), max(-scale * math.log(level / highest_level), 0))
         path.credit = max(path.credit, -20 * scale)
         path.level = level * math.exp(path.credit / scale) * (1 + 1e-12)
-        if path.credit > 0:  # a small window, or ties, may give no p-value as small as the level
+        is_overdue = path.credit > 0 and path.rate_hz * path.span_s >= _ACCEPTS_TO_JUDGE
+        if is_overdue:  # a small window, or ties, may give no p-value as small as the level
             path.level = max(path.level, path.least_p)
         path.level = min(path.level, highest_level)
         path.least_p = min(path.least_p / decay, 1)

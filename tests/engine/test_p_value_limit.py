@@ -20,6 +20,7 @@ SETTINGS = {
     "groups": {"group_by": ["site"], "window": 3000},
     "smooth_tree": {"partition": {"features": ["mass", "pileup"]}},
     "conformal_tree": {"partition": {"features": ["mass"], "method": "conformal_tree"}},
+    "freeze on alarm": {"drift": {"on_alarm": "freeze"}},
     "reset on alarm": {"drift": {"on_alarm": "reset"}},
 }
 
@@ -117,12 +118,19 @@ def test_an_incident_on_a_restless_stream_is_still_dated():
     assert abs(incident.onset - 90_000) < 20
 
 
-def test_a_new_path_in_hertz_that_touches_the_limit_is_not_reported():
-    rng = np.random.default_rng(0)
-    monitor = Monitor(**PLAIN, p_value_limit=LIMIT, trigger={"paths": {"budget": {"rate_hz": 10}}})
-    levels = []
-    for time in np.arange(2000).reshape(-1, 10) / 5000:
-        monitor.process({"score": rng.normal(size=len(time)), "time": time})
-        levels.append(monitor.snapshot().trigger.paths["budget"].level)
-        assert not any("p_value_limit" in reason for reason in monitor.verdict().reasons)
-    assert max(levels) == LIMIT > 5 * levels[-1]
+@pytest.mark.parametrize("seed", range(10))
+def test_a_new_path_in_hertz_starts_far_below_the_limit(seed):
+    rng = np.random.default_rng(seed)
+    events = {"score": rng.normal(size=10_000), "time": np.cumsum(rng.exponential(1 / 5000, 10_000))}
+    settings = PLAIN | {"trigger": {"paths": {"budget": {"rate_hz": 10}}}}
+    whole = Monitor(**settings).process(events)
+    assert_same(Monitor(**settings, p_value_limit=LIMIT).process(events), within_limit(whole))
+    assert whole["accept"].sum() < 20 + 4 * np.sqrt(20)
+
+
+def test_a_window_that_an_alarm_freezes_has_the_same_incidents():
+    events, settings = restless_jets(0), PLAIN | SETTINGS["freeze on alarm"]
+    whole, limited = Monitor(**settings), Monitor(**settings, p_value_limit=LIMIT)
+    whole.process(events)
+    limited.process(events)
+    assert limited.snapshot().incidents == whole.snapshot().incidents != ()

@@ -27,12 +27,14 @@ _POSITION, _BIN, _CELL = range(3)
 class Places(Struct):
     events: Ring | None  # the newest: a position and its features, if there are features
     outcomes: Ring | None  # the newest: a position, the bin of its p-value and its cell; kept only while wanted
+    late_limit: float  # a limit on p-values that the window leaves to be applied once they are noted, or else 0
 
     def __init__(self, context: Context) -> None:
         self._context = context
         features = context.settings.features
         self.events = Ring(_EVENTS, 1 + len(features)) if features else None
         self.outcomes = None
+        self.late_limit = 0 if context.settings.tail_limit else context.settings.p_value_limit or 0
 
     def keep_outcomes(self, wanted: bool) -> None:
         if wanted != (self.outcomes is not None):
@@ -53,10 +55,10 @@ class Places(Struct):
         rows = np.zeros((0, 3), int) if self.outcomes is None else self.outcomes.content().astype(np.int64)
         rows = rows[rows[:, _POSITION] >= onset]
         settings = self._context.settings
-        is_hidden_by_the_limit = settings.p_value_limit is not None and kind not in _SHOW_IN_THE_TAIL
+        is_hidden_by_the_limit = settings.tail_limit is not None and kind not in _SHOW_IN_THE_TAIL
         if not len(rows) or kind in ("stuck", "leap") or is_hidden_by_the_limit:
             return None
-        change = explain(rows[:, _BIN], rows[:, _CELL], kind, may_be_later, settings.exact_up_to)
+        change = explain(rows[:, _BIN], rows[:, _CELL], kind, may_be_later, settings.tail_limit or 1)
         return change, rows[-change.events :, _POSITION]
 
     def of(self, change: Change, positions: np.ndarray, partition: Partition) -> tuple[str, ...]:
@@ -141,3 +143,6 @@ def note(places: Places, batch: Batch, placed: Placed, start: int, stop: int) ->
                 places.outcomes.rows[at, _POSITION] = batch.positions[row]
                 places.outcomes.rows[at, _BIN] = bin_of(batch.p_values[row])
                 places.outcomes.rows[at, _CELL] = placed.cells[row]
+    for row in range(start, stop if places.late_limit else start):
+        if batch.p_values[row] > places.late_limit:
+            batch.p_values[row] = 1.0

@@ -138,7 +138,7 @@ class Upkeep:
         old, new = self._context.settings, context.settings
         capacity = min(capacity, self.window.capacity)
         same_features = old.partition_basis == new.partition_basis
-        if same_features and old.p_value_limit == new.p_value_limit and capacity == self.window.capacity:
+        if same_features and old.tail_limit == new.tail_limit and capacity == self.window.capacity:
             return None
         if self._reconfigured is None or self._reconfigured_for != (new, capacity):
             partition = self._partition if same_features else Partition.single_leaf(len(new.features))
@@ -203,7 +203,7 @@ def new_window(context: Context, partition: Partition, capacity: int, contents: 
         enough=context.enough if partition.leaves > 1 else 0,
         contents=contents,
         compact=context.is_compact,
-        p_value_limit=settings.p_value_limit,
+        p_value_limit=settings.tail_limit,
     )
 
 
