@@ -10,7 +10,6 @@ from cpmonitor.conformal.search import Spectrum
 from cpmonitor.engine.blocks import MOST_OPEN, Blocks, Name, Names, OpenBlock
 from cpmonitor.engine.calibration.context import Context
 from cpmonitor.engine.calibration.group import Group
-from cpmonitor.engine.calibration.reference_reader import FIRST_POSITION, read_reference
 from cpmonitor.engine.calibration.references import ReferenceFile
 from cpmonitor.engine.decisions import Decisions, JoinedColumns, take_reasons
 from cpmonitor.engine.ingest.coerce import GARBLED, marked, plain
@@ -18,6 +17,7 @@ from cpmonitor.engine.ingest.frames import frame_of
 from cpmonitor.engine.ingest.table import Table
 from cpmonitor.engine.labels.delay import LabelDelay
 from cpmonitor.engine.pipeline import Observer, Pipeline
+from cpmonitor.engine.reference_intake import take_reference, take_reference_file
 from cpmonitor.engine.reporting.frozen import FrozenMonitor, frozen_monitor, path_levels
 from cpmonitor.engine.reporting.gather import snapshot_of
 from cpmonitor.engine.reporting.group_figures import outline
@@ -50,7 +50,7 @@ class Engine:
         self._blocks = Blocks()
         self.given_keys: list[str] = []  # the settings that a `Monitor`'s user gave, which follow from no others
         if reference:
-            _take_reference_file(self._pipeline, reference)
+            take_reference_file(self._pipeline, reference)
 
     @property
     def settings(self) -> Settings:
@@ -196,7 +196,7 @@ class Engine:
 
     def calibrate(self, events: Any, group: str | None = None) -> int:
         """Add a reference to the windows and fit the partition on it. Returns how many of its rows were used."""
-        return _calibrate(self._pipeline, events, group, from_file=False)
+        return take_reference(self._pipeline, events, group, from_file=False)
 
     def check_group(self, group: str | None) -> None:
         """Raises `InputError` if there is no such group. For the commands below, None is every group."""
@@ -327,7 +327,7 @@ class Engine:
         if not rescored_by(old.settings, settings, reads_reference=reference is not None):
             successor.task.nonconformity.restore(old.task.nonconformity.state())  # it reads events while it waits
         if reference:
-            _take_reference_file(successor, reference)
+            take_reference_file(successor, reference)
         room = successor.pending.most if successor.pending else 0
         dropped = losses(self.snapshot(), settings, room, reference is not None, old.groups.references.fingerprint)
         self._next = successor
@@ -428,25 +428,3 @@ class Engine:
     def _set_vetoes(self, vetoes: list[dict[str, Cut]]) -> None:
         for pipeline in filter(None, (self._pipeline, self._next)):
             pipeline.reader.set_vetoes(vetoes)
-
-
-def _calibrate(pipeline: Pipeline, events: Any, group: str | None, from_file: bool) -> int:
-    reader, groups = pipeline.reader, pipeline.groups
-    events = frame_of(events)
-    table = reader.table(events)
-    reader.require(table, events, needs_time=False, started=False, needs_groups=False)
-    name = None if group is None else groups.spelled(group)
-    samples, faults = read_reference(reader, table, FIRST_POSITION + pipeline.referenced, name)
-    groups.calibrate(samples, pipeline.position, from_file)
-    pipeline.referenced += table.size
-    if faults.any():
-        pipeline.count_refusals(table, faults)
-    return sum(len(sample.positions) for sample in samples.values())
-
-
-def _take_reference_file(pipeline: Pipeline, reference: ReferenceFile) -> None:
-    try:
-        _calibrate(pipeline, reference.events, None, from_file=True)
-    except InputError as error:
-        raise InputError(f"reference {pipeline.settings.reference}: {error}") from None
-    pipeline.groups.references.fingerprint = reference.fingerprint

@@ -8,9 +8,7 @@ so that a test can run it on fakes and a seed can replay any failure.
 - Nothing waits for a peer. The one thing that holds input back is a full push output.
 """
 
-import gc
 import logging
-import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
@@ -31,11 +29,12 @@ from cpmonitor.service.intake import Asker, Intake
 from cpmonitor.service.network.transport import TimeSource, Transport
 from cpmonitor.service.outputs import Outputs, described
 from cpmonitor.service.planning import ASIDE_S, Ahead, Plan, Shelf, contents
-from cpmonitor.service.recovery import repeat_all
+from cpmonitor.service.recovery import load_again, repeat_all
 from cpmonitor.service.state_machine import Decided, Refused, StateMachine, input_name, part_of
 from cpmonitor.service.telemetry.logs import LimitedLog, log, printable
 from cpmonitor.service.telemetry.metrics import MAX_SERIES
 from cpmonitor.service.telemetry.service_counts import AsideFigures, ServiceFigures, View
+from cpmonitor.service.telemetry.snapshots import snapshot_for_a_view
 
 TICK_S = 0.25
 KEEP_S = 5e-4  # between two looks at whether a checkpoint or a sync is due
@@ -44,7 +43,6 @@ MAX_CHECKPOINT_RATE = 50e6  # bytes for each second of work: a large state is wr
 DRAIN_S = 2.0
 MAX_FAILURES = 16  # in one batch: enough halvings to find the one message to blame among thousands
 RELOAD_TRIES = 3
-CELLS_A_GROUP = 16  # a view describes fewer groups where each has more classes than this
 
 _Failure = tuple[range, str]  # the messages of an entry that are left, and the cause
 
@@ -220,14 +218,7 @@ class Loop:
             if not self.machine.streams:
                 raise StateError("the stored state was damaged while it was being loaded")
             return False
-        name, position = way
-        self.machine.restore(DaemonState())  # the two states need not fit in memory together
-        gc.unfreeze()
-        gc.collect()
-        self.machine.restore(state_from(store.load(name)))
-        _, loss = repeat_all(self.machine, store.entries_from(position), self._fetch)
-        gc.freeze()
-        if loss:
+        if loss := load_again(self.machine, store, *way):
             self.apply(Loss(loss))
         return True
 
@@ -260,12 +251,7 @@ class Loop:
             *(AsideFigures(each.monitor, contents(each), each.time + ASIDE_S) for each in self.machine.aside),
             *(AsideFigures(*described(each), (each.unused_since or 0) + ASIDE_S) for each in self._outputs.unused),
         ]
-        snapshots = {}
-        for name, stream in self.machine.streams.items():
-            share = min(CELLS_A_GROUP / stream.monitor.settings.class_windows, 1)
-            all_fit = stream.monitor.group_count <= MAX_SERIES  # if not, fewer of the worst will do
-            most = most_groups if all_fit else min(most_groups, MAX_SERIES // 2)
-            snapshots[name] = stream.monitor.snapshot(math.ceil(share * most))
+        snapshots = {name: snapshot_for_a_view(stream.monitor, most_groups) for name, stream in names.items()}
         return View(snapshots, deepcopy(self.figures))
 
     def close(self, hang_up: Callable[[], bool]) -> None:

@@ -3,6 +3,7 @@
 Another release may decide a journalled message otherwise, or refuse it. That never prevents a recovery.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from cpmonitor.formats.storage.disk import Folder
 from cpmonitor.formats.storage.history import Milestone, history
 from cpmonitor.formats.storage.journal import Command, Entry
 from cpmonitor.formats.storage.layout import RELEASE, DaemonState, Operate, change_from, state_from
+from cpmonitor.formats.storage.store import Store
 from cpmonitor.service.state_machine import Decided, Fetch, Noticed, Refused, StateMachine
 from cpmonitor.service.telemetry.logs import log, printable
 
@@ -52,6 +54,17 @@ def repeat_all(
             elif hand_out:
                 hand_out(outcome)
     return held_events, _refusals(refused, cause) if refused else None
+
+
+def load_again(machine: StateMachine, store: Store, name: str, position: int) -> str | None:
+    """Replace a running state by a checkpoint and the journal after it. Returns what of that is lost."""
+    machine.restore(DaemonState())  # the two states need not fit in memory together
+    gc.unfreeze()
+    gc.collect()
+    machine.restore(state_from(store.load(name)))
+    _, loss = repeat_all(machine, store.entries_from(position), lambda file: store.load(file).tree)
+    gc.freeze()
+    return loss
 
 
 def replay_journal(

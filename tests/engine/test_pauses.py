@@ -5,6 +5,7 @@ from concurrent.futures import Executor, Future
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from streams import assert_same, classification, engine, in_pieces, jets, regression, rows, size
 
 from cpmonitor import Monitor
@@ -146,6 +147,51 @@ def test_a_late_fit_and_a_failed_slice_change_no_decision(rng, sliced, monkeypat
     monkeypatch.setattr(Upkeep, "work_ahead", work_ahead)
     monkeypatch.setattr(refit.Refitter, "is_fitting", property(lambda each: each.due - each.count > 700))
     assert_same(Monitor(**settings).process(events), expected)
+
+
+def fit_begun_after_an_alarm(rng, **partition):
+    """A monitor with a full window, its refitter, and the events that the fit is given."""
+    monitor = engine(**ANOMALY | {"window": 16_000, "partition": {"features": ["mass"]} | partition})
+    monitor.decide(jets(rng, 40_000))
+    monitor.refit(step="finish")
+    refitter = group_of(monitor).refitter
+    refitter.refit_soon()
+    monitor.decide(jets(rng, refitter.due - refitter.count))
+    assert refitter.busy
+    return monitor, refitter, refitter.due - refitter.count
+
+
+@pytest.mark.parametrize(("method", "events"), [("smooth_tree", 2000), ("conformal_tree", 8000)])
+def test_the_fit_of_a_very_long_window_keeps_its_time_whatever_happens(method, events, rng, monkeypatch):
+    monkeypatch.setattr(refit, "_VERY_LONG", 15_999)
+    monitor, refitter, given = fit_begun_after_an_alarm(rng, method=method)
+    assert given == events
+    monitor.decide(jets(rng, 100))
+    refitter.refit_soon()
+    assert refitter.due - refitter.count == events - 100
+    assert group_of(Engine.from_state(monitor.state())).refitter.due == refitter.due
+
+    monitor.reconfigure(replace(monitor.settings, alpha=0.03))  # which begins the fit again
+    assert group_of(monitor).refitter.due - refitter.count == events
+
+
+@pytest.mark.parametrize(("very_long", "partition"), [(16_000, {}), (15_999, {"refit_every": 100_000})])
+def test_a_shorter_window_or_a_chosen_period_gets_no_further_time(very_long, partition, rng, monkeypatch):
+    monkeypatch.setattr(refit, "_VERY_LONG", very_long)
+    assert fit_begun_after_an_alarm(rng, **partition)[2] < 2000
+
+
+def test_frequent_refits_do_not_put_new_settings_off_for_ever(rng, sliced):
+    sliced()
+    settings = ANOMALY | {"partition": FITTED | {"refit_every": 500}}
+    monitor, wanted = engine(**settings), Monitor(**settings | {"window": 3000}).settings
+    monitor.decide(jets(rng, 10_000))
+
+    def has_more_work():
+        monitor.decide(jets(rng, 250))
+        return monitor.hasten_settings(wanted)
+
+    assert not all(has_more_work() for _ in range(60))
 
 
 def test_scores_from_before_a_change_of_features_leave_as_they_do_at_once(rng, sliced):

@@ -1,11 +1,15 @@
 """The daemon answers while it works on a long window. Here one of some thousands counts as long."""
 
+from contextlib import suppress
+from itertools import count
+
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from fake_daemon import ROUTE, FakeDaemon, as_payload
+from fake_disk import Crash
 from streams import jets
 
 from cpmonitor.conformal.window import slices
@@ -26,9 +30,9 @@ def events(seed, size=20):
     return pa.table(jets(np.random.default_rng(seed), size) | {"time": np.full(size, 1.7e9)}).to_pylist()
 
 
-def filled(**keys):
+def filled(size=9000, **keys):
     daemon = FakeDaemon({"m": LONG}, **keys).start()
-    daemon.ask(events(0, 9000))
+    daemon.ask(events(0, size))
     return daemon
 
 
@@ -100,6 +104,57 @@ def test_a_state_that_is_set_aside_ahead_of_a_reload_returns_with_all_that_came_
     for seed in seeds:
         twin.ask(events(seed))
     assert daemon.ask(events(999, 500)) == twin.ask(events(999, 500))
+
+
+def answered_until_a_crash(daemon, command, write):
+    """The seeds of the requests that were answered during an order, and whether that write came."""
+    answered = []
+
+    def each_round():
+        answered.append(len(answered) + 1)
+        if len(answered) % 8 == 0:
+            daemon.loop.checkpoint()
+
+    daemon.disk.crash_at = daemon.disk.changes + write
+    with suppress(Crash):
+        during(daemon, command, each_round)
+        daemon.disk.crash_at = None
+        return answered, False
+    return answered, True
+
+
+def test_a_crash_in_any_write_of_a_prepared_reload_loses_nothing():
+    for write in count():
+        daemon, twin = filled(1500), filled(1500)
+        daemon.raw["monitors"] = {"m": LONG | {"window": 500}}
+        answered, has_crashed = answered_until_a_crash(daemon, "reload", write)
+        daemon.raw["monitors"] = {"m": LONG}
+        daemon.restart()
+        assert not daemon.loop.view().service.losses
+        requests = (daemon.loop.machine.streams["m"].events - 1500) // 20  # one may lack only its answer
+        assert len(answered) <= requests <= len(answered) + 1
+        for seed in range(1, requests + 1):
+            twin.ask(events(seed))
+        assert daemon.ask(events(999, 500)) == twin.ask(events(999, 500))
+        if not has_crashed:
+            break
+    assert write > 10
+
+
+def test_a_stop_while_a_reload_is_prepared_leaves_the_state_whole_and_no_file_behind():
+    daemon = filled()
+    daemon.raw["monitors"] = {"m": LONG | {"window": 2500}}
+    daemon.control.reload()
+    while not daemon.loop.shelf.unlisted:
+        daemon.background.work()
+        one_round(daemon, 1)
+    expected = stored(daemon)
+    daemon.stop()
+    daemon.raw["monitors"] = {"m": LONG}
+    assert stored(daemon.restart()) == expected
+    one_round(daemon, 2)
+    daemon.stop()
+    assert not [name for name in daemon.disk.files if name.startswith("aside")]
 
 
 def test_a_checkpoint_keeps_a_file_that_was_set_aside_ahead_of_its_reload():

@@ -5,7 +5,7 @@ uninterrupted run. A seed replays a failure.
 import gc
 import json
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import cache
 from itertools import count
@@ -15,8 +15,10 @@ import pytest
 from fake_daemon import ROUTE, Allocations, FakeDaemon, as_payload, rows_of
 from fake_disk import Crash, FakeDisk
 
+from cpmonitor.conformal.window import slices
 from cpmonitor.engine.engine import Engine
 from cpmonitor.formats.storage import checkpoint, journal
+from cpmonitor.formats.storage.layout import Operate
 from cpmonitor.formats.wire import codecs, envelope
 from cpmonitor.formats.wire.envelope import Tag
 from cpmonitor.formats.wire.outgoing import plain_columns
@@ -213,6 +215,22 @@ class Run:
         self.alarms += [json.loads(frames[-1]) for frames in self.daemon.outlets[1].take()]
 
 
+class RunInSlices(Run):
+    """A refit then takes three records. Those that a failure has cut off are added, to compare what follows."""
+
+    def command(self, order):
+        position = self.daemon.store.position
+        super().command(order)
+        steps = ["finish", "begin", "finish"] if order.command == "refit" else []
+        while left := steps[self.daemon.store.position - position :]:
+            self.surviving(self.try_step, left[0])
+
+    def try_step(self, step):
+        with suppress(MemoryError):
+            self.daemon.loop.apply(Operate("refit", "m", step=step))
+        self.daemon.loop.undo()
+
+
 @cache
 def undisturbed(task):
     return Run(task)
@@ -279,3 +297,13 @@ def test_wrong_configs_and_failed_allocations_as_well(seed, monkeypatch):
     run = Run(task, seed, trouble=0.3, allocations=Allocations(monkeypatch, *ALLOCATING))
     assert run.mistakes or run.allocations.failed
     assert_undisturbed(run, task)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_all_of_that_with_windows_that_count_as_long(seed, monkeypatch):
+    task = list(TASKS)[seed % 3]
+    undisturbed(task)
+    monkeypatch.setattr(gc, "collect", int)
+    monkeypatch.setattr(slices, "SLICE", 16)
+    monkeypatch.setattr(slices, "AT_ONCE", 40)
+    assert_undisturbed(RunInSlices(task, seed, trouble=0.3, allocations=Allocations(monkeypatch, *ALLOCATING)), task)

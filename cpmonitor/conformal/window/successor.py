@@ -67,6 +67,13 @@ class Successor:
         self._gained_at = admitted
         self._advance(slices.SLICE + come)
 
+    def keep_up(self) -> int:
+        """`gain`, unless that was done a short while ago. Returns after how many events to call again."""
+        short_while = slices.SLICE // 2
+        if self._gained_at is None or self.admitted() - self._gained_at >= short_while:
+            self.gain()
+        return min(short_while, self._live.capacity - 1)
+
     def finish(self) -> Window:
         window = self._advance(self.behind())
         window.borrowed = 0

@@ -20,19 +20,18 @@ from cpmonitor.conformal.window.window import Content, Window
 from cpmonitor.engine.calibration.alarm import Alarm
 from cpmonitor.engine.calibration.baseline import Baseline
 from cpmonitor.engine.calibration.context import Context
+from cpmonitor.engine.calibration.from_reference import picked_by_weight, placed
 from cpmonitor.engine.calibration.incidents import Moment
 from cpmonitor.engine.calibration.references import Sample
 from cpmonitor.engine.calibration.refit import Refitter, sought_of
 from cpmonitor.engine.calibration.upkeep import Upkeep, capacity_for, carried_over, new_window, tune
-from cpmonitor.engine.calibration.weights import pick_for_a_fit, pick_for_a_window
+from cpmonitor.engine.calibration.weights import pick_for_a_fit
 from cpmonitor.engine.reporting.notices import of_group
 from cpmonitor.engine.settings.sections import Drift, cut_ends
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.vitals.quality import QualityWatch
 
 _RECENT_ERRORS = 400  # expected among the recent outcomes: enough to measure a rate to 5%
-_MOST_REPEATS = 20  # scores for each row of a weighted reference, in a window that grows to hold it
-_MOST_PICKED = 1 << 22
 _MOST_ACCEPTED = 64  # hot regions
 
 
@@ -173,7 +172,7 @@ class Group(Struct):
         if sample.is_weighted:
             self._take_weighted(sample, raw_rows, by_ring, position)
         else:
-            self._append(self.window.contents(), self._placed(sample, raw_rows), by_ring, is_next_part)
+            self._append(self.window.contents(), placed(self.partition, sample, raw_rows), by_ring, is_next_part)
             self.refit(position)
         if self.alarm:
             self.alarm.offer(self.partition, self.refitter.count if self.refitter else 0, insist=True)
@@ -189,32 +188,16 @@ class Group(Struct):
         settings, earlier = self.context.settings, self.window.contents()
         if self.refitter:
             stand_ins = [rows[pick_for_a_fit(raw_rows[rows], sample.weights[rows], settings.seed)] for rows in by_ring]
-            self._append(earlier, self._placed(sample, raw_rows), stand_ins)
+            self._append(earlier, placed(self.partition, sample, raw_rows), stand_ins)
             self.refit(position)
             earlier = [
                 Content._make(column[: max(len(column) - len(rows), 0)] for column in content)
                 for content, rows in zip(self.window.contents(), stand_ins, strict=True)
             ]
-        levels = [settings.alpha]
-        if self.is_sealed and not settings.assurance:  # which goes by the number of scores
-            levels += [path.alpha for path in settings.paths.values() if path.alpha]
-        new = self._placed(sample, raw_rows)
-        picked = []
-        repeated = 0.0
-        for rows in by_ring:
-            most = settings.window
-            if self.is_sealed:
-                most = max(most, len(rows), min(_MOST_REPEATS * len(rows), _MOST_PICKED // len(by_ring)))
-            columns = new.leaves[rows], new.scores[rows], sample.weights[rows]
-            among_rows, effective = pick_for_a_window(*columns, levels, most, settings.seed)
-            picked.append(rows[among_rows])
-            repeated += len(among_rows) - effective
+        new = placed(self.partition, sample, raw_rows)
+        picked, worth = picked_by_weight(settings, new, sample.weights, by_ring, self.is_sealed)
         self._append(earlier, new, picked)
-        self.worth = float(1 - repeated / max(sum(map(len, picked)), 1))
-
-    def _placed(self, sample: Sample, raw_rows: np.ndarray) -> Content:
-        partition = self.partition
-        return Content(partition.route(sample.features), partition.standardise(sample.features, sample.raw), raw_rows)
+        self.worth = worth
 
     def _append(
         self, earlier: list[Content], new: Content, by_ring: list[np.ndarray], keeps_earlier: bool = False
@@ -358,10 +341,8 @@ class Group(Struct):
         if partition.same_as(self.partition):
             self.partition = partition
             return
-        routable = self._upkeep.routable_sizes()
-        enough_to_go_on = min(self.window.ring_sizes().sum(), 10 * self.context.needed * len(routable))
-        if routable.sum() < enough_to_go_on:
-            return  # too few scores have the features yet, and the window would warm up again
+        if self._upkeep.lacks_features():
+            return
         window = self._upkeep.window_under(partition)
         tune(window, self.context)
         self._serve(partition, window)
@@ -382,6 +363,7 @@ class Group(Struct):
         self.rule.serve(window, context.assured_sizes(window.capacity))
         if "window" in vars(self):
             context.log.borrowed += self.window.borrowed
+            upkeep.succeed(self._upkeep)
         self.window = window
         self.partition = partition
         self.recent_by_cell = recent
@@ -437,6 +419,8 @@ class Group(Struct):
         self._restore_window(state, old, retiring)
         if same_features and self.refitter:
             self.refitter.restore(state["refits"])
+            if old != new:
+                self.refitter.allow_time()
             self._accepted_regions = state["accepted_regions"]
         self.window.borrowed = state["borrowed"]
         if self.alarm and state["alarm"]:

@@ -2,7 +2,7 @@
 
 Rules:
 - A fit starts and takes effect at counts of calibrating events that the input alone decides. It runs on another
-  thread in between; if it is late, the engine waits.
+  thread in between; if it is late, the engine waits. So a very long window gives it time in proportion.
 - `smooth_tree` sees only the pool: events held out of the window by a hash of their position.
 - Labels are scarce, and a short window widens every result. So the window gets the first of them, whole.
 - A *raw row* is an event's raw score followed by its features.
@@ -40,6 +40,8 @@ _SAMPLE = 1024  # feature rows that a partition keeps, to compare later ones wit
 _MANY = 50_000  # events, after which whole runs are held out, which a processor predicts far better
 _RUN_BITS = 5
 _MOST_CELLS = 8192
+_VERY_LONG = 10**6  # scores in a ring
+_EVENTS_FOR_A_SCORE = {"smooth_tree": 1 / 8, "conformal_tree": 1 / 2}  # the second is fitted on the whole window
 
 
 class Job(NamedTuple):
@@ -116,6 +118,7 @@ class Refitter(Struct):
     def begin(self, from_window: Later | None, window_size: int, earlier: np.ndarray, alarm: bool) -> None:
         self._submit(Job(self.pool.content() if from_window is None else from_window, window_size, earlier))
         self.due = self.count + self._half_interval(alarm)
+        self.allow_time()
         if len(self.pool) == self._capacity:  # from now on, let the pool and the window span the same stretch
             self.share = min(self._capacity / (self._capacity + self._settings.window), 0.5)
         elif not self._settings.kind.needs_labels and window_size * self._settings.tightest_alpha >= 100:
@@ -131,10 +134,15 @@ class Refitter(Struct):
             self.run_bits = _RUN_BITS
         return running.result()
 
+    def allow_time(self) -> None:
+        """For a fit that has just begun, or begun again under new settings."""
+        if events := self._time_to_prepare():
+            self.due = max(self.due, self.count + events)
+
     def refit_soon(self) -> None:
         """After a change: fit as soon as the pool has seen some of it, and then at growing intervals."""
         self._since = self.count
-        self.due = min(self.due, self.count + 2 * self._half_interval(alarm=True))
+        self.due = min(self.due, self.count + max(2 * self._half_interval(alarm=True), self._time_to_prepare()))
 
     def state(self, lazily: bool) -> dict[str, Any]:
         job = self._job
@@ -165,6 +173,15 @@ class Refitter(Struct):
         age = self.count - self._since
         interval = age if age > 2 * self._capacity else age // 6 + max(len(self.pool) // 6, self._soonest)
         return min(interval, self._period_in_alarm if alarm else self._period) // 2
+
+    def _time_to_prepare(self) -> int:
+        """The events that the fit under way gets at least, so that nobody waits for it or for the new window."""
+        settings, job = self._settings, self._job
+        assert settings.partition is not None
+        if job is None or job.window_size <= _VERY_LONG or settings.partition.refit_every:
+            return 0
+        scores = job.window_size * settings.class_windows
+        return min(int(scores * _EVENTS_FOR_A_SCORE[settings.partition.method]), self._period // 2)
 
     def _submit(self, job: Job) -> None:
         self._running = _worker().submit(fit, self._settings, self._raw_width, job)

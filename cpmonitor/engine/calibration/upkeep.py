@@ -26,6 +26,7 @@ from cpmonitor.limits import MAX_WINDOW
 
 _SCORES_FOR_A_SPLIT = 8  # at least, in the long run: a bucket that has split takes 16 more
 _LOOKS_AT_A_FIT = 32  # in the time that is left
+_MOST_FALSE_STARTS = 3  # on a window for new settings. Frequent refits would otherwise put a reload off for ever
 
 
 class Upkeep:
@@ -42,8 +43,15 @@ class Upkeep:
         self._reconfigured_for: tuple[Settings, int] | None = None  # with the capacity
         self._longer: Window | None = None
         self._touching: Iterator[bool] = iter(())
+        self._false_starts = 0
         self._reindexed: Successor | None = None
         self._index_due = 0  # scores after `_reindexed` began
+
+    def succeed(self, earlier: "Upkeep") -> None:
+        """What that one had built for new settings is of no use for this window."""
+        self._false_starts = earlier._false_starts
+        if earlier._reconfigured or earlier._longer:
+            self._false_starts += 1
 
     def work_ahead(self, refitter: Refitter | None) -> int:
         """For a long window that takes scores. It may put another with the same scores in the place of `window`."""
@@ -52,7 +60,9 @@ class Upkeep:
                 self.window.lengthen_in_time(), self._renew_index(), self._prepare_refit(refitter), self._keep_up()
             )
         except MemoryError:  # there may be enough by the time that the work is due
-            self._refitted = self._reconfigured = self._reindexed = None
+            self._refitted = None
+            self._reconfigured = None
+            self._reindexed = None
             return slices.AT_ONCE
 
     def hasten_refit(self, partition: Partition | None) -> bool:
@@ -73,7 +83,7 @@ class Upkeep:
 
     def hasten_settings(self, context: Context, capacity: int) -> bool:
         """Do a slice for `window_for`. False if nothing is left. It then keeps up, until `forget_settings`."""
-        if not self.window.is_long:
+        if not self.window.is_long or self._false_starts >= _MOST_FALSE_STARTS:
             return False
         successor = self._successor_for(context, capacity)
         if successor is None:
@@ -84,8 +94,10 @@ class Upkeep:
         return successor.behind() > 0
 
     def forget_settings(self) -> None:
-        self._reconfigured = self._longer = None
+        self._reconfigured = None
+        self._longer = None
         self._touching = iter(())
+        self._false_starts = 0
 
     def window_for(self, context: Context, capacity: int) -> Window:
         """Under other settings, which score events alike. It is this one, or shares its index, where that suits."""
@@ -95,20 +107,26 @@ class Upkeep:
         window = successor.finish() if successor else self.window
         return window.lengthened(capacity, longer) if capacity > window.capacity else window
 
-    def routable_sizes(self) -> np.ndarray:
-        """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
-        return np.array([view.size - _count_without_features(view) for view in self.window.views()])
+    def lacks_features(self) -> bool:
+        """Whether so few scores have them yet that the window would warm up again under a partition."""
+        routable = self._routable_sizes()
+        enough_to_go_on = min(self.window.ring_sizes().sum(), 10 * self._context.needed * len(routable))
+        return bool(routable.sum() < enough_to_go_on)
 
     def routable_rows(self) -> Later:
         """Of all rings, as they are now."""
         rows = [content.raw_rows for content in self.copies.contents()]
-        firsts = (self.window.ring_sizes() - self.routable_sizes()).tolist()
+        firsts = (self.window.ring_sizes() - self._routable_sizes()).tolist()
 
         def joined() -> np.ndarray:
             parts = [np.asarray(each)[first:] for each, first in zip(rows, firsts, strict=True)]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
         return Later(joined)
+
+    def _routable_sizes(self) -> np.ndarray:
+        """By ring. Scores from before a change of features have none, and leave when a partition first needs them."""
+        return np.array([view.size - _count_without_features(view) for view in self.window.views()])
 
     def _prepare_refit(self, refitter: Refitter | None) -> int:
         if not (refitter and refitter.busy):
@@ -126,7 +144,7 @@ class Upkeep:
 
     def _successor_under(self, partition: Partition) -> Successor:
         if self._refitted is None or self._refitted_under is not partition:
-            sizes = self.routable_sizes()
+            sizes = self._routable_sizes()
             make = partial(new_window, self._context, partition, capacity_for(sizes.tolist(), self._context))
             rescore = partial(_rescored, partition, self._context.task.raw_width)
             self._refitted = Successor(self.window, sizes, make, rescore)
@@ -156,10 +174,7 @@ class Upkeep:
         return next(self._touching, False)
 
     def _keep_up(self) -> int:
-        if self._reconfigured is None:
-            return slices.NEVER
-        self._reconfigured.gain()
-        return min(slices.SLICE, self.window.capacity - 1)
+        return self._reconfigured.keep_up() if self._reconfigured else slices.NEVER
 
     def _renew_index(self) -> int:
         """Drift leaves empty buckets behind. A new index is begun when an eighth of them is left."""
