@@ -124,7 +124,8 @@ def _calibration(settings: Settings, held: int | None, worth: float, most_groups
     memory = f"about {size_text(group)}"
     if settings.group_by:
         memory += f" for each {' and '.join(settings.group_by)}, of which up to {most_groups:,} are kept"
-    yield "Memory", memory + while_fitting(settings.class_windows * window, len(settings.features))
+    fits_all_scores = settings.partition is not None and settings.partition.method == "conformal_tree"
+    yield "Memory", memory + while_fitting(settings.class_windows * window, len(settings.features), fits_all_scores)
     if labels := settings.labels:
         room, each_bytes = room_for_predictions(settings, new_task(settings))
         memory = size_text(room * each_bytes)

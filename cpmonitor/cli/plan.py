@@ -15,7 +15,7 @@ from cpmonitor.errors import UserError
 
 SLOT_BYTES = 40  # of a score in a window, as `python -m benchmarks footprint` measures it
 SLOT_FEATURE_BYTES = 16  # for each feature of a partition
-SLOT_FIT_BYTES = 150  # more while a partition is fitted, which is for one group at a time
+SLOT_FIT_BYTES = 160  # more for each score that is fitted on or re-routed at once
 SOONER = "faster and in less memory, and reports larger p-values as 1"
 
 _ROUND_LIMITS = (0.01, 0.02, 0.05)  # a lower one gains no more, and a higher one little
@@ -78,9 +78,13 @@ def limit_to_suggest(loosest_level: float, window: int) -> float | None:
     return limit if window >= _LEAST_WINDOW_FOR_A_LIMIT else None
 
 
-def while_fitting(scores: int, features: int) -> str:
-    """To follow the memory of the windows."""
-    return f", and about {size_text(scores * SLOT_FIT_BYTES)} more during a fit" if features else ""
+def while_fitting(scores: int, features: int, fits_all_scores: bool = False) -> str:
+    """To follow the memory of the windows. A long window's successor is built beside it, in slices."""
+    from cpmonitor.conformal.window.slices import AT_ONCE
+
+    at_once = scores if fits_all_scores else min(scores, AT_ONCE)
+    more = max(at_once * SLOT_FIT_BYTES, window_bytes(scores, features))
+    return f", and about {size_text(more)} more during a fit" if features else ""
 
 
 def window_bytes(window: int, features: int) -> int:

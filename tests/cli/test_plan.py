@@ -20,7 +20,7 @@ def test_it_suggests_a_limit_for_a_long_window_and_a_low_level():
 
 def test_precision_features_and_windows_cost_memory():
     said = succeeds("plan", "--alpha", 0.01, "--precision", 0.01, "--features", 2, "--windows", 10)
-    assert "Window 1,000,000 scores Memory 720 MB, and about 150 MB more during a fit" in said
+    assert "Window 1,000,000 scores Memory 720 MB, and about 72 MB more during a fit" in said
 
 
 def test_the_band_is_that_of_the_rank_that_the_engine_uses():

@@ -367,7 +367,7 @@ class Group(Struct):
         self.window = window
         self.partition = partition
         self.recent_by_cell = recent
-        self._upkeep = upkeep
+        self._upkeep: Upkeep = upkeep
         self._ask_for_work()
 
     def _notify(self, kind: str, summary: str, position: int, **details: Any) -> None:
