@@ -10,7 +10,7 @@ from cpmonitor.conformal.compiled.jit import inline, kernel
 from cpmonitor.conformal.compiled.structs import Struct
 from cpmonitor.engine.block_counts import BlockCounts, count_by_block
 from cpmonitor.engine.calibration.decide import decide_run, score_labels
-from cpmonitor.engine.calibration.foresight import FURTHEST_AHEAD, expect_groups
+from cpmonitor.engine.calibration.foresight import expect_groups
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.calibration.slots import assign
 from cpmonitor.engine.ingest.batch import SIGNAL, Batch
@@ -120,8 +120,8 @@ def _decide(groups: Groups, search: SearchCounts | None, batch: Batch) -> int:
         stop = batch.joined
     while stop < batch.joined and batch.groups[stop] == slot and (batch.predicts[stop] or batch.learns[stop]):
         stop += 1
-    if stop == start + 1 and start + FURTHEST_AHEAD < batch.joined:
-        expect_groups(groups, batch.groups[start + 1 :], batch.raw_scores[start + 1 :])
+    if stop == start + 1 < batch.joined:
+        expect_groups(groups, batch.groups[stop : batch.joined], batch.raw_scores[stop:])
     group = groups.by_slot[slot]
     if group.until_work <= 0:
         return WORK_AHEAD

@@ -24,6 +24,7 @@ from cpmonitor.conformal.compiled.simd import (
     copy_run,
     count_below,
     on_stack,
+    prefetch,
     rarely,
     sum_run,
 )
@@ -178,6 +179,27 @@ def bet_on(detector: Detector, batch: Watched, start: int, stop: int) -> tuple[i
     if detector.history == _LONGEST_HISTORY:
         _forget(detector)
     return start + done, rang
+
+
+@inline
+def expect_bet(detector: Detector) -> None:
+    """Begin to fetch what every bet needs."""
+    place = detector.bets_made & (detector.kept - 1)
+    prefetch(detector.edges, BINS, _ROW)
+    prefetch(detector.capital, 0, 1)
+    prefetch(detector.in_rows, 0, _ROW)
+    prefetch(detector.totals, 0, 1)
+    prefetch(detector.recent, place, 1)
+    prefetch(detector.recent_positions, place, 1)
+
+
+@inline
+def expect_rank(detector: Detector, score: float) -> None:
+    """Begin to fetch the row of bins that a score of the first cell falls in."""
+    first_bin = count_below(detector.edges, BINS, _ROW, score) * _ROW
+    prefetch(detector.edges, first_bin, _ROW)
+    prefetch(detector.counts, first_bin, _ROW)
+    prefetch(detector.in_row, first_bin, _ROW)
 
 
 @kernel

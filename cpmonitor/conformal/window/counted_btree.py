@@ -119,6 +119,20 @@ def expect_search(forest: Forest, bucket: int) -> None:
 
 
 @inline
+def expect_on_the_way(forest: Forest, cell: int, key: int, levels_above: int) -> None:
+    """Begin to fetch the node that a search meets so many levels above its bucket, if the tree is that high."""
+    if levels_above > forest.height:
+        return
+    node, levels = forest.roots[cell], 1 << (forest.height - levels_above) >> 1
+    while levels:
+        node, levels = _descend(forest, node, key), levels >> 1
+    prefetch(forest.edges, signed(node) * FAN, FAN)
+    prefetch(forest.children, signed(node) * FAN, FAN)
+    prefetch(forest.before, signed(node) * FAN, FAN)
+    prefetch(forest.links, node, 1)
+
+
+@inline
 def expect_removal(forest: Forest, slot: int) -> None:
     prefetch(forest.slots, slot, 1)
     prefetch(forest.heads, slot // BUCKET, 1)

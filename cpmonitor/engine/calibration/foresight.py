@@ -6,34 +6,39 @@ Nothing here changes a result.
 
 import numpy as np
 
-from cpmonitor.conformal.compiled.jit import inline, signed
+from cpmonitor.conformal.compiled.jit import inline
 from cpmonitor.conformal.compiled.simd import prefetch
 from cpmonitor.conformal.compiled.structs import expect, expect_fields
-from cpmonitor.conformal.drift.e_detector import BINS
-from cpmonitor.conformal.window.counted_btree import FAN, expect_search, key_of, locate
+from cpmonitor.conformal.drift.e_detector import expect_bet, expect_rank
+from cpmonitor.conformal.window.counted_btree import expect_on_the_way, expect_removal, expect_search, key_of, locate
 from cpmonitor.engine.calibration.group import Group
 from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.keyed_queue import NONE
 
-FURTHEST_AHEAD = 6  # rows
-
 
 @inline
 def expect_groups(groups: Groups, slots: np.ndarray, scores: np.ndarray) -> None:
-    """`slots` and `scores` begin at the next row."""
-    if slots[5] != NONE:
-        expect(groups.by_slot[slots[5]])
-    if slots[4] != NONE:
-        expect_fields(groups.by_slot[slots[4]])
-    if slots[3] != NONE:
-        _expect_parts(groups.by_slot[slots[3]])
-    if slots[2] != NONE:
-        _expect_ends(groups.by_slot[slots[2]])
-    if slots[1] != NONE:
-        _expect_searches(groups.by_slot[slots[1]])
-    if slots[0] != NONE:
-        forest = groups.by_slot[slots[0]].window.forest
-        expect_search(forest, locate(forest, 0, key_of(scores[0])))
+    """`slots` and `scores` begin at the next row. Each score is taken to be of its group's first cell."""
+    if _has_group(slots, 7):
+        expect(groups.by_slot[slots[7]])
+    if _has_group(slots, 6):
+        expect_fields(groups.by_slot[slots[6]])
+    if _has_group(slots, 5):
+        _expect_parts(groups.by_slot[slots[5]])
+    if _has_group(slots, 4):
+        _expect_ends(groups.by_slot[slots[4]])
+    if _has_group(slots, 3):
+        _expect_removal_and_bet(groups.by_slot[slots[3]])
+    for ahead in (3, 2, 1):
+        if _has_group(slots, ahead):
+            expect_on_the_way(groups.by_slot[slots[ahead]].window.forest, 0, key_of(scores[ahead]), ahead)
+    if _has_group(slots, 0):
+        _expect_bucket_and_bins(groups.by_slot[slots[0]], scores[0])
+
+
+@inline
+def _has_group(slots: np.ndarray, ahead: int) -> bool:
+    return ahead < len(slots) and slots[ahead] != NONE
 
 
 @inline
@@ -57,19 +62,21 @@ def _expect_ends(group: Group) -> None:
 
 
 @inline
-def _expect_searches(group: Group) -> None:
-    forest = group.window.forest
-    root = signed(forest.roots[0]) * FAN
-    prefetch(forest.edges, root, FAN)
-    prefetch(forest.children, root, FAN)
-    prefetch(forest.before, root, FAN)
+def _expect_removal_and_bet(group: Group) -> None:
+    window = group.window
+    ring = window.rings[0]
+    if ring.size == window.capacity:
+        expect_removal(window.forest, window.held[ring.start + ring.cursor].slot)
     if group.alarm:
         watch = group.alarm.watches[0]
         prefetch(watch.blocks.scores, watch.blocks.filled, 1)
-        detector = watch.detector
-        if detector:
-            prefetch(detector.edges, BINS, 16)
-            prefetch(detector.capital, 0, 1)
-            prefetch(detector.in_rows, 0, 17)
-            prefetch(detector.recent, detector.bets_made & (detector.kept - 1), 1)
-            prefetch(detector.recent_positions, detector.bets_made & (detector.kept - 1), 1)
+        if watch.detector:
+            expect_bet(watch.detector)
+
+
+@inline
+def _expect_bucket_and_bins(group: Group, score: float) -> None:
+    forest = group.window.forest
+    expect_search(forest, locate(forest, 0, key_of(score)))
+    if group.alarm and group.alarm.watches[0].detector:
+        expect_rank(group.alarm.watches[0].detector, score)
