@@ -126,6 +126,7 @@ class Reader:
         for name, theirs in self._names:
             self._names_for.setdefault(theirs, []).append((name, theirs))
         self._picks = [(ours, theirs) for ours, theirs in self._names if readings(theirs)]
+        self._meet_columns(())
 
     def serve_earlier(self, settings: list[Settings]) -> None:
         """Also read the columns on which the paths of these settings cut."""
@@ -135,19 +136,20 @@ class Reader:
     def table(self, events: Any) -> Table:
         """It looks at the columns that were sent, since those that could be may be thousands: one for each class."""
         frame = events if type(events) is dict else frame_of(events)
-        present = frame if type(frame) is dict else names_in(frame)
-        names = []
-        for theirs in present:
-            if theirs in self._names_for:
-                names += self._names_for[theirs]
-        if self._picks:
-            names += [(ours, theirs) for ours, theirs in self._picks if theirs not in present]
-        table = Table.of(frame, names)
-        if self._flattened and self._outputs.isdisjoint(table):
-            flattened = [(self._flattened[theirs], theirs) for theirs in present if theirs in self._flattened]
-            if flattened:
-                return Table.of(frame, names + flattened)
+        present = tuple(frame if type(frame) is dict else names_in(frame))
+        if present != self._present:
+            self._meet_columns(present)
+        table = Table.of(frame, self._wanted)
+        if self._wanted_flattened and self._outputs.isdisjoint(table):
+            return Table.of(frame, self._wanted + self._wanted_flattened)
         return table
+
+    def _meet_columns(self, present: tuple[str, ...]) -> None:
+        """Work out which of them are wanted. The next table most likely has the same."""
+        self._wanted = [pair for theirs in present for pair in self._names_for.get(theirs, ())]
+        self._wanted += [(ours, theirs) for ours, theirs in self._picks if theirs not in present]
+        self._wanted_flattened = [(self._flattened[theirs], theirs) for theirs in present if theirs in self._flattened]
+        self._present = present
 
     def require(self, table: Table, events: Any, needs_time: bool, started: bool, needs_groups: bool = True) -> None:
         """Refuse a table that lacks a column altogether, which is a mistake rather than a few bad rows."""

@@ -46,8 +46,9 @@ class Table(dict[str, Column]):
             elif column.ndim > 1:
                 table.is_flat = False
             table[ours] = column
-            size = len(column) if size is None else size
-            if len(column) != size:
+            if size is None:
+                size = len(column)
+            elif len(column) != size:
                 raise InputError(f"column {theirs!r} has {len(column)} rows, and another has {size}")
         table.size = len(next((_column(events[name], name) for name in present), ())) if size is None else size
         return table
