@@ -1,4 +1,4 @@
-"""Nonconformity scores of every class, for each event. Larger is stranger."""
+"""Nonconformity scores of every class for each event, and the bands from which a label's score is measured."""
 
 import numpy as np
 
@@ -77,3 +77,14 @@ def note_likeliest(probs: np.ndarray, summaries: np.ndarray) -> None:
             first = min(first, label if probs[row, label] == np.int64(top).view(np.float64) else classes)
         summaries[0, row] = probs[row, first]
         summaries[1, row] = first
+
+
+@kernel
+def point_bands(sent: np.ndarray, bands: np.ndarray, summaries: np.ndarray) -> None:
+    """Write a band of no width at each prediction. A second column of `sent` is the scale, which is otherwise 1."""
+    has_scale = sent.shape[1] > 1
+    for row in range(unsigned(len(sent))):
+        bands[row, 0] = bands[row, 1] = summaries[0, row] = sent[row, 0]
+        bands[row, 2] = 1.0
+        if has_scale:
+            bands[row, 2] = summaries[1, row] = sent[row, 1]

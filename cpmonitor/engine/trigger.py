@@ -25,12 +25,11 @@ from cpmonitor.conformal.draws import Purpose, stream, uniform
 from cpmonitor.conformal.window.ring import in_order
 from cpmonitor.engine.ingest.batch import Batch
 from cpmonitor.engine.outputs import INVALID, OK
-from cpmonitor.engine.reporting.counters import width_of
 from cpmonitor.engine.reporting.snapshot import PathCounts, TriggerCounts
 from cpmonitor.engine.settings.sections import Path, cut_ends
 from cpmonitor.engine.settings.settings import Settings
 from cpmonitor.engine.settings.spelling import text_of
-from cpmonitor.engine.tasks.kinds import FLAGS, SETS
+from cpmonitor.engine.tasks.kinds import FLAGS
 
 PATH_COUNTS = ("passed", "prescaled", "accepted", "alone", "dropped")
 PATH_CONTROL = ("level", "least_p", "credit", "inputs", "span_s", "step_s", "updated", "eligible", "kept")
@@ -279,8 +278,7 @@ def _explain(menu: Menu, rows: np.ndarray, passed: int, batch: Batch, row: int) 
 def _result_fits(path: Any, batch: Batch, row: int) -> bool:
     if path.contains != _ANY_CLASS and not batch.members[row, path.contains]:
         return False
-    size = batch.set_sizes[row] if batch.emits == SETS else width_of(batch, row)
-    return path.least_size <= size <= path.most_size
+    return path.least_size <= batch.sizes[row] <= path.most_size
 
 
 @routine

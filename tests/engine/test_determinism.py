@@ -79,6 +79,17 @@ def test_batch_boundaries_change_nothing(name):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+def test_a_table_that_is_too_long_for_one_batch_gives_the_same(name, monkeypatch):
+    settings, events = scenario(name, np.random.default_rng(4))
+    del events["block"]
+    whole, in_parts = Monitor(**settings), Monitor(**settings)
+    expected = whole.process(events)
+    monkeypatch.setattr("cpmonitor.engine.ingest.batch._MOST_ROWS", 500)
+    assert_same(expected, in_parts.process(events))
+    assert figures(whole) == figures(in_parts)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_saving_and_loading_changes_nothing(name, tmp_path):
     rng = np.random.default_rng(1)
     settings, events = scenario(name, rng)

@@ -71,12 +71,15 @@ def issue_intervals(
 @inline
 def _issue_alike(window: Window, rule: Rule, rows: Rows, issued: np.ndarray, start: int, stop: int) -> None:
     """Predictions with no label among them, for which one threshold is the reach."""
-    bands, reach = rows.outputs, rule.cache.limits[0, 0]
+    bands = rows.outputs.reshape(rows.outputs.size)  # with steps that it knows, the compiler takes rows together
+    ends = issued.reshape(issued.size)
+    reach = rule.cache.limits[0, 0]
     least, most = rule.label_range[0], rule.label_range[1]
-    for row in range(unsigned(start), unsigned(stop)):
-        lower, upper = _closed_ends(bands[row, 0], bands[row, 1], bands[row, 2], 0.0, reach)
-        issued[row, 0] = clip(lower, least, most)
-        issued[row, 1] = clip(upper, least, most)
+    for row in range(start, stop):
+        low, high, scale = bands[unsigned(3 * row)], bands[unsigned(3 * row + 1)], bands[unsigned(3 * row + 2)]
+        lower, upper = _closed_ends(low, high, scale, 0.0, reach)
+        ends[unsigned(2 * row)] = clip(lower, least, most)
+        ends[unsigned(2 * row + 1)] = clip(upper, least, most)
     fill(rows.warming, start, stop, is_short(window, rule, 0))
     fill(rows.issued_at, start, stop, rule.labels)
     fill(rows.missed, start, stop, False)
@@ -110,9 +113,8 @@ def _closed_ends(low: float, high: float, scale: float, centre: float, reach: fl
 @inline
 def _closed_end(base: float, reach: float) -> float:
     """`base + reach`, moved past the rounding of both, so that a label whose score ties the limit is inside."""
-    if math.isinf(reach) or (np.float32(reach) == reach and np.float32(base) == base):
-        return base + reach
-    return base + reach + 2.0**-50 * abs(reach)
+    is_exact = (np.float32(reach) == reach) & (np.float32(base) == base)
+    return base + reach if is_exact | math.isinf(reach) else base + reach + 2.0**-50 * abs(reach)
 
 
 @routine

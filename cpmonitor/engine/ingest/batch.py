@@ -19,7 +19,7 @@ SIGNAL = 1  # the label of an anomaly that was one; so is any greater label
 FIRST_NAMED_SIGNAL = 2  # see `tasks.signals`
 UNDECLARED = -1  # the label of a class that is not among `classes`: a miss, from which nothing is learned
 
-_MOST_ROWS = 1 << 13  # a larger batch gains nothing, and its columns fall out of the processor's cache
+_MOST_ROWS = 1 << 14  # a larger batch gains nothing, and its columns fall out of the processor's cache
 _MOST_NUMBERS = 1 << 20  # in one array, however many classes there are
 _MOST_HEADS = 256
 
@@ -89,6 +89,7 @@ class Batch(Struct):
     ranks: Annotated[np.ndarray, np.float32, 2]  # of the summaries, where a label is late; see `selection_bias`
     issued_at: Ints
     set_sizes: _Shorts
+    sizes: Floats  # of a set, or the width of an interval: 0 if it is empty
     warming: Bools
     missed: Bools  # a flag; or a label outside its set or interval
     p_values: Floats  # of the score, or of the label
@@ -211,7 +212,7 @@ _VECTORS = {
     np.uint32: ("rings", "first_cell"),
     np.int64: ("keys", "seen", "positions", "path_mask", "issued_at", "paths", "blocks"),
     np.float64: (
-        *("times", "labels", "now", "elapsed", "surely_elapsed", "budget"),
+        *("times", "labels", "now", "elapsed", "surely_elapsed", "budget", "sizes"),
         *("delays_s", "predicted_at", "p_values", "contradictions", "prescale_weights", "p_thresholds"),
     ),
 }

@@ -147,7 +147,7 @@ class Counters(Struct):
 
 @routine
 def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
-    """Count decided rows, and write their statuses and set sizes."""
+    """Count decided rows, and write their statuses and sizes."""
     is_event, predicts = batch.is_event, batch.predicts
     labels = 0
     for row in range(unsigned(start), unsigned(stop)):
@@ -168,13 +168,6 @@ def count(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     for row in range(unsigned(start), unsigned(stop if labels else start)):
         if not np.isnan(batch.labels[row]):
             _count_label(counters, batch, row)
-
-
-@inline
-def width_of(batch: Batch, row: int) -> float:
-    """0 for an empty interval."""
-    width = batch.bounds[row, 1] - batch.bounds[row, 0]
-    return width if width > 0 else 0.0
 
 
 @inline
@@ -229,19 +222,23 @@ def _count_sets(counters: Counters, batch: Batch, start: int, stop: int) -> None
                 size += batch.members[row, label]
             _observe(counters.set_sizes, size)
             counters.empty += size == 0
-        batch.set_sizes[row] = size
+        batch.set_sizes[row] = batch.sizes[row] = size
 
 
 @inline
 def _count_intervals(counters: Counters, batch: Batch, start: int, stop: int) -> None:
     """Most widths fall in the bin of the one before. The sums stay in registers."""
+    ends, widths = batch.bounds.reshape(batch.bounds.size), batch.sizes
+    for index in range(start, stop):
+        width = ends[unsigned(2 * index + 1)] - ends[unsigned(2 * index)]
+        widths[unsigned(index)] = width if width > 0 else 0.0
     bins = counters.widths
     total, place, in_a_row = bins.total, 0, 0
     low = high = np.nan
     for row in range(unsigned(start), unsigned(stop)):
         if not batch.predicts[row]:
             continue
-        width = width_of(batch, row)
+        width = widths[row]
         if rarely(not low < width <= high):
             bins.counts[place] += in_a_row
             place, in_a_row = _bin_of(bins, width), 0

@@ -11,6 +11,7 @@ Kernels are imported where they are called, so that reading a config does not lo
 
 import sys
 from functools import cached_property
+from importlib import import_module
 from statistics import mode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,6 +64,10 @@ class Nonconformity:
         """The numbers that are sent for each event."""
         return len(self.reads)
 
+    @cached_property
+    def _kernels(self) -> Any:
+        return import_module("cpmonitor.conformal.scores")
+
     def score(self, rows: Scoring) -> None:
         raise NotImplementedError
 
@@ -89,25 +94,15 @@ class AsSent(Nonconformity):
 class Absolute(Nonconformity):
     task = "regression"
     reads = {"prediction": FINITE}
-    summary_names = ("prediction",)
+    summary_names: tuple[str, ...] = ("prediction",)
 
     def score(self, rows: Scoring) -> None:
-        rows.outputs[:, 0] = rows.sent[:, 0]
-        rows.outputs[:, 1] = rows.sent[:, 0]
-        rows.summaries[0] = rows.sent[:, 0]
-        rows.outputs[:, 2] = 1
+        self._kernels.point_bands(rows.sent, rows.outputs, rows.summaries)
 
 
-class Normalized(Nonconformity):
-    task = "regression"
+class Normalized(Absolute):
     reads = {"prediction": FINITE, "scale": POSITIVE}
     summary_names = ("prediction", "spread")
-
-    def score(self, rows: Scoring) -> None:
-        rows.outputs[:, 0] = rows.sent[:, 0]
-        rows.outputs[:, 1] = rows.sent[:, 0]
-        rows.summaries[0] = rows.sent[:, 0]
-        rows.outputs[:, 2] = rows.summaries[1] = rows.sent[:, 1]
 
 
 class QuantileRegression(Nonconformity):
@@ -128,12 +123,6 @@ class OfProbabilities(Nonconformity):
     task = "classification"
     reads = {"probs": PROBABILITY}
     summary_names = ("confidence", "predicted_class")
-
-    def __init__(self, settings: "Settings") -> None:
-        from cpmonitor.conformal import scores
-
-        super().__init__(settings)
-        self._kernels = scores
 
     @cached_property
     def width(self) -> int:

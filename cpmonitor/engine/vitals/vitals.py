@@ -13,7 +13,7 @@ from cpmonitor.engine.calibration.groups import Groups
 from cpmonitor.engine.ingest.batch import UNDECLARED, Batch
 from cpmonitor.engine.ingest.refusals import CODES, COLUMN_SHIFT
 from cpmonitor.engine.keyed_queue import NONE
-from cpmonitor.engine.reporting.counters import Counters, width_of
+from cpmonitor.engine.reporting.counters import Counters
 from cpmonitor.engine.tasks.kinds import FLAGS, SETS
 from cpmonitor.engine.trigger import Menu
 from cpmonitor.engine.vitals.inflow import Inflow, note_arrivals
@@ -135,7 +135,7 @@ def _note_sizes(groups: Groups, batch: Batch, start: int, stop: int) -> None:
         measure = quality.size
         total, count = measure.block_sum, measure.in_block
         while row < unsigned(stop) and batch.groups[row] == slot:
-            size = batch.set_sizes[row] if batch.emits == SETS else width_of(batch, row)
+            size = batch.sizes[row]
             if batch.predicts[row] and not batch.warming[row] and size < _LARGEST:
                 total += size
                 count += 1
