@@ -126,6 +126,20 @@ def test_a_limit_holds_where_a_starved_leaf_borrows_from_one_with_a_higher_cut()
     assert_a_limit_changes_nothing(scores, cells, joins, limit=0.2, enough=3000)
 
 
+def test_a_limit_holds_where_a_leaf_starves_amid_a_run_of_high_scores():
+    rng, each = np.random.default_rng(7), 3000
+    cells = np.repeat([0, 1, 2], each)  # the first leaf has the oldest scores, and the second far higher ones
+    scores = rng.normal(size=3 * each) + np.array([0, 10, 0])[cells]
+    run_cells = np.r_[np.full(20, 2), 0]  # they push the first leaf below `enough`, just before it is asked
+    found = []
+    for limit in (None, 0.3):
+        window = Window(3 * each, 1, THREE_LEAVES, enough=each - 10, p_value_limit=limit)
+        window.slide(scores, cells)
+        window = Window(3 * each, 1, THREE_LEAVES, enough=each - 10, p_value_limit=limit, contents=window.contents())
+        found.append(window.slide(np.full(len(run_cells), 5.0), run_cells)[-1])
+    assert found == [(each + 1) / (2 * each - 20 + 1), 1]
+
+
 @pytest.mark.parametrize("shape", [*SHAPES, "sinking"])
 @pytest.mark.parametrize(("capacity", "limit"), [(700, 0.01), (30_000, 0.3)])
 def test_sifting_a_window_of_one_cell_changes_nothing(shape, capacity, limit):
