@@ -155,6 +155,12 @@ def test_a_producer_keeps_nan_infinity_and_null_apart(name):
     assert str(column(batch, "score")) == "[nan, inf, None]"
 
 
+@pytest.mark.parametrize("name", ["json", "msgpack"])
+def test_a_producer_keeps_file_names_that_are_not_utf_8_apart(name):
+    batch = decode_one(name, codecs.codec(name).encode_events({"id": ["a\udc80", "a\udc81"]}))
+    assert column(batch, "id") == ["a\\udc80", "a\\udc81"]
+
+
 def test_json_that_we_write_is_strict():
     codec = codecs.codec("json")
     ends = {"lower": np.array([-np.inf, np.nan]), "upper": np.array([np.inf, 2])}

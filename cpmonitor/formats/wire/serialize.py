@@ -35,5 +35,5 @@ def _writable(value: Any, dump: Dump) -> Any:
     try:
         dump(value)
     except _UNWRITABLE:
-        return str(value).encode(errors="replace").decode()
+        return str(value).encode(errors="backslashreplace").decode()
     return value
