@@ -15,7 +15,10 @@ from cpmonitor.formats.tables import as_arrow
 
 
 def sorted_list_rate(options: Options, window: int = 100_000, groups: int = 1) -> float:
-    """The exact rolling p-value as one would write it by hand, with nothing else done. Each group has a window."""
+    """The exact rolling p-value as one would write it by hand, with nothing else done. Each group has a window.
+
+    Its best turn counts, so that a slow moment of the machine does not flatter every ratio.
+    """
     rng = options.rng()
     arrivals = [deque(scores) for scores in rng.normal(size=(groups, window)).tolist()]
     windows = [(queue, SortedList(queue)) for queue in arrivals]
@@ -33,7 +36,8 @@ def sorted_list_rate(options: Options, window: int = 100_000, groups: int = 1) -
         theirs = [windows[group] for group in rng.integers(groups, size=size)]
         return list(zip(rng.normal(size=size).tolist(), theirs, strict=True))
 
-    return rate(p_values, (events(1000) for _ in range(1000)), 1000, options.size(0.7, 0.02))
+    seconds = options.size(0.3, 0.004)
+    return max(rate(p_values, (events(1000) for _ in range(1000)), 1000, seconds) for _ in range(5))
 
 
 def run_rate(options: Options, run: Run, batch: int = BATCH) -> float:
