@@ -42,8 +42,8 @@ def in_process(options: Options) -> None:
 
 def by_window(options: Options) -> None:
     note = "Anomalies in batches of 10,000, and the growth of a fresh process once its window has been filled twice."
-    table("By window", note, "Window", "Events a second", "MB", "Events a second with the limit", "MB with the limit")
-    for window in options.size((10**5, 10**6, 10**7), (10**4,)):
+    table("Long windows", note, "Window", "Events a second", "MB", "Events a second with the limit", "MB with the limit")
+    for window in options.size((10**6, 10**7), (10**4,)):
         plain = in_fresh_process(window_figures, options, ANOMALY, window)
         limited = in_fresh_process(window_figures, options, LIMITED, window)
         row(window, plain.rate, plain.growth_mb, limited.rate, limited.growth_mb)
