@@ -42,7 +42,9 @@ def in_process(options: Options) -> None:
 
 def by_window(options: Options) -> None:
     note = "Anomalies in batches of 10,000, and the growth of a fresh process once its window has been filled twice."
-    table("Long windows", note, "Window", "Events a second", "MB", "Events a second with the limit", "MB with the limit")
+    table(
+        "Long windows", note, "Window", "Events a second", "MB", "Events a second with the limit", "MB with the limit"
+    )
     for window in options.size((10**6, 10**7), (10**4,)):
         plain = in_fresh_process(window_figures, options, ANOMALY, window)
         limited = in_fresh_process(window_figures, options, LIMITED, window)

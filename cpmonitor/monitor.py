@@ -49,7 +49,8 @@ class Monitor:
         rolling: If false, a window stops changing once it holds a reference, or else once it is full.
         ties: "random" makes the error rate exact, and not merely at most alpha, where scores tie.
         assurance: The probability with which this very window errs at most alpha. It excludes `adapt`.
-        p_value_limit: Report larger p-values as 1, which is faster. Flags and accepts stay the same.
+        p_value_limit: Report larger p-values as 1, which is faster. Flags stay the same, and so do accepts unless a
+            path in hertz needs more than this share of the input.
         stranger: "smaller" flips an anomaly score, as for a log-probability.
         nonconformity: How a label is scored: "lac" (default), "aps", "raps" or "knn" for sets; "absolute" (default),
             "normalized" or "cqr" for intervals.

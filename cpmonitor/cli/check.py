@@ -165,7 +165,8 @@ def _limit(settings: Settings) -> Iterator[Row]:
     if settings.kind.needs_labels:
         return
     gains_nothing = isinstance(settings.drift, Drift) and settings.drift.on_alarm == "freeze"
-    limit = settings.p_value_limit or limit_to_suggest(settings.loosest_alpha, settings.window)
+    has_partition = settings.partition is not None
+    limit = settings.p_value_limit or limit_to_suggest(settings.loosest_alpha, settings.window, has_partition)
     if limit is None:
         return
     passing_hz = max([path.rate_hz / path.share for path in settings.paths.values() if path.rate_hz], default=0)

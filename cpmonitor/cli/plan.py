@@ -16,10 +16,11 @@ from cpmonitor.errors import UserError
 SLOT_BYTES = 40  # of a score in a window, as `python -m benchmarks footprint` measures it
 SLOT_FEATURE_BYTES = 16  # for each feature of a partition
 SLOT_FIT_BYTES = 160  # more for each score that is fitted on or re-routed at once
-SOONER = "faster and in less memory, and reports larger p-values as 1"
+SOONER = "faster, and reports larger p-values as 1"
 
 _ROUND_LIMITS = (0.01, 0.02, 0.05)  # a lower one gains no more, and a higher one little
 _LEAST_WINDOW_FOR_A_LIMIT = 50_000
+_LEAST_WINDOW_WITH_A_PARTITION = 500_000  # below it, the partition costs far more than the index
 
 
 def plan(
@@ -66,16 +67,17 @@ def plan(
         say(f"A precision of {precision:.3g} needs {wanted:,} scores. The figures are for the largest window.")
     if windows > 1 and input_hz:
         say(f"The times are for events spread evenly over the {windows:,} windows; a rare one takes longer.")
-    if limit := limit_to_suggest(alpha, window):
+    if limit := limit_to_suggest(alpha, window, features > 0):
         say(f"For anomalies, p_value_limit: {limit:g} gives the same decisions {SOONER}.")
     if features:
         say("The leaves of a partition share the window, so the band of one leaf's rate is wider.")
 
 
-def limit_to_suggest(loosest_level: float, window: int) -> float | None:
+def limit_to_suggest(loosest_level: float, window: int, has_partition: bool) -> float | None:
     """A round one that leaves the level room to grow, if it would keep most of the window out of the index."""
     limit = next((limit for limit in _ROUND_LIMITS if limit >= 2 * loosest_level), None)
-    return limit if window >= _LEAST_WINDOW_FOR_A_LIMIT else None
+    least_window = _LEAST_WINDOW_WITH_A_PARTITION if has_partition else _LEAST_WINDOW_FOR_A_LIMIT
+    return limit if window >= least_window else None
 
 
 def while_fitting(scores: int, features: int, fits_all_scores: bool = False) -> str:

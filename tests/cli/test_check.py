@@ -37,6 +37,12 @@ def test_it_suggests_a_limit_that_every_path_fits_under(tmp_path):
     assert "p_value_limit" not in succeeds("check", config_with(tmp_path, **keys, drift={"on_alarm": "freeze"}))
 
 
+def test_with_a_partition_it_suggests_a_limit_only_for_a_long_window(tmp_path):
+    keys = {"task": "anomaly", "alpha": 0.001, "search": "mass"}
+    assert "p_value_limit" not in succeeds("check", config_with(tmp_path, **keys))
+    assert "p_value_limit: 0.01 would give" in succeeds("check", config_with(tmp_path, **keys, window=10**6))
+
+
 def test_a_frozen_window_is_described_as_large_as_its_reference(tmp_path):
     (tmp_path / "clean.csv").write_text("\n".join(["score", *map(str, range(5000))]))
     keys = {"task": "anomaly", "window": 1000, "reference": "clean.csv"}
