@@ -120,7 +120,8 @@ def _decide(groups: Groups, search: SearchCounts | None, batch: Batch) -> int:
         stop = batch.joined
     while stop < batch.joined and batch.groups[stop] == slot and (batch.predicts[stop] or batch.learns[stop]):
         stop += 1
-    if stop == start + 1 < batch.joined:
+    groups_take_turns = stop == start + 1 and stop < batch.joined
+    if groups_take_turns:
         expect_groups(groups, batch.groups[stop : batch.joined], batch.raw_scores[stop:])
     group = groups.by_slot[slot]
     if group.until_work <= 0:

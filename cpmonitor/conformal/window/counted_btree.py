@@ -98,7 +98,13 @@ def score_of(key: int) -> float:
 @inline
 def locate(forest: Forest, cell: int, key: int) -> int:
     """The bucket whose range holds a key."""
-    place, levels = forest.roots[cell], 1 << forest.height >> 1
+    return _reach(forest, cell, key, forest.height)
+
+
+@inline
+def _reach(forest: Forest, cell: int, key: int, steps: int) -> int:
+    """Where a search stands after so many steps from the root: at a node or, after the last, at a bucket."""
+    place, levels = forest.roots[cell], 1 << steps >> 1
     while levels:  # a counted loop would be unrolled, at great cost for three or four rounds
         place, levels = _descend(forest, place, key), levels >> 1
     return place
@@ -123,9 +129,7 @@ def expect_on_the_way(forest: Forest, cell: int, key: int, levels_above: int) ->
     """Begin to fetch the node that a search meets so many levels above its bucket, if the tree is that high."""
     if levels_above > forest.height:
         return
-    node, levels = forest.roots[cell], 1 << (forest.height - levels_above) >> 1
-    while levels:
-        node, levels = _descend(forest, node, key), levels >> 1
+    node = _reach(forest, cell, key, forest.height - levels_above)
     prefetch(forest.edges, signed(node) * FAN, FAN)
     prefetch(forest.children, signed(node) * FAN, FAN)
     prefetch(forest.before, signed(node) * FAN, FAN)

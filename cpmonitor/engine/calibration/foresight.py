@@ -18,7 +18,10 @@ from cpmonitor.engine.keyed_queue import NONE
 
 @inline
 def expect_groups(groups: Groups, slots: np.ndarray, scores: np.ndarray) -> None:
-    """`slots` and `scores` begin at the next row. Each score is taken to be of its group's first cell."""
+    """`slots` and `scores` begin at the next row. Each score is taken to be of its group's first cell.
+
+    The further ahead a row is, the earlier in the chain of addresses is the part that is fetched for it.
+    """
     if _has_group(slots, 7):
         expect(groups.by_slot[slots[7]])
     if _has_group(slots, 6):

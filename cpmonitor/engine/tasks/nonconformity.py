@@ -11,7 +11,6 @@ Kernels are imported where they are called, so that reading a config does not lo
 
 import sys
 from functools import cached_property
-from importlib import import_module
 from statistics import mode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -66,7 +65,9 @@ class Nonconformity:
 
     @cached_property
     def _kernels(self) -> Any:
-        return import_module("cpmonitor.conformal.scores")
+        from cpmonitor.conformal import scores
+
+        return scores
 
     def score(self, rows: Scoring) -> None:
         raise NotImplementedError
